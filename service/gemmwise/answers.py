@@ -1,0 +1,92 @@
+"""What Gemmwise answers, in-process and over HTTP alike. Times are seconds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gemmwise.config import Config
+from gemmwise.problem import Problem
+
+Basis = Literal["measured", "calibrated", "transferred", "analytic"]
+
+
+@dataclass(frozen=True)
+class RankedConfig:
+    config: Config
+    runtime_s: float
+    runtime_range_s: tuple[float, float]
+    """A 90% interval."""
+    basis: Basis
+    index: int | None = None
+    """The config's place among the caller's candidates, if it came from there."""
+
+
+@dataclass(frozen=True)
+class Rejection:
+    index: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class VendorTime:
+    runtime_s: float
+    basis: Basis
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Configs from fastest to slowest, on the scale of one timing method and cache state."""
+
+    problem: Problem
+    gpu: str
+    backend: str
+    method: str
+    cache: str
+    revision: str
+    configs: tuple[RankedConfig, ...]
+    vendor: VendorTime | None
+    rejected: tuple[Rejection, ...] = ()
+
+
+@dataclass(frozen=True)
+class Metrics:
+    runtime_s: float
+    l2_hit_rate: float
+    compute_s: float
+    load_s: float
+    store_s: float
+    gmem_load_bytes: float
+    gmem_store_bytes: float
+    l2_load_bytes: float
+    static_latencies_s: float
+    smem_load_bytes: float
+    smem_store_bytes: float
+    energy_joules: float
+    l2_far_load_bytes: float
+    edp: float
+    runtime_relative_fast_s: float
+
+
+@dataclass(frozen=True)
+class Estimate:
+    problem: Problem
+    gpu: str
+    backend: str
+    config: Config
+    method: str
+    cache: str
+    revision: str
+    basis: Basis
+    runtime_range_s: tuple[float, float]
+    metrics: Metrics
+    bottleneck: str
+    waves: float
+    ctas_per_sm: int
+    tflops: float
+
+
+@dataclass(frozen=True)
+class DiscoveryEntry:
+    """Something worth timing."""
+
+    problem: Problem
+    config: Config

@@ -1,0 +1,21 @@
+"""The exceptions that Gemmwise raises on purpose."""
+
+
+class GemmwiseError(Exception):
+    """Base of every deliberate error."""
+
+
+class InputError(GemmwiseError, ValueError):
+    """Bad or impossible input. `reason` gives the cause and the fix."""
+
+    def __init__(self, field: str, reason: str) -> None:
+        super().__init__(field, reason)
+        self.field = field
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.reason}"
+
+    def within(self, parent: str) -> "InputError":
+        """The same error, located inside an enclosing field such as `timings[3]`."""
+        return type(self)(f"{parent}.{self.field}", self.reason)

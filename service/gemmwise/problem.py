@@ -1,0 +1,186 @@
+"""The GEMM that a user asks about."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from gemmwise import _fields
+from gemmwise.errors import InputError
+from gemmwise.layout import Layout, parse_layout
+from gemmwise.precision import DType, Precision, parse_precision
+
+ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
+SCALINGS = ("tensor", "row")
+MAX_GROUPS = 1024
+
+
+class Matrix(NamedTuple):
+    """One operand as it lies in memory."""
+
+    dtype: DType
+    rows: int
+    columns: int
+    row_major: bool
+    ld: int
+
+    @property
+    def contiguous_extent(self) -> int:
+        return self.columns if self.row_major else self.rows
+
+    @property
+    def strided_extent(self) -> int:
+        return self.rows if self.row_major else self.columns
+
+    @property
+    def pitch_alignment(self) -> int:
+        """The largest power of two, up to a cache line, that divides the bytes between lines."""
+        return math.gcd(self.ld * self.dtype.bits // 8, 128)
+
+    def transposed(self) -> "Matrix":
+        return Matrix(self.dtype, self.columns, self.rows, not self.row_major, self.ld)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """D[m,n] = A[m,k] @ B[k,n]. Construction checks every field and makes it canonical."""
+
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+    precision: str = "TST"
+    layout: str = "TN_ROW_MAJOR"
+    lda: int | None = None
+    ldb: int | None = None
+    ldd: int | None = None
+    bias: bool = False
+    beta: bool = False
+    activation: str | None = None
+    scaling: str | None = None
+    fast_accum: bool = True
+    groups: tuple[int, ...] | None = None
+    group_axis: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("m", "n", "k", "batch"):
+            self._set(name, _fields.whole_number(name, getattr(self, name)))
+        self._set("precision", str(parse_precision(self.precision)))
+        self._set("layout", str(parse_layout(self.layout)))
+        self._settle_leading_dimensions()
+        self._settle_epilogue()
+        self._settle_groups()
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Problem":
+        return cls(**_fields.arguments_for(cls, data))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form: the sizes, batch, precision and layout, then whatever is not default."""
+        always = ("m", "n", "k", "batch", "precision", "layout")
+        fields = {name: getattr(self, name) for name in always} | _fields.non_defaults(self)
+        return fields | {"groups": list(self.groups)} if self.groups else fields
+
+    @cached_property
+    def key(self) -> str:
+        """Canonical JSON without defaults, so a field added later changes no stored key."""
+        return _fields.canonical_key(_fields.non_defaults(self))
+
+    @property
+    def types(self) -> Precision:
+        return parse_precision(self.precision)
+
+    @property
+    def order(self) -> Layout:
+        return parse_layout(self.layout)
+
+    @cached_property
+    def a(self) -> Matrix:
+        return _matrix(self.types.a, self.m, self.k, self.order.a_row_major, self.lda)
+
+    @cached_property
+    def b(self) -> Matrix:
+        return _matrix(self.types.b, self.k, self.n, self.order.b_row_major, self.ldb)
+
+    @cached_property
+    def d(self) -> Matrix:
+        return _matrix(self.types.d, self.m, self.n, self.order.d_row_major, self.ldd)
+
+    def matrix_count(self, operand: str) -> int:
+        """How many matrices `a`, `b` or `d` holds: one a group if the groups do not divide it."""
+        if self.groups is None:
+            return self.batch
+        return len(self.groups) if self.group_axis == {"a": "n", "b": "m", "d": "k"}[operand] else 1
+
+    @property
+    def flops(self) -> int:
+        per_product = 8 if self.types.a.name.startswith("complex") else 2
+        return per_product * self.batch * self.m * self.n * self.k
+
+    def __str__(self) -> str:
+        fields = self.to_dict()
+        sizes = "x".join(str(fields.pop(name)) for name in "mnk")
+        words = [sizes, fields.pop("precision"), fields.pop("layout").removesuffix("_ROW_MAJOR")]
+        if self.batch == 1:
+            del fields["batch"]
+        if self.groups:
+            fields["groups"] = len(self.groups)
+        return " ".join(words + [f"{name}={value}" for name, value in fields.items()])
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+    def _settle_leading_dimensions(self) -> None:
+        order = self.order
+        for name, dense in (
+            ("lda", self.k if order.a_row_major else self.m),
+            ("ldb", self.n if order.b_row_major else self.k),
+            ("ldd", self.n if order.d_row_major else self.m),
+        ):
+            if getattr(self, name) is not None:
+                ld = _fields.whole_number(name, getattr(self, name), low=dense)
+                self._set(name, None if ld == dense else ld)
+
+    def _settle_epilogue(self) -> None:
+        self._set("bias", _fields.flag("bias", self.bias))
+        # Only whether C is read affects speed, so BLAS's number becomes a flag.
+        beta: object = self.beta
+        if not (isinstance(beta, int) or (isinstance(beta, float) and math.isfinite(beta))):
+            raise InputError("beta", f"got {_fields.shown(beta)}; give a number, true or false")
+        self._set("beta", bool(beta))
+        for name, choices in (("activation", ACTIVATIONS), ("scaling", SCALINGS)):
+            if getattr(self, name) is not None:
+                choice = _fields.one_of(name, getattr(self, name), (*choices, "none"))
+                self._set(name, None if choice == "none" else choice)
+        types = self.types
+        if self.scaling and min(types.a.bits, types.b.bits) > 8:
+            raise InputError("scaling", f"needs an 8-bit input, but precision is {types}; omit it")
+        is_fp8 = types.multiplied.letter in "QR"
+        self._set("fast_accum", _fields.flag("fast_accum", self.fast_accum) or not is_fp8)
+
+    def _settle_groups(self) -> None:
+        groups: object = self.groups
+        if groups is None:
+            if self.group_axis is not None:
+                raise InputError("groups", "is missing; group_axis needs the group sizes")
+            return
+        if not isinstance(groups, Sequence) or not 1 <= len(groups) <= MAX_GROUPS:
+            raise InputError("groups", f"give a list of 1 to {MAX_GROUPS} group sizes")
+        sizes = tuple(_fields.whole_number("groups", size, low=0) for size in groups)
+        axis = _fields.one_of("group_axis", self.group_axis, ("m", "n", "k"))
+        if sum(sizes) != getattr(self, axis):
+            raise InputError(
+                "groups",
+                f"add up to {sum(sizes)}; they must add up to {axis}, {getattr(self, axis)}",
+            )
+        if self.batch != 1:
+            raise InputError(
+                "batch", "must be 1 with groups; equal groups are a batch without them"
+            )
+        self._set("groups", sizes)
+        self._set("group_axis", axis)
+
+
+def _matrix(dtype: DType, rows: int, columns: int, row_major: bool, ld: int | None) -> Matrix:
+    return Matrix(dtype, rows, columns, row_major, ld or (columns if row_major else rows))

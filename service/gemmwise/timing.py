@@ -1,0 +1,86 @@
+"""Measured runs, and the conditions under which they compare."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gemmwise import _fields
+from gemmwise.config import Config
+from gemmwise.errors import InputError
+from gemmwise.problem import Problem
+
+METHODS = ("profiler", "events", "graph", "inductor")
+CACHE_STATES = ("cold", "warm")
+MAX_FAILURE_LENGTH = 2000
+MAX_RUNTIME_S = 1e6
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """A config's time on a problem, or why it has none. No config means the vendor library."""
+
+    problem: Problem
+    config: Config | None
+    runtime_s: float | None = None
+    failure: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.runtime_s is None) == (self.failure is None):
+            raise InputError("runtime_s", "give either runtime_s or a failure with its reason")
+        if self.failure is None:
+            object.__setattr__(self, "runtime_s", _seconds(self.runtime_s))
+        else:
+            _check_text("failure", self.failure, MAX_FAILURE_LENGTH)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What a batch of timings shares. Only timings that agree on all but `environment` compare."""
+
+    gpu: str
+    backend: str = "triton"
+    method: str = "profiler"
+    cache: str = "cold"
+    kernel_version: str | None = None
+    """None stands for the backend's current version."""
+    environment: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The toolchain: raw device name, driver, torch, Triton."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "method", _fields.one_of("method", self.method, METHODS))
+        object.__setattr__(self, "cache", _fields.one_of("cache", self.cache, CACHE_STATES))
+        if self.kernel_version is not None:
+            _check_text("kernel_version", self.kernel_version, 64)
+        if not isinstance(self.environment, Mapping) or len(self.environment) > 32:
+            raise InputError("environment", "give an object of at most 32 names and their texts")
+        for name, text in self.environment.items():
+            _check_text("environment", name, 64)
+            _check_text(f"environment.{name}", text, 256)
+
+
+@dataclass(frozen=True)
+class TimingBatch:
+    conditions: Conditions
+    timings: tuple[Timing, ...]
+
+
+def _seconds(value: object) -> float:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        if 0 < value <= MAX_RUNTIME_S:
+            return float(value)
+        if value == math.inf:
+            raise InputError("runtime_s", "is infinite; record a failure with its reason instead")
+    raise InputError(
+        "runtime_s",
+        f"got {_fields.shown(value)}; give seconds, above 0 and at most {MAX_RUNTIME_S:,.0f}",
+    )
+
+
+def _check_text(name: str, value: object, limit: int) -> None:
+    # Databases cannot hold NUL or half of a surrogate pair.
+    if not (
+        isinstance(value, str)
+        and 0 < len(value) <= limit
+        and not any(char == "\0" or "\ud800" <= char <= "\udfff" for char in value)
+    ):
+        raise InputError(name, f"got {_fields.shown(value)}; give text of 1 to {limit} characters")
