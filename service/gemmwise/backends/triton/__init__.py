@@ -1,0 +1,14 @@
+"""The `triton` backend: the rules of the kernels in `gemmwise_kernels`."""
+
+from gemmwise.backends.triton import footprint, legality, space
+
+
+class TritonBackend:
+    name = "triton"
+    kernel_version = "1"
+    kernels = footprint.KERNELS
+
+    check_problem = staticmethod(legality.check_problem)
+    rejections = staticmethod(legality.rejections)
+    footprint = staticmethod(footprint.footprint)
+    propose = staticmethod(space.propose)

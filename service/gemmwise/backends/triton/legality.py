@@ -1,0 +1,146 @@
+"""Which problems and configs our kernels can run, and why not."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gemmwise._fields import MAX_SIZE
+from gemmwise.backends.table import COLUMNS, Bools, ConfigTable, Ints
+from gemmwise.backends.triton.footprint import (
+    KERNELS,
+    footprint,
+    mma_tile,
+    ragged_along_lines,
+)
+from gemmwise.config import Config
+from gemmwise.errors import InputError
+from gemmwise.gpus import Gpu
+from gemmwise.problem import Matrix, Problem
+
+MAX_STAGES = 16
+MAX_SPLIT_K = 1024
+MAX_SWIZZLE = 1024
+_MAX_ACCUMULATORS_PER_THREAD = 512
+_MAX_TILE = 512
+
+# Inputs and compute type, with the types that C and D may then have.
+_OUTPUTS = {
+    "HHS": "HS", "TTS": "TS", "SSF": "S", "SSS": "S", "DDD": "D", "BBI": "IHTS",
+    "QQS": "HTS", "QRS": "HTS", "RQS": "HTS", "RRS": "HTS", "HBS": "HS", "TBS": "TS",
+}  # fmt: skip
+
+
+def check_problem(problem: Problem, gpu: Gpu) -> None:
+    types = problem.types
+    gpu.peak_flops(types)
+    outputs = _OUTPUTS.get(types.a.letter + types.b.letter + types.compute.letter, "")
+    if types.d.letter not in outputs or types.c != types.d:
+        raise InputError(
+            "precision",
+            f"the triton backend has no kernel for {types}; it runs bf16 (TST, TSS), fp16 (HSH, "
+            "HSS), tf32, fp32, fp64, int8 (BII, BIT), fp8 (QQTST, QRHSH and the like) and int8 "
+            "weights (TBTST, HBHSH)",
+        )
+    if types.d.name == "int32" and (problem.scaling or problem.activation not in (None, "relu")):
+        raise InputError(
+            "precision", "an int32 output allows no scaling and only relu; give BIT, BIH or BIS"
+        )
+    stored = sum(_bytes(problem, operand) for operand in "abd")
+    if stored > gpu.memory_gb * 2**30:
+        raise InputError(
+            "problem",
+            f"A, B and D take {stored / 2**30:,.1f} GiB, but {gpu.name} has {gpu.memory_gb:g}; "
+            "reduce m, n, k or batch, or choose a larger GPU",
+        )
+
+
+def rejections(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, str]:
+    reasons: dict[int, str] = {}
+    for index, config in enumerate(configs):
+        if foreign := [name for name in config.to_dict() if name not in COLUMNS]:
+            reasons[index] = f"the triton backend has no {foreign[0]}; omit it"
+    table = ConfigTable.of(KERNELS, configs)
+    for broken, reason in _rules(problem, gpu, table):
+        for index in np.flatnonzero(broken).tolist():
+            reasons.setdefault(index, reason)
+
+    sound = np.array([i for i in range(len(configs)) if i not in reasons], dtype=np.int64)
+    limit = gpu.smem_per_block_kib * 1024
+    needs = footprint(problem, gpu, table.take(sound)).smem_bytes
+    for index, need in zip(sound.tolist(), needs.tolist(), strict=True):
+        if need > limit:
+            reasons[index] = (
+                f"needs {need:,} bytes of shared memory, but {gpu.name} allows {limit:,}; "
+                "use fewer stages or a smaller tile"
+            )
+    return dict(sorted(reasons.items()))
+
+
+def is_legal(problem: Problem, gpu: Gpu, table: ConfigTable) -> Bools:
+    legal = np.ones(len(table), dtype=np.bool_)
+    for broken, _ in _rules(problem, gpu, table):
+        legal &= ~broken
+    needs = footprint(problem, gpu, table.take(legal)).smem_bytes
+    legal[legal] = needs <= gpu.smem_per_block_kib * 1024
+    return legal
+
+
+def tma_obstacle(problem: Problem, gpu: Gpu) -> str | None:
+    if gpu.arch < 90:
+        return f"{gpu.name} has no TMA"
+    for operand in "ab":
+        if getattr(problem, operand).pitch_alignment < 16:
+            return f"TMA needs ld{operand} to be a multiple of 16 bytes"
+        if problem.group_axis != "k" and ragged_along_lines(problem, operand):
+            return f"TMA cannot start a group within the contiguous lines of {operand.upper()}"
+    return None
+
+
+def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Bools, str]]:
+    """Each rule as the configs that break it, and what to tell their owner."""
+    rows, columns = mma_tile(table)
+    uses_tma = ~table.is_kernel("tiled")
+    yield table.values[0] < 0, f"kernel must be one of {', '.join(KERNELS)}"
+    if obstacle := tma_obstacle(problem, gpu):
+        yield uses_tma, f"{obstacle}; use the tiled kernel"
+    yield (
+        ~_is_power_of_two(rows, 16, _MAX_TILE),
+        f"tile_m (tile_n with swap_operands) must be a power of two from 16 to {_MAX_TILE}",
+    )
+    yield (
+        (columns % 16 != 0) | (columns > _MAX_TILE) | (np.bitwise_count(columns) > 2),
+        f"tile_n (tile_m with swap_operands) must be a power of two from 16 to {_MAX_TILE}, "
+        "or the sum of two such, like 96 or 192",
+    )
+    least_k = 32 if problem.types.multiplied.bits == 8 else 16
+    yield (
+        ~_is_power_of_two(table.tile_k, least_k, _MAX_TILE),
+        f"tile_k must be a power of two from {least_k} to {_MAX_TILE}",
+    )
+    yield (
+        uses_tma & (np.maximum(np.maximum(rows, table.tile_k), columns - 128) > 256),
+        "TMA copies at most 256 elements a side; use a smaller tile",
+    )
+    yield ~_is_power_of_two(table.warps, 1, 16), "warps must be 1, 2, 4, 8 or 16"
+    yield (
+        rows * columns > _MAX_ACCUMULATORS_PER_THREAD * 32 * table.warps,
+        "the accumulator is far too large for the registers; use more warps or a smaller tile",
+    )
+    yield table.stages > MAX_STAGES, f"stages must be at most {MAX_STAGES}"
+    yield table.swizzle > MAX_SWIZZLE, f"swizzle must be at most {MAX_SWIZZLE}"
+    yield table.split_k > MAX_SPLIT_K, f"split_k must be at most {MAX_SPLIT_K}"
+    if problem.groups:
+        yield table.split_k > 1, "a grouped mm cannot be split along k; set split_k to 1"
+    if max(problem.m, problem.n) > MAX_SIZE - _MAX_TILE:
+        yield np.bitwise_count(columns) > 1, "sizes this near 2^31 need power-of-two tiles"
+
+
+def _is_power_of_two(values: Ints, low: int, high: int) -> Bools:
+    matches: Bools = (np.bitwise_count(values) == 1) & (values >= low) & (values <= high)
+    return matches
+
+
+def _bytes(problem: Problem, operand: str) -> float:
+    matrix: Matrix = getattr(problem, operand)
+    span = (matrix.strided_extent - 1) * matrix.ld + matrix.contiguous_extent
+    return problem.matrix_count(operand) * span * matrix.dtype.bytes
