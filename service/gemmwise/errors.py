@@ -19,3 +19,11 @@ class InputError(GemmwiseError, ValueError):
     def within(self, parent: str) -> "InputError":
         """The same error, located inside an enclosing field such as `timings[3]`."""
         return type(self)(f"{parent}.{self.field}", self.reason)
+
+
+class TooLargeError(InputError):
+    """Input past a stated size limit."""
+
+
+class ConflictError(InputError):
+    """Input that contradicts what is already stored."""

@@ -1,0 +1,35 @@
+"""The `gemmwise` command. Commands import what is heavy only when they run."""
+
+import sys
+
+import typer
+
+from gemmwise.cli import bench, measure
+from gemmwise.errors import GemmwiseError, InputError
+
+app = typer.Typer(
+    help="Ranked GEMM kernel configs from a performance model, instead of autotuning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(measure.measure)
+app.add_typer(bench.app, name="bench", no_args_is_help=True)
+
+
+def main() -> None:
+    """Exit with 2 for bad input and 1 for any other failure, after one line that says why."""
+    try:
+        app(prog_name="gemmwise")
+    except InputError as error:
+        _fail(str(error), 2)
+    except GemmwiseError as error:
+        _fail(str(error), 1)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+
+
+def _fail(message: str, code: int) -> None:
+    print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)
+    raise SystemExit(code)

@@ -1,0 +1,56 @@
+"""A problem's fields as they are typed: in a spreadsheet's cells, a URL or a command line."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from gemmwise._fields import shown
+from gemmwise.errors import InputError
+
+_SIZES = ("m", "n", "k", "batch", "lda", "ldb", "ldd")
+_FLAGS = ("bias", "beta", "fast_accum")
+_TRUTHS = dict.fromkeys(("true", "yes", "on", "y"), True) | dict.fromkeys(
+    ("false", "no", "off", "n"), False
+)
+_GROUPED = re.compile(
+    r"[1-9][0-9]{0,2}([,.'_\s\N{RIGHT SINGLE QUOTATION MARK}])[0-9]{3}(\1[0-9]{3})*"
+)
+
+
+def problem_fields(texts: Mapping[str, str]) -> dict[str, Any]:
+    """Texts as the values that `Problem` takes. It refuses whatever is left as text wrongly."""
+    return {name: _value(name, text.strip()) for name, text in texts.items() if text.strip()}
+
+
+def read_size(name: str, text: str) -> int | float | str:
+    """Read `4096`, `4,096`, `4096.0` or `4096,0`; anything else comes back unchanged."""
+    text = text.strip()
+    if re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", text):
+        raise InputError(
+            name, f"got {shown(text)}, whose point may mark decimals or thousands; give a whole "
+            "number without it",
+        )  # fmt: skip
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped[1], "")
+    elif re.fullmatch(r"[0-9]+,0{1,2}", text):
+        text = text.partition(",")[0]
+    return _number(text)
+
+
+def _value(name: str, text: str) -> Any:
+    if name in _SIZES:
+        return read_size(name, text)
+    if name in _FLAGS:
+        return _TRUTHS.get(text.lower(), _number(text))
+    if name == "groups":
+        return [_number(size) for size in re.findall(r"[^\s,;()\[\]]+", text)]
+    return text
+
+
+def _number(text: str) -> int | float | str:
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text
