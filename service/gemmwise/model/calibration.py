@@ -1,0 +1,135 @@
+"""Everything that was learned about one backend on one GPU."""
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from gemmwise.answers import Basis
+from gemmwise.backends.base import Backend
+from gemmwise.gpus import Gpu
+from gemmwise.model import archive
+from gemmwise.model.constants import Constants
+from gemmwise.model.correction import Correction
+from gemmwise.model.physics import PHYSICS_VERSION
+from gemmwise.model.scales import Offset
+from gemmwise.model.vendor import VendorCorrection
+
+UNFITTED_SPREAD = 0.6
+"""Half the 90% range of the log runtime, for physics that no timing of this GPU has checked."""
+_REVISION_DIGITS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """Immutable. Everything is stored by name, so that other releases can read what they know."""
+
+    gpu: str
+    backend: str
+    kernel_version: str
+    physics_version: int = PHYSICS_VERSION
+    classes: tuple[str, ...] = ()
+    """The precision classes that were timed on this very GPU and backend."""
+    constants: Mapping[str, float] = field(default_factory=lambda: Constants()._asdict())
+    spread: float = UNFITTED_SPREAD
+    """Half the 90% range of the log runtime, without any correction."""
+    corrections: tuple[Correction, ...] = ()
+    """Each corrects what those before it leave: the shipped one, then that of a refit."""
+    kernel_factors: Mapping[str, float] = field(default_factory=dict)
+    offsets: Mapping[str, Offset] = field(default_factory=dict)
+    """For each `method/cache` that has been timed."""
+    vendor: tuple[VendorCorrection, ...] = ()
+    vendor_offsets: Mapping[str, Offset] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for part in (self, *self.corrections, *self.vendor):
+            vars(part).update({name: _frozen(value) for name, value in _fields(part).items()})
+
+    @classmethod
+    def unfitted(cls, gpu: Gpu, backend: Backend) -> "Calibration":
+        return cls(gpu.name, backend.name, backend.kernel_version)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Calibration":
+        data = bytes(data)
+        document = archive.unpack(data)
+        document["corrections"] = [_built(Correction, part) for part in document["corrections"]]
+        document["vendor"] = [_built(VendorCorrection, part) for part in document["vendor"]]
+        for name in ("offsets", "vendor_offsets"):
+            document[name] = {scale: Offset(*pair) for scale, pair in document[name].items()}
+        calibration: Calibration = _built(cls, document)
+        # Keeping the bytes keeps the revision, even if this release would write them differently.
+        vars(calibration)["_bytes"] = data
+        return calibration
+
+    def to_bytes(self) -> bytes:
+        return self._bytes
+
+    @cached_property
+    def revision(self) -> str:
+        return hashlib.sha256(self._bytes).hexdigest()[:_REVISION_DIGITS]
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it was fitted to other physics. It then answers without its corrections."""
+        return self.physics_version != PHYSICS_VERSION
+
+    @cached_property
+    def physics(self) -> Constants:
+        return Constants.named(self.constants)
+
+    def basis(self, gpu: Gpu, backend: Backend, precision_class: str) -> Basis:
+        fitted_to = (self.gpu, self.backend, self.kernel_version)
+        is_own = fitted_to == (gpu.name, backend.name, backend.kernel_version)
+        if is_own and precision_class in self.classes and not self.is_outdated:
+            return "calibrated"
+        return "transferred" if self.classes or self.corrections else "analytic"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Calibration) and self.revision == other.revision
+
+    def __hash__(self) -> int:
+        return hash(self.revision)
+
+    def __repr__(self) -> str:
+        return f"<Calibration {self.revision} of {self.backend} on {self.gpu}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Lets a refit run in another process.
+        return Calibration.from_bytes, (self._bytes,)
+
+    @cached_property
+    def _bytes(self) -> bytes:
+        return archive.pack(_plain(self))
+
+
+def _fields(part: Any) -> dict[str, Any]:
+    return {each.name: getattr(part, each.name) for each in dataclasses.fields(part)}
+
+
+def _built(cls: Any, document: Mapping[str, Any]) -> Any:
+    known = {each.name for each in dataclasses.fields(cls)}
+    return cls(**{name: value for name, value in document.items() if name in known})
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        array = np.array(value, dtype=np.float32, order="C")
+        array.flags.writeable = False
+        return array
+    if isinstance(value, Mapping):
+        return MappingProxyType(dict(value))
+    return tuple(map(_frozen, value)) if type(value) in (list, tuple) else value
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return _plain(_fields(value))
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value

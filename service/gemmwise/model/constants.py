@@ -1,0 +1,67 @@
+"""The physics' adjustable constants. The defaults are priors; a calibration holds fitted values."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Constants(NamedTuple):
+    """All are positive, and in cycles or shares of a datasheet figure, so they suit any GPU."""
+
+    # Shares of the peak arithmetic rate that each instruction family sustains.
+    fma_efficiency: float = 0.7
+    mma_sync_efficiency: float = 0.9
+    superseded_mma_sync_efficiency: float = 0.55
+    """Of mma.sync on a GPU whose peak needs a wider instruction."""
+    wgmma_efficiency: float = 0.85
+    tcgen05_efficiency: float = 0.75
+    slow_accumulation_cost: float = 0.3
+    """Extra arithmetic time, as a share, when fp8 sums are promoted to fp32 at each step."""
+
+    # Within one SM.
+    smem_bytes_per_cycle: float = 128.0
+    feed_bytes_per_cycle: float = 48.0
+    """From L2 into one SM."""
+    copy_cycles: float = 2.0
+    """To issue one warp's load, where TMA does not do the copying."""
+    restage_cycles_per_element: float = 0.03
+    """To convert or transpose an operand on its way to the multipliers."""
+    spill_cycles_per_byte: float = 0.03
+    step_cycles: float = 80.0
+    """Barriers and loop control in each K step."""
+    tma_step_cycles: float = 80.0
+
+    # The memory system.
+    load_latency_cycles: float = 600.0
+    dram_latency_cycles: float = 500.0
+    """What a miss adds to a load."""
+    l2_bytes_per_sm_cycle: float = 28.0
+    l2_usable_share: float = 0.5
+    partial_line_cost: float = 0.3
+    """What the unwanted part of a cache line costs, relative to the wanted part."""
+    dram_efficiency: float = 0.9
+    dram_write_cost: float = 1.0
+
+    # Once for each work item.
+    fill_cycles: float = 800.0
+    persistent_fill_cycles: float = 400.0
+    store_bytes_per_cycle: float = 32.0
+    tma_store_bytes_per_cycle: float = 48.0
+    store_cycles: float = 2.0
+    """To issue one warp's store."""
+    epilogue_cycles_per_element: float = 0.02
+    """For each fused operation: a bias, a scale or an activation."""
+
+    # Once for each GEMM.
+    launch_s: float = 1.5e-6
+    tma_setup_s: float = 2e-7
+    cta_launch_cycles: float = 50.0
+    reduction_launch_s: float = 2.5e-6
+    overlapped_reduction_launch_s: float = 1.2e-6
+    """With programmatic dependent launch."""
+    reduction_cycles_per_split: float = 30.0
+    reduction_bytes_per_sm_cycle: float = 16.0
+
+    @classmethod
+    def named(cls, values: Mapping[str, float]) -> "Constants":
+        """Names that another release knew are dropped, and those it lacked keep their default."""
+        return cls(**{name: value for name, value in values.items() if name in cls._fields})

@@ -1,0 +1,1 @@
+"""Learning from timings. Nothing here runs while a question is answered."""

@@ -1,0 +1,94 @@
+"""Timings arranged for fitting: by problem and scale, with repeats reduced to their median."""
+
+import hashlib
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gemmwise.backends.base import Backend
+from gemmwise.backends.table import ConfigTable, Floats
+from gemmwise.config import Config
+from gemmwise.errors import InputError
+from gemmwise.gpus import Gpu
+from gemmwise.model.scales import scale_name
+from gemmwise.problem import Problem
+from gemmwise.timing import TimingBatch
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """What one method saw of one problem. The table is empty if only the vendor was timed."""
+
+    problem: Problem
+    scale: str
+    table: ConfigTable
+    runtime_s: Floats
+    vendor_s: float | None
+
+    @property
+    def cache(self) -> str:
+        return self.scale.partition("/")[2]
+
+    def thinned(self, limit: int) -> "Observation":
+        """At most `limit` configs, spread over the order of speed but denser among the fast."""
+        if len(self.table) <= limit:
+            return self
+        skipped = np.linspace(0, 1, limit) ** 2 * (len(self.table) - limit)
+        ranks = np.arange(limit) + skipped.astype(np.int64)
+        rows = np.sort(np.argsort(self.runtime_s, kind="stable")[ranks])
+        return replace(self, table=self.table.take(rows), runtime_s=self.runtime_s[rows])
+
+
+def observe(gpu: Gpu, backend: Backend, batches: Iterable[TimingBatch]) -> list[Observation]:
+    """The result does not depend on the order of the timings. What is now illegal is left out."""
+    runs: defaultdict[tuple[Problem, str], defaultdict[Config | None, list[float]]]
+    runs = defaultdict(lambda: defaultdict(list))
+    for batch in batches:
+        scale = scale_name(batch.conditions.method, batch.conditions.cache)
+        for timing in batch.timings:
+            if timing.runtime_s is not None:
+                runs[timing.problem, scale][timing.config].append(timing.runtime_s)
+
+    observations = []
+    for problem, scale in sorted(runs, key=lambda pair: (pair[0].key, pair[1])):
+        try:
+            backend.check_problem(problem, gpu)
+        except InputError:
+            continue
+        medians = {config: statistics.median(t) for config, t in runs[problem, scale].items()}
+        configs = [config for config in medians if config]
+        illegal = backend.rejections(problem, gpu, configs)
+        configs = [config for index, config in enumerate(configs) if index not in illegal]
+        table = ConfigTable.of(backend.kernels, configs)
+        order = np.lexsort(table.values[::-1])
+        runtimes = np.array([medians[config] for config in configs])[order]
+        if configs or None in medians:
+            vendor_s = medians.get(None)
+            observations.append(Observation(problem, scale, table.take(order), runtimes, vendor_s))
+    return observations
+
+
+def shape_lot(problem: Problem, purpose: str) -> float:
+    """A fixed number in [0, 1) for each m, n and k, whatever their precision or layout."""
+    digest = hashlib.sha256(f"{purpose}:{problem.m}x{problem.n}x{problem.k}".encode()).digest()
+    return int.from_bytes(digest[:6]) / 2**48
+
+
+def split_by_shape(
+    observations: Sequence[Observation], share: float, purpose: str
+) -> tuple[list[Observation], list[Observation]]:
+    """Those to fit, and about `share` held out. With two shapes or more, neither part is empty."""
+    lots = [shape_lot(each.problem, purpose) for each in observations]
+    distinct = sorted(set(lots))
+    cut = min(max(share, distinct[1]), distinct[-1]) if len(distinct) > 1 else 0.0
+    return (
+        [each for each, lot in zip(observations, lots, strict=True) if lot >= cut],
+        [each for each, lot in zip(observations, lots, strict=True) if lot < cut],
+    )
+
+
+def with_configs(observations: Iterable[Observation]) -> list[Observation]:
+    return [each for each in observations if len(each.table)]

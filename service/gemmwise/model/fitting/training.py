@@ -1,0 +1,158 @@
+"""Trains a correction, with most of the effort on the configs that could win."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gemmwise.backends.table import Floats, Ints
+from gemmwise.model.correction import OUTPUT_SCALE, Correction, on_weight_grid
+from gemmwise.model.features import Features, Singles
+from gemmwise.model.fitting.network import Network
+
+_SHAPES_PER_STEP = 16
+_CONFIGS_PER_SHAPE = 24
+_STEPS_PER_DRAW = 2000
+"""Between draws the network's own favourites are found anew, so its mistakes get attention."""
+_WARM_UP_SHARE = 0.03
+
+_CLOSENESS_POWER = 4
+_LEAST_ATTENTION = 0.03
+"""How often a hopeless config is drawn, relative to the best."""
+_HUBER_WIDTH = 0.03
+_LEVEL_WEIGHT = 0.5
+"""Of a shape's mean error, relative to the errors that change its ranking."""
+_REGRET_WEIGHT = 1.0
+_REGRET_TEMPERATURE = 0.03
+_MAX_REGRET = 0.5
+_NOISE_WEIGHT = 0.02
+_TYPICAL_ERROR = 0.03
+
+_LEAST_DEVIATION = 0.25
+"""Keeps a feature that barely varies from being magnified."""
+
+
+class Example(NamedTuple):
+    """One shape's configs."""
+
+    features: Features
+    log_modelled: Floats
+    log_measured: Floats
+
+
+@dataclass(frozen=True)
+class Recipe:
+    hidden: tuple[int, ...]
+    max_steps: int
+    max_epochs: int
+    """Limits the steps on little data."""
+    rate: float
+    decay: float
+    input_noise: float
+    """In standard deviations. It smooths the network between the shapes that were timed."""
+
+
+def train_correction(examples: Sequence[Example], recipe: Recipe) -> Correction:
+    """Deterministic. The result has no spreads yet, since those need shapes it has not seen."""
+    rng = np.random.default_rng(0)
+    inputs = np.concatenate([example.features.values.T for example in examples])
+    inputs = np.ascontiguousarray(inputs)
+    modelled = np.concatenate([example.log_modelled for example in examples]).astype(np.float32)
+    measured = np.concatenate([example.log_measured for example in examples]).astype(np.float32)
+    sizes = np.array([len(example.log_measured) for example in examples])
+
+    low, high = inputs.min(axis=0), inputs.max(axis=0)
+    centre = inputs.mean(axis=0, dtype=np.float64).astype(np.float32)
+    inputs -= centre
+    deviation = np.sqrt(np.einsum("ij,ij->j", inputs, inputs) / len(inputs))
+    gain = (high > low) / np.maximum(deviation, _LEAST_DEVIATION)
+    inputs *= gain
+
+    network = Network((inputs.shape[1], *recipe.hidden, 2), rng)
+    batch = _SHAPES_PER_STEP * _CONFIGS_PER_SHAPE
+    steps = min(recipe.max_steps, math.ceil(recipe.max_epochs * len(inputs) / batch))
+    jitter = rng.standard_normal((64 * batch, inputs.shape[1]), dtype=np.float32)
+    jitter *= recipe.input_noise * (high > low)
+    for first in range(0, steps, _STEPS_PER_DRAW):
+        predicted = modelled + OUTPUT_SCALE * _outputs(network, inputs)
+        draws = _draw(rng, sizes, measured, predicted, min(_STEPS_PER_DRAW, steps - first))
+        for step, rows in enumerate(draws, first):
+            start = rng.integers(len(jitter) - batch)
+            outputs = network.forward(inputs[rows.ravel()] + jitter[start : start + batch])
+            gradient = network.backward(_loss_gradient(outputs, modelled[rows], measured[rows]))
+            network.descend(gradient, recipe.rate * _schedule((step + 0.5) / steps), recipe.decay)
+
+    return Correction(
+        features=examples[0].features.names,
+        low=low[:, None],
+        high=high[:, None],
+        centre=centre[:, None],
+        gain=gain[:, None],
+        weights=tuple(on_weight_grid(weight.T) for weight in network.weights),
+        biases=tuple(on_weight_grid(bias[:, None]) for bias in network.biases),
+        spreads={},
+    )
+
+
+def _schedule(progress: float) -> float:
+    return min(progress / _WARM_UP_SHARE, 1 - progress)
+
+
+def _outputs(network: Network, inputs: Singles) -> Singles:
+    # In pieces that stay in the processor's cache.
+    pieces = np.array_split(inputs, len(inputs) // 1024 + 1)
+    return np.concatenate([network.forward(piece)[:, 0] for piece in pieces])
+
+
+def _draw(
+    rng: np.random.Generator, sizes: Ints, measured: Singles, predicted: Singles, steps: int
+) -> Ints:
+    """Rows by step, shape and config: mostly those that are fast, or are believed to be."""
+    starts = np.cumsum(sizes) - sizes
+
+    def behind_best(log_runtime: Singles) -> Singles:
+        best: Singles = np.repeat(np.minimum.reduceat(log_runtime, starts), sizes)
+        return log_runtime - best
+
+    behind = np.minimum(behind_best(measured), behind_best(predicted)).astype(np.float64)
+    attention = _LEAST_ATTENTION + np.exp(-_CLOSENESS_POWER * behind)
+    attention /= np.repeat(np.add.reduceat(attention, starts), sizes)
+    # A shape with a few timings must not count as much as a full sweep.
+    weight = np.minimum(sizes, _CONFIGS_PER_SHAPE) ** 0.5
+    shapes = rng.choice(len(sizes), (steps, _SHAPES_PER_STEP, 1), p=weight / weight.sum())
+    strata = (np.arange(_CONFIGS_PER_SHAPE) + rng.random(shapes.shape)) / _CONFIGS_PER_SHAPE
+    rows = np.searchsorted(np.cumsum(attention), shapes + strata)
+    within: Ints = np.clip(rows, starts[shapes], (starts + sizes - 1)[shapes])
+    return within
+
+
+def _loss_gradient(outputs: Singles, modelled: Singles, measured: Singles) -> Singles:
+    """Of Huber losses within and between shapes, the expected regret, and the noise's fit."""
+    log_factor, log_noise = outputs.T.reshape(2, *measured.shape)
+    predicted = modelled + OUTPUT_SCALE * log_factor
+    errors = predicted - measured
+    per_config = np.float32(1 / measured.shape[1])
+
+    def pull(values: Singles) -> Singles:
+        limited: Singles = np.minimum(np.maximum(values / _HUBER_WIDTH, -1), 1)
+        return limited
+
+    within = pull(errors - errors.sum(axis=1, keepdims=True) * per_config)
+    within -= within.sum(axis=1, keepdims=True) * per_config
+    slope = within + _LEVEL_WEIGHT * pull(errors)
+
+    # The regret of a pick drawn by softmax over the predicted speeds.
+    lead = (predicted.min(axis=1, keepdims=True) - predicted) / _REGRET_TEMPERATURE
+    chance = np.exp(np.maximum(lead, -20))
+    chance /= chance.sum(axis=1, keepdims=True)
+    regret = np.minimum(measured - measured.min(axis=1, keepdims=True), _MAX_REGRET)
+    excess = regret - (chance * regret).sum(axis=1, keepdims=True)
+    slope -= (_REGRET_WEIGHT / (_REGRET_TEMPERATURE * per_config)) * chance * excess
+
+    surprise = np.abs(errors) / (_TYPICAL_ERROR * np.exp(log_noise))
+    gradient = np.empty_like(outputs)
+    gradient[:, 0] = OUTPUT_SCALE * slope.ravel()
+    gradient[:, 1] = _NOISE_WEIGHT * np.maximum(1 - surprise, -4).ravel()
+    return gradient

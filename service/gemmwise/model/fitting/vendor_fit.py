@@ -1,0 +1,71 @@
+"""Fits the vendor library's time."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from gemmwise.backends.table import Floats
+from gemmwise.gpus import Gpu
+from gemmwise.model import vendor
+from gemmwise.model.calibration import Calibration
+from gemmwise.model.features import precision_class
+from gemmwise.model.fitting.levels import fit_levels, without_offset
+from gemmwise.model.fitting.observations import Observation, shape_lot
+
+_MAX_PROBLEMS = 1200
+_NOISE = 0.03
+"""The variance of what features cannot explain, relative to what they can."""
+_REWEIGHTINGS = 2
+_OUTLIER_LOG_ERROR = 0.3
+
+_SIZE_GAIN = 0.25
+_GAINS = {
+    **dict.fromkeys(("m", "n", "k", "matrices", "waves", "intensity"), _SIZE_GAIN),
+    **dict.fromkeys(("inputs_over_l2", "output_over_l2", "output_alignment"), 0.1),
+    **dict.fromkeys(("narrow_loads", "grouped", "mixed_inputs"), 2.0),
+    "input_alignment": 0.3,
+}
+"""One over the change in a feature that makes two problems dissimilar."""
+_DEFAULT_GAIN = 0.7
+
+
+def fit_vendor(gpu: Gpu, base: Calibration, observations: Sequence[Observation]) -> Calibration:
+    """`base` with one more vendor correction, if the observations have vendor timings."""
+    timed = [each for each in observations if each.vendor_s is not None]
+    timed = sorted(timed, key=lambda each: shape_lot(each.problem, "vendor"))[:_MAX_PROBLEMS]
+    if not timed:
+        return base
+    modelled = np.array([vendor.expected_s(each.problem, gpu, base.vendor) for each in timed])
+    measured = np.array([each.vendor_s for each in timed])
+    scales = [each.scale for each in timed]
+    one_kernel = np.zeros(len(timed), dtype=np.int64)
+    offsets, _ = fit_levels(modelled, measured, scales, one_kernel, 1, base.vendor_offsets)
+    own_scale = [without_offset(time, offsets[s]) for time, s in zip(measured, scales, strict=True)]
+
+    features = [vendor.vendor_features(each.problem, gpu) for each in timed]
+    gain = np.array([_GAINS.get(name, _DEFAULT_GAIN) for name in features[0]])
+    centres = np.array([list(each.values()) for each in features]) * gain
+    correction = vendor.VendorCorrection(
+        features=tuple(features[0]),
+        gain=gain.astype(np.float32),
+        centres=centres.astype(np.float32),
+        weights=_weights(centres, np.log(own_scale / modelled)).astype(np.float32),
+        classes=tuple(sorted({precision_class(each.problem) for each in timed})),
+    )
+    return dataclasses.replace(
+        base, vendor=(*base.vendor, correction), vendor_offsets={**base.vendor_offsets, **offsets}
+    )
+
+
+def _weights(centres: Floats, targets: Floats) -> Floats:
+    """Kernel ridge regression, in which a timing that its neighbours contradict counts less."""
+    norms = np.square(centres).sum(axis=1)
+    squared = np.maximum(norms[:, None] + norms - 2 * centres @ centres.T, 0)
+    covariance = vendor.similarity(np.sqrt(squared))
+    noise = np.full(len(targets), _NOISE)
+    for _ in range(_REWEIGHTINGS):
+        inverse = np.linalg.inv(covariance + np.diag(noise))
+        left_out_errors = inverse @ targets / inverse.diagonal()
+        noise = _NOISE * (1 + (left_out_errors / _OUTLIER_LOG_ERROR) ** 4)
+    return np.linalg.solve(covariance + np.diag(noise), targets).astype(np.float64)

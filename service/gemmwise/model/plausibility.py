@@ -1,0 +1,85 @@
+"""Refuses timings that cannot be true, before they are stored."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from gemmwise.backends.base import Backend
+from gemmwise.backends.table import ConfigTable
+from gemmwise.errors import InputError
+from gemmwise.gpus import Gpu
+from gemmwise.model import vendor
+from gemmwise.model.calibration import Calibration
+from gemmwise.model.prediction import predict, predict_vendor
+from gemmwise.model.roofline import roofline_s
+from gemmwise.model.scales import scale_name
+from gemmwise.problem import Problem
+from gemmwise.timing import Conditions, Timing, TimingBatch
+
+MIN_SHARE_OF_ROOFLINE = 0.5
+MAX_TIMES_ESTIMATE = 300
+
+_UNITS_HINT = "check the units: runtime_s is in seconds"
+
+
+def check_timings(batch: TimingBatch, gpu: Gpu, backend: Backend, calibration: Calibration) -> None:
+    """Raise InputError for the first timing with a bad problem, config or runtime."""
+    by_problem: defaultdict[Problem, dict[int, Timing]] = defaultdict(dict)
+    for index, timing in enumerate(batch.timings):
+        by_problem[timing.problem][index] = timing
+    faults = (
+        fault
+        for problem, timings in by_problem.items()
+        for fault in _faults(problem, timings, batch.conditions, gpu, backend, calibration)
+    )
+    if first := min(faults, key=lambda fault: fault[0], default=None):
+        raise first[1].within(f"timings[{first[0]}]")
+
+
+def _faults(
+    problem: Problem,
+    timings: Mapping[int, Timing],
+    conditions: Conditions,
+    gpu: Gpu,
+    backend: Backend,
+    calibration: Calibration,
+) -> Iterator[tuple[int, InputError]]:
+    try:
+        backend.check_problem(problem, gpu)
+    except InputError as error:
+        yield min(timings), error if error.field == "problem" else error.within("problem")
+        return
+
+    configs = {index: timing.config for index, timing in timings.items() if timing.config}
+    indices = list(configs)
+    for row, reason in backend.rejections(problem, gpu, list(configs.values())).items():
+        del configs[indices[row]]
+        yield indices[row], InputError("config", reason)
+
+    floor = roofline_s(problem, gpu, conditions.cache)
+    runtimes = {index: t.runtime_s for index, t in timings.items() if t.runtime_s is not None}
+    for index, runtime in runtimes.items():
+        if runtime < MIN_SHARE_OF_ROOFLINE * floor:
+            yield index, _implausible(runtime, f"under half of {gpu.name}'s roofline", floor)
+
+    # No estimate is under the roofline, so most timings pass without one.
+    slow = [index for index, runtime in runtimes.items() if runtime > MAX_TIMES_ESTIMATE * floor]
+    scale = scale_name(conditions.method, conditions.cache)
+    estimates: dict[int, float] = {}
+    if suspects := {index: configs[index] for index in slow if index in configs}:
+        table = ConfigTable.of(backend.kernels, list(suspects.values()))
+        expected = predict(problem, gpu, backend, calibration, table, scale).runtime_s
+        estimates.update(zip(suspects, expected.tolist(), strict=True))
+    if vendor_rows := [index for index in slow if timings[index].config is None]:
+        fitted = predict_vendor(problem, gpu, calibration, scale)
+        vendor_s = fitted.runtime_s if fitted else vendor.baseline_s(problem, gpu)
+        estimates.update(dict.fromkeys(vendor_rows, vendor_s))
+    for index, estimate in estimates.items():
+        if runtimes[index] > MAX_TIMES_ESTIMATE * estimate:
+            bound = f"over {MAX_TIMES_ESTIMATE} times the estimate"
+            yield index, _implausible(runtimes[index], bound, estimate)
+
+
+def _implausible(runtime_s: float, bound: str, bound_s: float) -> InputError:
+    return InputError(
+        "runtime_s", f"{runtime_s:.3g} s is implausible, {bound} of {bound_s:.3g} s; {_UNITS_HINT}"
+    )

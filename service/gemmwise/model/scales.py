@@ -1,0 +1,31 @@
+"""How the timings of one method and cache state relate to the model's own scale."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gemmwise._fields import one_of
+from gemmwise.timing import CACHE_STATES, METHODS
+
+REFERENCE = "profiler/cold"
+
+_TYPICAL_OVERHEAD_S = {"profiler": 0.0, "events": 3e-6, "graph": 1e-6, "inductor": 3e-6}
+"""What each method sees beyond the kernel's own span, until its timings say better."""
+
+
+class Offset(NamedTuple):
+    """measured = factor * modelled + overhead_s"""
+
+    factor: float = 1.0
+    overhead_s: float = 0.0
+
+
+def scale_name(method: str, cache: str) -> str:
+    return f"{one_of('method', method, METHODS)}/{one_of('cache', cache, CACHE_STATES)}"
+
+
+def offset_of(scale: str, fitted: Mapping[str, Offset]) -> Offset:
+    """A scale without timings follows the reference."""
+    if scale in fitted:
+        return fitted[scale]
+    factor, overhead_s = fitted.get(REFERENCE, Offset())
+    return Offset(factor, overhead_s + _TYPICAL_OVERHEAD_S[scale.partition("/")[0]])

@@ -1,0 +1,87 @@
+"""The calibrations in the package, and how they carry over to GPUs that nobody has measured."""
+
+import dataclasses
+import functools
+import math
+from importlib import resources
+
+from gemmwise.backends.base import Backend
+from gemmwise.gpus import Gpu, find_gpu
+from gemmwise.model.calibration import UNFITTED_SPREAD, Calibration
+
+SUFFIX = ".calibration"
+
+_TRANSFER_SPREAD = 0.15
+"""What another GPU of the same generation, or another version of the kernels, adds to a range."""
+
+
+def file_name(calibration: Calibration) -> str:
+    return f"{calibration.backend}-{calibration.gpu.lower()}{SUFFIX}"
+
+
+def shipped_calibration(gpu: Gpu, backend: Backend) -> Calibration:
+    """The GPU's own calibration, or else the nearest one carried over, or else bare physics."""
+    return _shipped_for(gpu, backend.name, backend.kernel_version)
+
+
+@functools.lru_cache(maxsize=256)
+def _shipped_for(gpu: Gpu, backend: str, kernel_version: str) -> Calibration:
+    bare = Calibration(gpu.name, backend, kernel_version)
+    if not (calibrations := _packaged()):
+        return bare
+
+    def remoteness(calibration: Calibration) -> tuple[bool, bool, int, float]:
+        source = find_gpu(calibration.gpu)
+        return (
+            calibration.backend != backend,
+            source != gpu,
+            abs(source.arch - gpu.arch),
+            abs(math.log(_balance(source) / _balance(gpu))),
+        )
+
+    return carried_over(min(calibrations, key=remoteness), gpu, bare)
+
+
+def carried_over(source: Calibration, gpu: Gpu, bare: Calibration) -> Calibration:
+    """What `source` can honestly say about the GPU and kernels that the unfitted `bare` is for."""
+    origin = find_gpu(source.gpu)
+    same_kernels = (source.backend, source.kernel_version) == (bare.backend, bare.kernel_version)
+    if origin == gpu and same_kernels:
+        return source
+    if origin.arch != gpu.arch:
+        return dataclasses.replace(bare, constants=source.constants)
+    corrections = tuple(
+        dataclasses.replace(
+            correction,
+            spreads={name: _widened(spread) for name, spread in correction.spreads.items()},
+        )
+        for correction in source.corrections
+    )
+    return dataclasses.replace(
+        source,
+        gpu=bare.gpu,
+        backend=bare.backend,
+        kernel_version=bare.kernel_version,
+        classes=(),
+        spread=max(_widened(source.spread), UNFITTED_SPREAD),
+        corrections=corrections,
+        vendor=tuple(
+            part if origin == gpu else dataclasses.replace(part, classes=())
+            for part in source.vendor
+        ),
+    )
+
+
+@functools.cache
+def _packaged() -> tuple[Calibration, ...]:
+    folder = resources.files("gemmwise.model").joinpath("calibrations")
+    files = sorted(folder.iterdir(), key=lambda file: file.name) if folder.is_dir() else []
+    return tuple(Calibration.from_bytes(f.read_bytes()) for f in files if f.name.endswith(SUFFIX))
+
+
+def _balance(gpu: Gpu) -> float:
+    return gpu.fp16_tflops / gpu.bandwidth_gbs
+
+
+def _widened(spread: float) -> float:
+    return math.hypot(spread, _TRANSFER_SPREAD)
