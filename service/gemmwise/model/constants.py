@@ -19,7 +19,7 @@ class Constants(NamedTuple):
 
     # Within one SM.
     smem_bytes_per_cycle: float = 128.0
-    feed_bytes_per_cycle: float = 48.0
+    feed_bytes_per_cycle: float = 64.0
     """From L2 into one SM."""
     copy_cycles: float = 2.0
     """To issue one warp's load, where TMA does not do the copying."""
@@ -34,7 +34,7 @@ class Constants(NamedTuple):
     load_latency_cycles: float = 600.0
     dram_latency_cycles: float = 500.0
     """What a miss adds to a load."""
-    l2_bytes_per_sm_cycle: float = 28.0
+    l2_bytes_per_sm_cycle: float = 40.0
     l2_usable_share: float = 0.5
     partial_line_cost: float = 0.3
     """What the unwanted part of a cache line costs, relative to the wanted part."""

@@ -9,14 +9,15 @@ from gemmwise.backends.base import Backend
 from gemmwise.gpus import Gpu, find_gpu
 from gemmwise.model.calibration import UNFITTED_SPREAD, Calibration
 
-SUFFIX = ".calibration"
+FOLDER = "calibrations"
+_SUFFIX = ".calibration"
 
 _TRANSFER_SPREAD = 0.15
 """What another GPU of the same generation, or another version of the kernels, adds to a range."""
 
 
 def file_name(calibration: Calibration) -> str:
-    return f"{calibration.backend}-{calibration.gpu.lower()}{SUFFIX}"
+    return f"{calibration.backend}-{calibration.gpu.lower()}{_SUFFIX}"
 
 
 def shipped_calibration(gpu: Gpu, backend: Backend) -> Calibration:
@@ -74,9 +75,9 @@ def carried_over(source: Calibration, gpu: Gpu, bare: Calibration) -> Calibratio
 
 @functools.cache
 def _packaged() -> tuple[Calibration, ...]:
-    folder = resources.files("gemmwise.model").joinpath("calibrations")
+    folder = resources.files("gemmwise.model").joinpath(FOLDER)
     files = sorted(folder.iterdir(), key=lambda file: file.name) if folder.is_dir() else []
-    return tuple(Calibration.from_bytes(f.read_bytes()) for f in files if f.name.endswith(SUFFIX))
+    return tuple(Calibration.from_bytes(f.read_bytes()) for f in files if f.name.endswith(_SUFFIX))
 
 
 def _balance(gpu: Gpu) -> float:

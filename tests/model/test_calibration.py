@@ -1,0 +1,81 @@
+import dataclasses
+import subprocess
+import sys
+
+import pytest
+
+from gemmwise.errors import InputError
+from gemmwise.gpus import find_gpu, list_gpus
+from gemmwise.model import Calibration, archive, rank, shipped_calibration
+from gemmwise.model.shipped import carried_over
+from gemmwise.problem import Problem
+
+PROBLEM = Problem(1024, 4096, 4096)
+
+
+def test_bytes_round_trip_to_the_same_answers(h100, triton, fitted):
+    restored = Calibration.from_bytes(fitted.to_bytes())
+    assert restored == fitted == dataclasses.replace(restored)
+    assert rank(PROBLEM, h100, triton, restored) == rank(PROBLEM, h100, triton, fitted)
+
+
+def test_the_revision_follows_the_content(fitted):
+    assert dataclasses.replace(fitted, spread=0.123).revision != fitted.revision
+
+
+def test_a_calibration_cannot_be_changed(fitted):
+    with pytest.raises(ValueError, match="read-only"):
+        fitted.corrections[0].weights[0][0, 0] = 1
+    with pytest.raises(TypeError):
+        fitted.constants["launch_s"] = 1
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "not a Gemmwise calibration"),
+        (lambda data: data[:-4], "damaged"),
+        (lambda data: data[:20] + b"\xff" + data[21:], "upgrade Gemmwise"),
+    ],
+)
+def test_unreadable_bytes_are_refused(fitted, damage, message):
+    with pytest.raises(InputError, match=message):
+        Calibration.from_bytes(damage(fitted.to_bytes()))
+
+
+def test_a_calibration_of_other_physics_still_answers_but_claims_less(h100, triton, fitted):
+    document = archive.unpack(fitted.to_bytes())
+    document["physics_version"] = 0
+    document["retired_field"] = 1
+    document["constants"]["retired_constant"] = document["constants"].pop("launch_s")
+    document["corrections"][0]["features"][0] = "retired_feature"
+    old = Calibration.from_bytes(archive.pack(document))
+    assert old.is_outdated and old.to_bytes() == archive.pack(document)
+    assert rank(PROBLEM, h100, triton, old).configs[0].basis == "transferred"
+
+
+def test_other_gpus_get_weaker_claims_and_wider_ranges(triton, fitted):
+    bases, widths = [], []
+    for gpu in map(find_gpu, ("h100", "h200", "a100")):
+        calibration = carried_over(fitted, gpu, Calibration.unfitted(gpu, triton))
+        first = rank(PROBLEM, gpu, triton, calibration).configs[0]
+        bases.append(first.basis)
+        widths.append(first.runtime_range_s[1] / first.runtime_s)
+    assert bases == ["calibrated", "transferred", "analytic"]
+    assert widths[0] < widths[1] < widths[2]
+
+
+def test_changed_kernels_outdate_a_calibration(h100, triton, fitted, bare):
+    stale = carried_over(dataclasses.replace(fitted, kernel_version="0"), h100, bare)
+    assert rank(PROBLEM, h100, triton, stale).configs[0].basis == "transferred"
+
+
+def test_every_gpu_has_a_current_calibration(triton):
+    for gpu in list_gpus():
+        calibration = shipped_calibration(gpu, triton)
+        assert calibration.gpu == gpu.name and not calibration.is_outdated
+
+
+def test_importing_the_model_does_not_import_scipy():
+    code = "import sys, gemmwise.model; sys.exit('scipy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

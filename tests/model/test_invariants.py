@@ -1,0 +1,120 @@
+"""What holds for every problem, GPU and calibration."""
+
+import dataclasses
+import math
+
+import pytest
+from hypothesis import given, reject, settings
+from hypothesis import strategies as st
+
+from gemmwise.errors import InputError
+from gemmwise.gpus import list_gpus
+from gemmwise.layout import LAYOUTS
+from gemmwise.model import estimate, rank, shipped_calibration
+from gemmwise.problem import Problem
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+seeded = settings(max_examples=80, deadline=None, derandomize=True, database=None)
+
+LARGEST = 2**31 - 1
+sizes = st.one_of(st.integers(1, 300), st.integers(1, 256).map(lambda n: 64 * n))
+gpus = st.sampled_from(list_gpus())
+
+
+@st.composite
+def problems(draw):
+    fields = {axis: draw(sizes) for axis in "mnk"}
+    operation = draw(st.sampled_from(["mm", "bmm", "grouped"]))
+    if operation == "bmm":
+        fields["batch"] = draw(st.integers(2, 64))
+    if operation == "grouped":
+        axis = draw(st.sampled_from("mnk"))
+        groups = (fields[axis], *draw(st.lists(st.integers(0, 200), max_size=5)))
+        fields |= {axis: sum(groups), "groups": groups, "group_axis": axis}
+    return Problem(
+        **fields,
+        precision=draw(st.sampled_from(["bf16", "HSS", "tf32", "fp32", "fp64", "fp8", "TBTST"])),
+        layout=draw(st.sampled_from(sorted(LAYOUTS))),
+        bias=draw(st.booleans()),
+        beta=draw(st.booleans()),
+    )
+
+
+def require_possible(problem, gpu, backend):
+    try:
+        backend.check_problem(problem, gpu)
+    except InputError:
+        reject()
+
+
+def assert_sound(ranking, gpu):
+    problem = ranking.problem
+    floor = problem.flops / gpu.peak_flops(problem.types)
+    if ranking.cache == "cold" and not problem.groups:
+        moved = sum(x.rows * x.columns * x.dtype.bytes for x in (problem.a, problem.b, problem.d))
+        floor = max(floor, problem.batch * moved / (gpu.bandwidth_gbs * 1e9))
+    runtimes = [entry.runtime_s for entry in ranking.configs]
+    assert runtimes and runtimes == sorted(runtimes)
+    for entry in ranking.configs:
+        low, high = entry.runtime_range_s
+        assert floor * (1 - 1e-12) <= low <= entry.runtime_s < high < math.inf
+    if ranking.vendor:
+        assert floor * (1 - 1e-12) <= ranking.vendor.runtime_s < math.inf
+
+
+@seeded
+@given(problem=problems(), gpu=gpus, cache=st.sampled_from(["cold", "warm"]))
+def test_rankings_are_legal_sorted_and_never_beat_the_roofline(triton, fitted, problem, gpu, cache):
+    require_possible(problem, gpu, triton)
+    for calibration in (fitted, shipped_calibration(gpu, triton)):
+        ranking = rank(problem, gpu, triton, calibration, cache=cache)
+        assert_sound(ranking, gpu)
+        assert not triton.rejections(problem, gpu, [entry.config for entry in ranking.configs])
+
+
+@seeded
+@given(problem=problems(), gpu=gpus, random=st.randoms())
+def test_a_runtime_does_not_depend_on_the_other_configs(triton, fitted, problem, gpu, random):
+    require_possible(problem, gpu, triton)
+    leaders = rank(problem, gpu, triton, fitted, count=40).configs
+    assert rank(problem, gpu, triton, fitted, count=3).configs == leaders[:3]
+    some = random.sample(leaders, min(len(leaders), 7))
+    again = rank(problem, gpu, triton, fitted, candidates=[e.config for e in some]).configs
+    assert [dataclasses.replace(e, index=None) for e in again] == [e for e in leaders if e in some]
+    alone = estimate(problem, gpu, triton, fitted, some[0].config)
+    assert alone.metrics.runtime_s == some[0].runtime_s
+    assert alone.runtime_range_s == some[0].runtime_range_s
+
+
+@seeded
+@given(problem=problems(), gpu=gpus, cache=st.sampled_from(["cold", "warm"]), pick=st.integers(0))
+def test_metrics_agree_with_each_other(triton, fitted, problem, gpu, cache, pick):
+    require_possible(problem, gpu, triton)
+    table = triton.propose(problem, gpu)
+    answer = estimate(problem, gpu, triton, fitted, table[pick % len(table)], cache=cache)
+    m = answer.metrics
+    assert all(0 <= value < math.inf for value in dataclasses.astuple(m))
+    assert max(m.compute_s, m.load_s, m.store_s, m.static_latencies_s) <= m.runtime_s * (1 + 1e-9)
+    assert m.gmem_load_bytes <= m.l2_load_bytes <= m.smem_store_bytes + m.gmem_store_bytes * 3
+    assert m.l2_hit_rate == pytest.approx(1 - m.gmem_load_bytes / m.l2_load_bytes)
+    assert m.l2_far_load_bytes <= m.l2_load_bytes
+    assert m.gmem_store_bytes >= problem.batch * problem.m * problem.n * problem.d.dtype.bytes
+    assert 0 < m.energy_joules <= gpu.tdp_w * m.runtime_s
+    assert m.edp == m.energy_joules * m.runtime_s
+    assert answer.tflops * 1e12 <= gpu.peak_flops(problem.types) * (1 + 1e-9)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (1, 1, 1, 1),
+        (LARGEST, 1, 1, 1),
+        (1, LARGEST, 1, 1),
+        (1, 1, LARGEST, 1),
+        (1, 1, 1, LARGEST),
+        (LARGEST,) * 4,
+    ],
+)
+def test_extreme_sizes_stay_finite(h100, triton, fitted, shape):
+    boundless = dataclasses.replace(h100, memory_gb=1e30)
+    assert_sound(rank(Problem(*shape), boundless, triton, fitted, count=None), boundless)
