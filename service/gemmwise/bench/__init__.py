@@ -1,0 +1,1 @@
+"""Benchmarks, and the rebuilding of what ships from recorded sweeps."""
