@@ -27,3 +27,7 @@ class TooLargeError(InputError):
 
 class ConflictError(InputError):
     """Input that contradicts what is already stored."""
+
+
+class UnavailableError(GemmwiseError):
+    """The database or the server cannot be used, through no fault of the input."""

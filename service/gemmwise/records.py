@@ -1,0 +1,95 @@
+"""What the service reports about its store."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from gemmwise.config import Config
+from gemmwise.problem import Problem
+
+
+@dataclass(frozen=True)
+class StoredTiming:
+    """A committed timing, with the conditions and source of its batch."""
+
+    id: int
+    problem: Problem
+    config: Config | None
+    runtime_s: float | None
+    failure: str | None
+    gpu: str
+    backend: str
+    kernel_version: str
+    method: str
+    cache: str
+    environment: Mapping[str, str]
+    source: str
+    committed_at: datetime
+
+
+@dataclass(frozen=True)
+class TimingPage:
+    """Timings in commit order. `total` counts the matches on all pages."""
+
+    total: int
+    timings: tuple[StoredTiming, ...]
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """`count` timings on one line of a file that were left out for one reason."""
+
+    line: int
+    reason: str
+    count: int
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    """What an import added: configs' times (`accepted`), `vendor` times and `failures`."""
+
+    gpu: str
+    backend: str
+    accepted: int
+    vendor: int
+    failures: int
+    duplicates: int
+    skipped: tuple[Skipped, ...]
+
+
+@dataclass(frozen=True)
+class Revision:
+    """A calibration that a request can pin. A shipped one saw no stored timings."""
+
+    gpu: str
+    backend: str
+    kernel_version: str
+    revision: str
+    served: bool
+    shipped: bool
+    timings: int
+    created_at: datetime | None
+
+
+@dataclass(frozen=True)
+class RefitReport:
+    """How a refit ended. `revision` is the one served after it, promoted or not."""
+
+    gpu: str
+    backend: str
+    kernel_version: str
+    promoted: bool
+    revision: str
+    reason: str
+    scores: Mapping[str, float]
+    timings: int
+    ended_at: datetime
+
+
+@dataclass(frozen=True)
+class CalibrationHistory:
+    """Revisions and the latest refits, newest first."""
+
+    calibrations: tuple[Revision, ...]
+    refits: tuple[RefitReport, ...]
+    refitting: bool

@@ -1,0 +1,246 @@
+"""Append-only timings. Conditions arrive here canonical, with their kernel version filled in."""
+
+import itertools
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from gemmwise._fields import shown
+from gemmwise.errors import ConflictError
+from gemmwise.problem import Problem
+from gemmwise.records import StoredTiming, TimingPage
+from gemmwise.store import keys
+from gemmwise.store.database import Database
+from gemmwise.store.schema import (
+    Target,
+    batches,
+    configs,
+    in_utc,
+    matching,
+    problems,
+    series,
+    timings,
+)
+from gemmwise.timing import Conditions, Timing, TimingBatch
+
+_SERIES_COLUMNS = (*Target._fields, "method", "cache")
+_ROWS_PER_INSERT = 10_000
+_NO_LAST_ID = 2**63 - 1
+
+_OUTCOME = (configs.c.key.label("config"), timings.c.runtime_s, timings.c.failure)
+_OF_ONE_PROBLEM = (
+    sa.select(*_OUTCOME)
+    .select_from(timings.join(series).join(problems).outerjoin(configs))
+    .where(
+        *(series.c[name] == sa.bindparam(name) for name in _SERIES_COLUMNS),
+        problems.c.digest == sa.bindparam("digest"),
+        timings.c.id <= sa.bindparam("last_id"),
+    )
+    .order_by(timings.c.id)
+)
+
+
+class Timings:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, batch: TimingBatch, source: str, idempotency_key: str | None = None) -> None:
+        """Store all of the batch or none of it. A replay of a key stores nothing."""
+        with self._database.writing() as connection:
+            if idempotency_key is None or not _is_replay(connection, batch, idempotency_key):
+                _insert(connection, batch, source, idempotency_key)
+
+    def is_replay(self, batch: TimingBatch, idempotency_key: str) -> bool:
+        with self._database.reading() as connection:
+            return _is_replay(connection, batch, idempotency_key)
+
+    def add_missing(self, batch: TimingBatch, source: str) -> Sequence[Timing]:
+        """Store and return the timings that are not yet held under the very same conditions."""
+        with self._database.writing() as connection:
+            missing = _missing(connection, batch)
+            if missing:
+                _insert(connection, TimingBatch(batch.conditions, missing), source, None)
+        return missing
+
+    def of_problem(
+        self, problem: Problem, target: Target, method: str, cache: str, last_id: int | None = None
+    ) -> list[Timing]:
+        """One problem's timings in commit order, by one indexed read."""
+        parameters = target._asdict() | {
+            "method": method,
+            "cache": cache,
+            "digest": keys.digest(problem.key),
+            "last_id": _NO_LAST_ID if last_id is None else last_id,
+        }
+        with self._database.reading() as connection:
+            rows = connection.execute(_OF_ONE_PROBLEM, parameters).all()
+        return [Timing(problem, keys.config_from(key), time, why) for key, time, why in rows]
+
+    def of_target(self, target: Target) -> tuple[list[TimingBatch], int]:
+        """Every batch that a fit learns from, and the id of the last timing among them."""
+        chosen = matching(series, **target._asdict())
+        rows = (
+            sa.select(timings.c.id, timings.c.batch_id, problems.c.key, *_OUTCOME)
+            .select_from(timings.join(series).join(problems).outerjoin(configs))
+            .where(*chosen)
+            .order_by(timings.c.id)
+        )
+        headers = (
+            sa.select(batches.c.id, batches.c.environment, *series.c[_SERIES_COLUMNS])
+            .join_from(batches, series)
+            .where(*chosen)
+        )
+        found: dict[int, list[Timing]] = {}
+        last_id = 0
+        with self._database.reading() as connection:
+            for timing_id, batch_id, problem, config, *outcome in connection.execute(rows):
+                timing = Timing(keys.problem_from(problem), keys.config_from(config), *outcome)
+                found.setdefault(batch_id, []).append(timing)
+                last_id = timing_id
+            conditions = {
+                row["id"]: Conditions(**{name: row[name] for name in row if name != "id"})
+                for row in connection.execute(headers).mappings()
+            }
+        return [TimingBatch(conditions[id_], tuple(held)) for id_, held in found.items()], last_id
+
+    def problems(self, target: Target) -> set[Problem]:
+        timed = (
+            sa.select(timings.c.problem_id)
+            .join(series)
+            .where(*matching(series, **target._asdict()))
+        )
+        with self._database.reading() as connection:
+            found = connection.scalars(sa.select(problems.c.key).where(problems.c.id.in_(timed)))
+            return set(map(keys.problem_from, found))
+
+    def page(self, filters: Mapping[str, Any], limit: int, offset: int) -> TimingPage:
+        """`filters` gives values for the columns of series and problems, and for `source`."""
+        tests = []
+        # Subqueries let the indexes on timings do the counting.
+        for table, names, reference in (
+            (series, _SERIES_COLUMNS, timings.c.series_id),
+            (problems, keys.PROBLEM_COLUMNS, timings.c.problem_id),
+            (batches, ("source",), timings.c.batch_id),
+        ):
+            if chosen := matching(table, **{name: filters.get(name) for name in names}):
+                tests.append(reference.in_(sa.select(table.c.id).where(*chosen)))
+        ids = (
+            sa.select(timings.c.id).where(*tests).order_by(timings.c.id).limit(limit).offset(offset)
+        )
+        rows = (
+            sa.select(
+                timings.c.id,
+                problems.c.key.label("problem"),
+                *_OUTCOME,
+                *series.c[_SERIES_COLUMNS],
+                *batches.c["environment", "source", "committed_at"],
+            )
+            .select_from(timings.join(series).join(problems).outerjoin(configs))
+            .join(batches, batches.c.id == timings.c.batch_id)
+            .where(timings.c.id.in_(ids))
+            .order_by(timings.c.id)
+        )
+        with self._database.reading() as connection:
+            page = tuple(map(_stored_timing, connection.execute(rows).mappings()))
+            count = sa.select(sa.func.count()).select_from(timings).where(*tests)
+            return TimingPage(connection.execute(count).scalar_one(), page)
+
+
+def _stored_timing(row: sa.RowMapping) -> StoredTiming:
+    fields: dict[str, Any] = dict(row)
+    fields["problem"] = keys.problem_from(row["problem"])
+    fields["config"] = keys.config_from(row["config"])
+    fields["committed_at"] = in_utc(row["committed_at"])
+    return StoredTiming(**fields)
+
+
+def _series_of(conditions: Conditions) -> dict[str, str]:
+    return {name: getattr(conditions, name) for name in _SERIES_COLUMNS}
+
+
+def _identity(timing: Timing) -> tuple[str, str | None, float | None, str | None]:
+    config = timing.config.key if timing.config else None
+    return timing.problem.key, config, timing.runtime_s, timing.failure
+
+
+def _content_digest(batch: TimingBatch) -> bytes:
+    conditions = [_series_of(batch.conditions), dict(batch.conditions.environment)]
+    return keys.digest(json.dumps([*conditions, *map(_identity, batch.timings)], sort_keys=True))
+
+
+def _is_replay(connection: sa.Connection, batch: TimingBatch, idempotency_key: str) -> bool:
+    earlier = connection.scalar(
+        sa.select(batches.c.content_digest).where(batches.c.idempotency_key == idempotency_key)
+    )
+    if earlier is not None and earlier != _content_digest(batch):
+        raise ConflictError(
+            "Idempotency-Key",
+            f"{shown(idempotency_key)} was used for a different batch; give each batch its own key",
+        )
+    return earlier is not None
+
+
+def _missing(connection: sa.Connection, batch: TimingBatch) -> tuple[Timing, ...]:
+    in_series = _series_of(batch.conditions)
+    environments = sa.select(batches.c.id, batches.c.environment).join(series)
+    alike = {
+        row.id
+        for row in connection.execute(environments.where(*matching(series, **in_series)))
+        if row.environment == batch.conditions.environment
+    }
+    if not alike:
+        return batch.timings
+    query = _OF_ONE_PROBLEM.add_columns(timings.c.batch_id)
+    # Counted, since a file may hold the same result twice.
+    held = Counter(
+        (key, *outcome)
+        for key in {timing.problem.key for timing in batch.timings}
+        for *outcome, batch_id in connection.execute(
+            query, {**in_series, "digest": keys.digest(key), "last_id": _NO_LAST_ID}
+        )
+        if batch_id in alike
+    )
+    missing = []
+    for timing in batch.timings:
+        if held[identity := _identity(timing)]:
+            held[identity] -= 1
+        else:
+            missing.append(timing)
+    return tuple(missing)
+
+
+def _insert(
+    connection: sa.Connection, batch: TimingBatch, source: str, idempotency_key: str | None
+) -> None:
+    in_series = _series_of(batch.conditions)
+    series_id = connection.scalar(sa.select(series.c.id).where(*matching(series, **in_series)))
+    if series_id is None:
+        series_id = connection.scalar(series.insert().values(in_series).returning(series.c.id))
+    header = batches.insert().values(
+        series_id=series_id,
+        environment=dict(batch.conditions.environment),
+        source=source,
+        committed_at=datetime.now(UTC),
+        idempotency_key=idempotency_key,
+        content_digest=None if idempotency_key is None else _content_digest(batch),
+    )
+    batch_id = connection.scalar(header.returning(batches.c.id))
+    problem_ids = keys.problem_ids(connection, (timing.problem for timing in batch.timings))
+    config_ids = keys.config_ids(connection, (t.config for t in batch.timings if t.config))
+    rows = (
+        {
+            "batch_id": batch_id,
+            "series_id": series_id,
+            "problem_id": problem_ids[timing.problem.key],
+            "config_id": config_ids[timing.config.key] if timing.config else None,
+            "runtime_s": timing.runtime_s,
+            "failure": timing.failure,
+        }
+        for timing in batch.timings
+    )
+    while some := list(itertools.islice(rows, _ROWS_PER_INSERT)):
+        connection.execute(timings.insert(), some)
