@@ -1,0 +1,87 @@
+"""Ranked GEMM kernel configs from a performance model, instead of autotuning.
+
+What this module exports is public. Its submodules are private, and may change in any release.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gemmwise.answers import (
+    DiscoveryEntry,
+    Estimate,
+    Metrics,
+    RankedConfig,
+    Ranking,
+    Rejection,
+    VendorTime,
+)
+from gemmwise.config import Config
+from gemmwise.errors import (
+    ConflictError,
+    GemmwiseError,
+    InputError,
+    TooLargeError,
+    UnavailableError,
+)
+from gemmwise.gpus import Gpu, find_gpu, list_gpus
+from gemmwise.problem import Problem
+from gemmwise.records import (
+    CalibrationHistory,
+    ImportReport,
+    RefitReport,
+    Revision,
+    Skipped,
+    StoredTiming,
+    TimingPage,
+)
+from gemmwise.timing import Conditions, Timing, TimingBatch
+
+if TYPE_CHECKING:
+    from gemmwise.client import Client
+    from gemmwise.local import discovery_set, estimate, rank
+
+__all__ = [
+    "CalibrationHistory",
+    "Client",
+    "Conditions",
+    "Config",
+    "ConflictError",
+    "DiscoveryEntry",
+    "Estimate",
+    "GemmwiseError",
+    "Gpu",
+    "ImportReport",
+    "InputError",
+    "Metrics",
+    "Problem",
+    "RankedConfig",
+    "Ranking",
+    "RefitReport",
+    "Rejection",
+    "Revision",
+    "Skipped",
+    "StoredTiming",
+    "Timing",
+    "TimingBatch",
+    "TimingPage",
+    "TooLargeError",
+    "UnavailableError",
+    "VendorTime",
+    "discovery_set",
+    "estimate",
+    "find_gpu",
+    "list_gpus",
+    "rank",
+]
+
+# Loaded on first use: a compile worker needs neither the model nor an HTTP client.
+_LAZY = {"Client": "client", "discovery_set": "local", "estimate": "local", "rank": "local"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("gemmwise")
+    if name not in _LAZY:
+        raise AttributeError(f"module 'gemmwise' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"gemmwise.{_LAZY[name]}"), name)
+    return value

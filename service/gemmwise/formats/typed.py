@@ -1,10 +1,12 @@
-"""A problem's fields as they are typed: in a spreadsheet's cells, a URL or a command line."""
+"""Problems and configs as they are typed: in a spreadsheet's cells, a URL or a command line."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from gemmwise._fields import shown
+from gemmwise._fields import flag, shown
+from gemmwise.config import Config
 from gemmwise.errors import InputError
 
 _SIZES = ("m", "n", "k", "batch", "lda", "ldb", "ldd")
@@ -22,6 +24,33 @@ def problem_fields(texts: Mapping[str, str]) -> dict[str, Any]:
     return {name: _value(name, text.strip()) for name, text in texts.items() if text.strip()}
 
 
+def parse_config(text: str) -> Config:
+    """Read JSON, or a config as it prints: `tma 128x256x64 stages=3 warps=8`."""
+    if text.lstrip().startswith("{"):
+        try:
+            fields = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError("config", f"is not valid JSON: {error}") from None
+        return Config.from_dict(fields)
+    fields = {}
+    for word in text.lower().replace(",", " ").split():
+        name, equals, value = word.partition("=")
+        if equals:
+            fields[name] = _TRUTHS.get(value, _number(value))
+        elif tile := re.fullmatch(r"(\d+)x(\d+)x(\d+)", word):
+            fields |= zip(("tile_m", "tile_n", "tile_k"), map(_number, tile.groups()), strict=True)
+        elif word in ("swap", "swap_operands"):
+            fields["swap_operands"] = True
+        elif "kernel" not in fields:
+            fields["kernel"] = word
+        else:
+            raise InputError(
+                "config",
+                f"cannot read {shown(word)}; give words like tma 128x256x64 stages=3 warps=8",
+            )
+    return Config.from_dict(fields)
+
+
 def read_size(name: str, text: str) -> int | float | str:
     """Read `4096`, `4,096`, `4096.0` or `4096,0`; anything else comes back unchanged."""
     text = text.strip()
@@ -35,6 +64,10 @@ def read_size(name: str, text: str) -> int | float | str:
     elif re.fullmatch(r"[0-9]+,0{1,2}", text):
         text = text.partition(",")[0]
     return _number(text)
+
+
+def read_flag(name: str, text: str) -> bool:
+    return flag(name, _TRUTHS.get(text.lower(), _number(text)))
 
 
 def _value(name: str, text: str) -> Any:

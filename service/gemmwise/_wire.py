@@ -1,0 +1,60 @@
+"""Answers as JSON and back, so that the server, the client and `--json` cannot disagree."""
+
+import dataclasses
+import functools
+import types
+import typing
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, TypeVar, cast
+
+from gemmwise._fields import defaults_of
+from gemmwise.config import Config
+from gemmwise.problem import Problem
+
+T = TypeVar("T")
+
+
+def to_json(value: Any) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Problem | Config):
+        return value.to_dict()
+    if isinstance(value, tuple | list):
+        return [to_json(item) for item in value]
+    if isinstance(value, Mapping):
+        return {name: to_json(item) for name, item in value.items()}
+    if isinstance(value, datetime):
+        return value.isoformat()
+    kind: type = type(value)
+    return {
+        name: to_json(item)
+        for name, default in defaults_of(kind).items()
+        if (item := getattr(value, name)) is not None or default is not None
+    }
+
+
+def from_json(kind: type[T], data: Any) -> T:
+    """Fields that a newer server added to an answer are ignored."""
+    return cast(T, _read(kind, data))
+
+
+@functools.cache
+def field_types(kind: type) -> dict[str, Any]:
+    return typing.get_type_hints(kind)
+
+
+def _read(kind: Any, data: Any) -> Any:
+    if data is None:
+        return None
+    if kind in (Problem, Config):
+        return kind.from_dict(data)
+    if kind is datetime:
+        return datetime.fromisoformat(data)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        hints = field_types(kind)
+        return kind(**{name: _read(hints[name], data[name]) for name in hints if name in data})
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is tuple:
+        return tuple(_read(arguments[0], item) for item in data)
+    return _read(arguments[0], data) if origin is types.UnionType else data

@@ -1,0 +1,74 @@
+"""The application: routes, error handlers and the watch for new calibrations."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.responses import RedirectResponse
+
+import gemmwise
+from gemmwise.advisor import Advisor
+from gemmwise.api import asking, calibrations, errors, openapi, timings
+from gemmwise.errors import UnavailableError
+
+REFRESH_INTERVAL_S = 1.0
+_log = logging.getLogger(__name__)
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document["components"]["schemas"] |= openapi.request_components()
+        return document
+
+
+def create_app(advisor: Advisor) -> FastAPI:
+    """Serve an advisor, which the caller opens and closes."""
+    app = _Api(
+        title="Gemmwise",
+        summary="Ranked GEMM kernel configs from a performance model, instead of autotuning.",
+        description="Times are seconds and sizes are elements. Errors follow RFC 9457.",
+        version=gemmwise.__version__,
+        lifespan=_watching_calibrations,
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        redoc_url=None,
+    )
+    app.state.advisor = advisor
+    errors.install_handlers(app)
+    for router in (asking.router, timings.router, calibrations.router):
+        app.include_router(router)
+    app.get("/healthz", tags=["operate"])(check_health)
+    app.get("/", include_in_schema=False)(show_docs)
+    return app
+
+
+async def check_health() -> dict[str, str]:
+    """Answers once requests can be served."""
+    return {"status": "ok"}
+
+
+async def show_docs() -> RedirectResponse:
+    return RedirectResponse("docs")
+
+
+@asynccontextmanager
+async def _watching_calibrations(app: FastAPI) -> AsyncIterator[None]:
+    """Serve what another process promotes, without making any request look for it."""
+
+    async def watch() -> None:
+        while True:
+            await asyncio.sleep(REFRESH_INTERVAL_S)
+            try:
+                await asyncio.to_thread(app.state.advisor.revisions.refresh)
+            except UnavailableError as error:
+                _log.warning("%s", error)
+
+    task = asyncio.create_task(watch())
+    try:
+        yield
+    finally:
+        task.cancel()

@@ -1,0 +1,77 @@
+"""Every failure as an RFC 9457 problem document."""
+
+import logging
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+
+from gemmwise._fields import shown
+from gemmwise.api.responses import Json
+from gemmwise.errors import ConflictError, InputError, TooLargeError, UnavailableError
+
+MEDIA_TYPE = "application/problem+json"
+_log = logging.getLogger(__name__)
+
+
+class ProblemDocument(BaseModel):
+    """An error, as RFC 9457 lays it out."""
+
+    type: str = "about:blank"
+    title: str = Field(examples=["Unprocessable Content"])
+    status: int = Field(examples=[422])
+    detail: str = Field(
+        description="The field, the cause and the fix.",
+        examples=["m: got 0; give a whole number from 1 to 2147483647"],
+    )
+    field: str | None = Field(None, description="Where the bad input is.", examples=["m"])
+    reason: str | None = Field(None, description="`detail` without the field.")
+
+
+def documented_errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}}
+    return {status: {"description": _title(status), "content": content} for status in statuses}
+
+
+def install_handlers(app: FastAPI) -> None:
+    app.exception_handler(InputError)(_bad_input)
+    app.exception_handler(UnavailableError)(_unavailable)
+    app.exception_handler(HTTPException)(_no_such_route)
+    app.exception_handler(Exception)(_bug)
+
+
+async def _bad_input(_: Request, error: InputError) -> Json:
+    status = {ConflictError: 409, TooLargeError: 413}.get(type(error), 422)
+    return _document(status, str(error), field=error.field, reason=error.reason)
+
+
+async def _unavailable(_: Request, error: UnavailableError) -> Json:
+    _log.error("%s", error)
+    # The message names the database, which is no business of a client's.
+    detail = "the database is busy or failing; try again" if error.__cause__ else str(error)
+    return _document(503, detail, {"Retry-After": "5"})
+
+
+async def _no_such_route(request: Request, error: HTTPException) -> Json:
+    detail = f"there is no {request.method} {shown(request.scope['path'])}; /docs lists the routes"
+    return _document(error.status_code, detail, dict(error.headers or {}))
+
+
+async def _bug(_: Request, __: Exception) -> Json:
+    return _document(500, "this is a bug in Gemmwise; the server's log has the traceback")
+
+
+def _title(status: int) -> str:
+    # Python renamed these two in 3.13, after RFC 9110.
+    return {413: "Content Too Large", 422: "Unprocessable Content"}.get(
+        status, HTTPStatus(status).phrase
+    )
+
+
+def _document(
+    status: int, detail: str, headers: dict[str, str] | None = None, **extensions: str
+) -> Json:
+    fields = {"type": "about:blank", "title": _title(status), "status": status, "detail": detail}
+    return Json(fields | extensions, status, headers, MEDIA_TYPE)

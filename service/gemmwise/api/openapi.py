@@ -1,0 +1,92 @@
+"""The OpenAPI document. Answers are described from the dataclasses that produce them."""
+
+import dataclasses
+import functools
+import types
+import typing
+from typing import Any
+
+from pydantic import BaseModel, create_model
+from pydantic.json_schema import models_json_schema
+
+from gemmwise._fields import defaults_of
+from gemmwise._wire import field_types
+from gemmwise.api import schemas
+from gemmwise.api.errors import ProblemDocument, documented_errors
+from gemmwise.config import Config
+from gemmwise.problem import Problem
+
+_REFERENCE = "#/components/schemas/{model}"
+_BODIES = (
+    schemas.ConfigsRequest,
+    schemas.RankRequest,
+    schemas.EstimateRequest,
+    schemas.CommitRequest,
+    schemas.RefitRequest,
+)
+
+
+def operation(
+    answer: type,
+    *,
+    query: type[BaseModel] | None = None,
+    body: type[BaseModel] | None = None,
+    errors: tuple[int, ...] = (),
+    **extra: Any,
+) -> dict[str, Any]:
+    """The arguments that document a route which reads its own query and body."""
+    if query:
+        extra["parameters"] = _parameters(query)
+    if body:
+        schema = {"$ref": _REFERENCE.format(model=body.__name__)}
+        extra["requestBody"] = {
+            "required": True,
+            "content": {"application/json": {"schema": schema}},
+        }
+    statuses = sorted({422, 503, *errors, *([413] if "requestBody" in extra else [])})
+    return {
+        "response_model": answer_schema(answer),
+        "responses": documented_errors(*statuses),
+        "openapi_extra": extra,
+    }
+
+
+def request_components() -> dict[str, Any]:
+    _, schema = models_json_schema(
+        [(model, "validation") for model in (*_BODIES, ProblemDocument)], ref_template=_REFERENCE
+    )
+    return dict(schema["$defs"])
+
+
+@functools.cache
+def answer_schema(kind: Any) -> Any:
+    if kind in (Problem, Config):
+        return getattr(schemas, kind.__name__)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        defaults = defaults_of(kind)
+        fields: dict[str, Any] = {
+            name: (answer_schema(hint), None if defaults[name] is None else ...)
+            for name, hint in field_types(kind).items()
+        }
+        # A dataclass without a docstring is given its signature as one.
+        doc = None if str(kind.__doc__).startswith(f"{kind.__name__}(") else kind.__doc__
+        return create_model(kind.__name__, __doc__=doc, **fields)
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is tuple and arguments[-1] is ...:
+        return types.GenericAlias(list, answer_schema(arguments[0]))
+    return answer_schema(arguments[0]) | None if origin is types.UnionType else kind
+
+
+def _parameters(query: type[BaseModel]) -> list[dict[str, Any]]:
+    schema = query.model_json_schema()
+    parameters = []
+    for name, field in schema["properties"].items():
+        # A query has no null, and its numbers are text.
+        field = field.pop("anyOf", [{}])[0] | {k: v for k, v in field.items() if v is not None}
+        parameter = {"name": name, "in": "query", "required": name in schema.get("required", ())}
+        if description := field.pop("description", None):
+            parameter["description"] = description
+        if examples := field.pop("examples", None):
+            parameter["example"] = examples[0]
+        parameters.append(parameter | {"schema": field})
+    return parameters

@@ -1,0 +1,129 @@
+"""Requests as the vocabulary's objects.
+
+The vocabulary checks every value, so that HTTP, Python and the command line accept the same
+input and refuse it in the same words. The pydantic schemas supply names, defaults and the docs.
+"""
+
+import functools
+import json
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Request
+from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
+
+from gemmwise._fields import nearest, shown
+from gemmwise.advisor import Advisor
+from gemmwise.api.limits import MIB
+from gemmwise.errors import InputError, TooLargeError
+
+T = TypeVar("T")
+
+
+async def _advisor(request: Request) -> Advisor:
+    advisor: Advisor = request.app.state.advisor
+    return advisor
+
+
+AnAdvisor = Annotated[Advisor, Depends(_advisor)]
+
+
+def body_of(max_bytes: int, content_type: str | None = None) -> Any:
+    """A dependency on the body's bytes. Routes that write insist on their `content_type`,
+    which a web page cannot send to another origin unasked."""
+
+    async def read(request: Request) -> bytes:
+        too_large = TooLargeError("body", f"is over {max_bytes // MIB} MiB; send it in parts")
+        declared = request.headers.get("content-length", "")
+        if declared.isdecimal() and float(declared) > max_bytes:
+            raise too_large
+        body = bytearray()
+        try:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > max_bytes:
+                    raise too_large
+        except ClientDisconnect:
+            raise InputError("body", "was cut short; send it again") from None
+        given = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if content_type and given.startswith(("text/plain", "multipart/", "application/x-www-")):
+            raise InputError("Content-Type", f"got {shown(given)}; send {content_type}")
+        return bytes(body)
+
+    return Depends(read)
+
+
+def json_fields(body: bytes, schema: type[BaseModel]) -> dict[str, Any]:
+    try:
+        document = json.loads(body)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise InputError("body", f"is not valid JSON ({error}); send a UTF-8 JSON object") from None
+    except RecursionError:
+        raise InputError("body", "is nested too deeply; /docs shows what to send") from None
+    except ValueError:
+        raise InputError("body", "holds a number of thousands of digits; shorten it") from None
+    return fields_of(document, schema, "body")
+
+
+def query_fields(request: Request, schema: type[BaseModel] | None = None) -> dict[str, Any]:
+    """The query's values, as text. Without a schema, there must be none."""
+    texts: dict[str, str] = {}
+    for name, text in request.query_params.multi_items():
+        if schema is None:
+            raise InputError("query", f"has {shown(name)}, but this route takes no parameters")
+        if name == "groups" and name in texts:
+            text = f"{texts[name]},{text}"
+        elif texts.get(name, text) != text:
+            raise InputError("query", f"has two values for {shown(name)}; give one")
+        texts[name] = text
+    given = {name: text or None for name, text in texts.items()}
+    return fields_of(given, schema, "query") if schema else {}
+
+
+def fields_of(document: object, schema: type[BaseModel], place: str) -> dict[str, Any]:
+    """Exactly the schema's fields, with null read as "use the default". Values are unchecked."""
+    if not isinstance(document, Mapping):
+        raise InputError(place, f"got {shown(document)}; give an object of named fields")
+    defaults, required = _outline(schema)
+    for name in document:
+        if name not in defaults:
+            hint = nearest(name.lower(), defaults, 1)[0]
+            raise InputError(place, f"has no field {shown(name)}; did you mean {hint}?")
+    for name in required:
+        if document.get(name) is None:
+            raise InputError(name, f"is missing; the {place} needs it")
+    return defaults | {name: value for name, value in document.items() if value is not None}
+
+
+def within(parent: str, read: Callable[[Any], T], value: object) -> T:
+    """Read a nested object, locating its errors as `problem.m` or `timings[3].config`."""
+    try:
+        return read(value)
+    except InputError as error:
+        if error.field in (parent, "timing"):
+            raise type(error)(parent, error.reason) from None
+        raise error.within(parent) from None
+
+
+def a_list(field: str, value: object, limit: int) -> list[Any]:
+    if not isinstance(value, list):
+        raise InputError(field, f"got {shown(value)}; give a list")
+    if len(value) > limit:
+        raise TooLargeError(field, f"has {len(value):,} entries; send at most {limit:,} a request")
+    return value
+
+
+def a_name(field: str, value: object, limit: int = 255) -> str:
+    if isinstance(value, str) and 0 < len(value) <= limit and value.isprintable():
+        return value
+    raise InputError(field, f"got {shown(value)}; give 1 to {limit} printable characters")
+
+
+@functools.cache
+def _outline(schema: type[BaseModel]) -> tuple[dict[str, Any], Collection[str]]:
+    fields = schema.model_fields
+    return (
+        {name: None if field.is_required() else field.default for name, field in fields.items()},
+        [name for name, field in fields.items() if field.is_required()],
+    )

@@ -1,0 +1,15 @@
+"""JSON answers."""
+
+import json
+from typing import Any
+
+from fastapi.responses import JSONResponse
+
+from gemmwise._wire import to_json
+
+
+class Json(JSONResponse):
+    """Takes the vocabulary's dataclasses as they are. ASCII, so that any text can be echoed."""
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(to_json(content), allow_nan=False, separators=(",", ":")).encode()
