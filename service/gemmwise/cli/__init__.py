@@ -1,10 +1,12 @@
 """The `gemmwise` command. Commands import what is heavy only when they run."""
 
 import sys
+from typing import Annotated
 
 import typer
 
-from gemmwise.cli import bench, measure
+import gemmwise
+from gemmwise.cli import ask, bench, export, learn, measure, serve
 from gemmwise.errors import GemmwiseError, InputError
 
 app = typer.Typer(
@@ -14,8 +16,29 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(ask.rank)
+app.command()(ask.estimate)
+app.command()(serve.serve)
 app.command()(measure.measure)
+app.command("import")(learn.import_files)
+app.command()(learn.calibrate)
+app.add_typer(export.app, name="export")
 app.add_typer(bench.app, name="bench", no_args_is_help=True)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"gemmwise {gemmwise.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
@@ -28,6 +51,8 @@ def main() -> None:
         _fail(str(error), 1)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    except ModuleNotFoundError as error:
+        _fail(f"this command needs {error.name}; install Gemmwise with its dependencies", 1)
 
 
 def _fail(message: str, code: int) -> None:

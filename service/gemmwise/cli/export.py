@@ -1,0 +1,49 @@
+"""`gemmwise export`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import gemmwise
+from gemmwise._arguments import DEFAULT_DISCOVERY_COUNT
+from gemmwise._wire import to_json
+from gemmwise.cli import options
+
+app = typer.Typer(help="Write files for other commands and tools.", no_args_is_help=True)
+
+
+@app.command("discovery-set")
+def discovery_set(
+    gpu: options.Gpu,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The file to write.", show_default="standard output"),
+    ] = None,
+    count: Annotated[
+        int, typer.Option("--count", "-n", help="How many timings to plan.")
+    ] = DEFAULT_DISCOVERY_COUNT,
+    precision: options.Precision = "bf16",
+    layout: options.Layout = "TN",
+    backend: options.Backend = "triton",
+    url: options.Url = None,
+) -> None:
+    """Write the problems and configs most worth timing, for `gemmwise measure`."""
+    wanted: dict[str, Any] = {
+        "backend": backend, "precision": precision, "layout": layout, "count": count,
+    }  # fmt: skip
+    if url:
+        with gemmwise.Client(url) as client:
+            entries = client.discovery_set(gpu, **wanted)
+    else:
+        entries = gemmwise.discovery_set(gpu, **wanted)
+    lines = ",\n".join(json.dumps(to_json(entry)) for entry in entries)
+    text = f'{{"entries": [\n{lines}\n]}}\n'
+    if output is None:
+        sys.stdout.write(text)
+        return
+    output.write_text(text, encoding="utf-8")
+    problems = len({entry.problem for entry in entries})
+    print(f"Wrote {len(entries):,} entries for {problems:,} problems to {output}", file=sys.stderr)

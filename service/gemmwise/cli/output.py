@@ -1,0 +1,94 @@
+"""Answers as people read them."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+
+from gemmwise._wire import to_json
+from gemmwise.answers import Estimate, Ranking
+
+_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"))
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(to_json(value), indent=2))
+
+
+def print_ranking(ranking: Ranking) -> None:
+    _print_heading(ranking)
+    vendor = ranking.vendor
+    scale, unit = _unit_for(ranking.configs[0].runtime_s if ranking.configs else 1.0)
+    rows = [
+        [
+            "#", "kernel", "tile", "stages", "warps", "other", f"time {unit}", "90% range",
+            "vs cuBLAS", "basis",
+        ]
+    ]  # fmt: skip
+    for place, entry in enumerate(ranking.configs, start=1):
+        kernel, tile, stages, warps, *other = str(entry.config).split()
+        rows.append(
+            [
+                str(place),
+                kernel,
+                tile,
+                stages.removeprefix("stages="),
+                warps.removeprefix("warps="),
+                " ".join(other).replace("swap_operands=True", "swap"),
+                _figure(entry.runtime_s / scale),
+                "-".join(_figure(bound / scale) for bound in entry.runtime_range_s),
+                f"{vendor.runtime_s / entry.runtime_s:.2f}x" if vendor else "",
+                entry.basis,
+            ]
+        )
+    if vendor:
+        time = _figure(vendor.runtime_s / scale)
+        rows.append(["", "cuBLAS", "", "", "", "", time, "", "1.00x", vendor.basis])
+    _print_table(rows, "><<>><>>><")
+    if vendor:
+        print("\nAbove 1.00x is faster than cuBLAS.")
+
+
+def print_estimate(estimate: Estimate) -> None:
+    _print_heading(estimate)
+    low, high = map(_duration, estimate.runtime_range_s)
+    runtime = _duration(estimate.metrics.runtime_s)
+    rows = [
+        ["config", str(estimate.config)],
+        ["time", f"{runtime} (90% range {low} to {high}, {estimate.basis})"],
+        ["TFLOP/s", _figure(estimate.tflops)],
+        ["bottleneck", estimate.bottleneck],
+        ["waves", f"{estimate.waves:.2f}"],
+        ["CTAs per SM", str(estimate.ctas_per_sm)],
+        ["", ""],
+        *([name, f"{value:.4g}"] for name, value in dataclasses.asdict(estimate.metrics).items()),
+    ]
+    _print_table(rows, "<<")
+
+
+def _print_heading(answer: Ranking | Estimate) -> None:
+    print(f"{answer.problem} on {answer.gpu}, {answer.backend} backend")
+    print(f"{answer.method} times, {answer.cache} L2, revision {answer.revision}\n")
+
+
+def _print_table(rows: Sequence[Sequence[str]], alignments: str) -> None:
+    """Never wraps or cuts a cell, so that a config can be copied. Empty columns are left out."""
+    columns = [
+        [f"{cell:{alignment}{max(map(len, column))}}" for cell in column]
+        for column, alignment in zip(zip(*rows, strict=True), alignments, strict=True)
+        if any(column[1:])
+    ]
+    for row in zip(*columns, strict=True):
+        print("  ".join(row).rstrip())
+
+
+def _unit_for(seconds: float) -> tuple[float, str]:
+    return next((unit for unit in _UNITS if seconds >= unit[0]), _UNITS[-1])
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = _unit_for(seconds)
+    return f"{_figure(seconds / scale)} {unit}"
+
+
+def _figure(value: float) -> str:
+    return f"{value:.2f}" if value < 100 else f"{value:.1f}"
