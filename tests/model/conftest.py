@@ -32,10 +32,12 @@ def bare(h100, triton):
 def invent(triton):
     """Makes a discovery set's timings: a calibration's own estimates, distorted and with noise."""
 
-    def invented(gpu, calibration, count, distort, *, vendor=None, noise=0.01, **conditions):
+    def invented(
+        gpu, calibration, count, distort, *, vendor=None, noise=0.01, precision="TST", **conditions
+    ):
         rng = np.random.default_rng(0)
         configs = {}
-        for entry in discovery_set(gpu, triton, calibration, count=count):
+        for entry in discovery_set(gpu, triton, calibration, precision=precision, count=count):
             configs.setdefault(entry.problem, []).append(entry.config)
         timings = []
         for problem, candidates in configs.items():

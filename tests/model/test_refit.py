@@ -27,12 +27,12 @@ def shipped(h100, fitted, monkeypatch):
 def slowdown(triton):
     """The mean ratio of new to old runtimes for the old leaders of unseen shapes."""
 
-    def ratio(gpu, old, new, keep=lambda config: True, problems=UNSEEN, **scale):
+    def ratio(gpu, old, new, keep=lambda config: True):
         ratios = []
-        for problem in problems:
+        for problem in UNSEEN:
             before = rank(problem, gpu, triton, old, count=None).configs
             before = [entry for entry in before if keep(entry.config)][:10]
-            after = rank(problem, gpu, triton, new, candidates=[e.config for e in before], **scale)
+            after = rank(problem, gpu, triton, new, candidates=[e.config for e in before])
             ratios += [e.runtime_s / before[e.index].runtime_s for e in after.configs]
         return np.mean(ratios)
 
@@ -69,6 +69,18 @@ def test_an_effect_of_one_knob_is_learned(h100, triton, shipped, invent, slowdow
     assert slowdown(h100, shipped, new, lambda c: c.warps != 8) == pytest.approx(1, rel=0.1)
 
 
+def test_timings_of_one_precision_leave_a_fitted_one_alone(h100, triton, shipped, invent, quirk):
+    batch = invent(
+        h100, shipped, 300, lambda c, time: 2 * quirk(c, time), precision="fp8",
+        vendor=lambda problem: 2e-5 + problem.flops / 1e14,
+    )  # fmt: skip
+    result = refit(h100, triton, shipped, [batch])
+    old, new = (rank(UNSEEN[1], h100, triton, c) for c in (shipped, result.calibration))
+    assert result.promoted and (new.configs, new.vendor) == (old.configs, old.vendor)
+    fp8 = dataclasses.replace(UNSEEN[1], precision="fp8")
+    assert rank(fp8, h100, triton, result.calibration).configs[0].basis == "calibrated"
+
+
 def test_another_method_gets_its_own_offset(h100, triton, shipped, invent, slowdown):
     batch = invent(h100, shipped, 300, lambda _, time: 1.2 * time + 8e-6, method="events")
     new = refit(h100, triton, shipped, [batch]).calibration
@@ -103,7 +115,7 @@ def test_a_refit_is_deterministic_and_not_promoted_twice(h100, triton, shipped, 
 
 
 def test_a_fit_that_is_worse_on_held_out_shapes_is_not_promoted(h100, triton, shipped, invent):
-    truth = dataclasses.replace(shipped, kernel_factors={"tiled": 2.0})
+    truth = dataclasses.replace(shipped, kernel_factors={"16-bit": {"tiled": 2.0}})
     result = refit(h100, triton, truth, [invent(h100, truth, 100, lambda _, t: t, noise=0)])
     assert not result.promoted and result.reason.startswith("worse")
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -12,6 +12,7 @@ import numpy as np
 
 from gemmwise.answers import Basis
 from gemmwise.backends.base import Backend
+from gemmwise.backends.table import Floats
 from gemmwise.gpus import Gpu
 from gemmwise.model import archive
 from gemmwise.model.constants import Constants
@@ -22,6 +23,7 @@ from gemmwise.model.vendor import VendorCorrection
 
 UNFITTED_SPREAD = 0.6
 """Half the 90% range of the log runtime, for physics that no timing of this GPU has checked."""
+OTHER_CLASSES = "other"
 _REVISION_DIGITS = 16
 
 
@@ -39,8 +41,9 @@ class Calibration:
     spread: float = UNFITTED_SPREAD
     """Half the 90% range of the log runtime, without any correction."""
     corrections: tuple[Correction, ...] = ()
-    """Each corrects what those before it leave: the shipped one, then that of a refit."""
-    kernel_factors: Mapping[str, float] = field(default_factory=dict)
+    """The first serves every precision. A refit's follows it, for its own classes only."""
+    kernel_factors: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """By precision class, or OTHER_CLASSES, and then by kernel."""
     offsets: Mapping[str, Offset] = field(default_factory=dict)
     """For each `method/cache` that has been timed."""
     vendor: tuple[VendorCorrection, ...] = ()
@@ -83,6 +86,11 @@ class Calibration:
     def physics(self) -> Constants:
         return Constants.named(self.constants)
 
+    def factors(self, precision_class: str, kernels: Sequence[str]) -> Floats:
+        by_class = self.kernel_factors
+        by_kernel = by_class.get(precision_class) or by_class.get(OTHER_CLASSES, {})
+        return np.array([by_kernel.get(kernel, 1.0) for kernel in kernels])
+
     def basis(self, gpu: Gpu, backend: Backend, precision_class: str) -> Basis:
         fitted_to = (self.gpu, self.backend, self.kernel_version)
         is_own = fitted_to == (gpu.name, backend.name, backend.kernel_version)
@@ -123,7 +131,7 @@ def _frozen(value: Any) -> Any:
         array.flags.writeable = False
         return array
     if isinstance(value, Mapping):
-        return MappingProxyType(dict(value))
+        return MappingProxyType({name: _frozen(item) for name, item in value.items()})
     return tuple(map(_frozen, value)) if type(value) in (list, tuple) else value
 
 

@@ -1,6 +1,5 @@
 """Chooses the problems and configs whose timings would teach the model most."""
 
-import itertools
 import math
 from collections.abc import Collection, Iterator
 
@@ -10,6 +9,7 @@ from gemmwise._fields import whole_number
 from gemmwise.answers import DiscoveryEntry
 from gemmwise.backends.base import Backend
 from gemmwise.backends.table import ConfigTable, Floats
+from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.prediction import Prediction, predict
@@ -29,6 +29,7 @@ _SIZE_STEPS = (16, 64, 128, 256)
 _MAX_ROOFLINE_S = 1e-3
 """Longer GEMMs cost more to time and teach nothing more."""
 _MAX_MEMORY_SHARE = 0.1
+_MAX_DRAWS = 1_000_000
 
 _SPACE_FILLING_STEP = 1.2207440846057595 ** -np.arange(1.0, 4.0)
 """Powers of the root of x^4 = x + 1, whose multiples cover a cube evenly from the start."""
@@ -61,9 +62,9 @@ def discovery_set(
 
 
 def _problems(gpu: Gpu, precision: str, layout: str, seen: set[Problem]) -> Iterator[Problem]:
-    """Endless new shapes, spread evenly over the logarithms of m, n and k."""
+    """New shapes, spread evenly over the logarithms of m, n and k."""
     low, high = np.log(_SIZE_RANGES).T
-    for index in itertools.count(1):
+    for index in range(1, _MAX_DRAWS):
         m, n, k = np.exp(low + (high - low) * (index * _SPACE_FILLING_STEP % 1)).tolist()
         step = _SIZE_STEPS[index % len(_SIZE_STEPS)]
         problem = Problem(
@@ -74,6 +75,7 @@ def _problems(gpu: Gpu, precision: str, layout: str, seen: set[Problem]) -> Iter
         if fits and problem not in seen and roofline_s(problem, gpu) <= _MAX_ROOFLINE_S:
             seen.add(problem)
             yield problem
+    raise InputError("count", f"needs more new shapes than fit {gpu.name}; ask for fewer")
 
 
 def _rounded(size: float, step: int) -> int:

@@ -22,6 +22,11 @@ _UNTIMED_SCALE_SPREAD = 0.1
 """What a method or cache state without timings of its own adds to a range."""
 _UNTIMED_SCALE_DOUBT_S = 2e-6
 
+# glibc keeps freed memory up to twice the largest block it has seen freed. Unless that exceeds a
+# prediction's temporaries, every call returns them to the system and faults them in again.
+_LARGER_THAN_TEMPORARIES = 4 * 2**20
+np.empty(_LARGER_THAN_TEMPORARIES, dtype=np.uint8)
+
 
 class Prediction(NamedTuple):
     runtime_s: Floats
@@ -59,14 +64,14 @@ def predict(
     spread = np.full(len(table), calibration.spread if basis == "calibrated" else UNFITTED_SPREAD)
     if calibration.corrections and not calibration.is_outdated:
         features = config_features(problem, gpu, table, footprint, work, breakdown)
-        for correction in calibration.corrections:
+        first, *later = calibration.corrections
+        for correction in (first, *(each for each in later if kind in each.spreads)):
             log_factor, noise, trust = correction.apply(features)
             runtime = runtime * np.exp(log_factor)
             if kind in correction.spreads:
                 spread += trust * (correction.spreads[kind] * noise - spread)
     if calibration.kernel_factors:
-        factors = [calibration.kernel_factors.get(name, 1.0) for name in table.kernels]
-        runtime = runtime * np.array(factors)[table.values[0]]
+        runtime = runtime * calibration.factors(kind, table.kernels)[table.values[0]]
 
     offset, floor = offset_of(scale, calibration.offsets), roofline_s(problem, gpu, cache)
     modelled, runtime = runtime, np.maximum(runtime * offset.factor + offset.overhead_s, floor)

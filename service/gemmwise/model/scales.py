@@ -24,8 +24,4 @@ def scale_name(method: str, cache: str) -> str:
 
 
 def offset_of(scale: str, fitted: Mapping[str, Offset]) -> Offset:
-    """A scale without timings follows the reference."""
-    if scale in fitted:
-        return fitted[scale]
-    factor, overhead_s = fitted.get(REFERENCE, Offset())
-    return Offset(factor, overhead_s + _TYPICAL_OVERHEAD_S[scale.partition("/")[0]])
+    return fitted.get(scale) or Offset(1.0, _TYPICAL_OVERHEAD_S[scale.partition("/")[0]])

@@ -30,6 +30,7 @@ class VendorCorrection:
     centres: Singles
     """The timed problems' scaled features, one row each."""
     weights: Singles
+    level: float
     classes: tuple[str, ...]
     """The precision classes that were timed on the calibration's own GPU."""
 
@@ -37,7 +38,7 @@ class VendorCorrection:
         point = np.array([features[name] for name in self.features], dtype=np.float32)
         offsets = self.centres - point * self.gain
         distances = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
-        return float(similarity(distances) @ self.weights)
+        return self.level + float(similarity(distances) @ self.weights)
 
 
 def similarity(distances: Floats) -> Floats:
@@ -54,8 +55,10 @@ def baseline_s(problem: Problem, gpu: Gpu) -> float:
 
 
 def expected_s(problem: Problem, gpu: Gpu, corrections: Sequence[VendorCorrection]) -> float:
-    features = vendor_features(problem, gpu)
-    return baseline_s(problem, gpu) * math.exp(sum(c.log_factor(features) for c in corrections))
+    """The first correction serves every precision, and later ones only their own classes."""
+    features, kind = vendor_features(problem, gpu), precision_class(problem)
+    serving = (*corrections[:1], *(each for each in corrections[1:] if kind in each.classes))
+    return baseline_s(problem, gpu) * math.exp(sum(each.log_factor(features) for each in serving))
 
 
 def is_fitted(problem: Problem, corrections: Sequence[VendorCorrection]) -> bool:

@@ -33,7 +33,8 @@ class Network:
         signal = inputs
         for weight, bias in zip(self.weights, self.biases, strict=True):
             if self._layer_inputs:
-                np.maximum(signal, 0, out=signal)
+                # NumPy has a fast loop for two arrays, but not for an array and a number.
+                np.maximum(signal, np.zeros_like(signal), out=signal)
             self._layer_inputs.append(signal)
             signal = signal @ weight
             signal += bias

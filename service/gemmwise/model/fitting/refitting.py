@@ -19,7 +19,7 @@ from gemmwise.model.fitting.observations import (
     split_by_shape,
     with_configs,
 )
-from gemmwise.model.fitting.stages import Stages
+from gemmwise.model.fitting.stages import Stages, classes_of
 from gemmwise.model.fitting.training import Recipe
 from gemmwise.model.fitting.vendor_fit import fit_vendor
 from gemmwise.model.prediction import predict, predict_vendor
@@ -127,14 +127,15 @@ def _candidates(
     timed, unseen = with_configs(fitted), with_configs(held_out)
     if not timed:
         return [base]
-    stages = Stages(gpu, backend)
+    stages, classes = Stages(gpu, backend), classes_of(timed)
     candidates = [stages.levels(base, timed)]
     # A shipped correction holds only for the constants that it was trained with.
     if not base.corrections:
         candidates.append(stages.levels(stages.constants(base, timed), timed))
     if unseen:
-        candidates = [stages.spreads(candidate, unseen) for candidate in candidates]
-        candidates.append(stages.spreads(stages.correction(candidates[-1], timed, _RECIPE), unseen))
+        candidates = [stages.spreads(candidate, unseen, classes) for candidate in candidates]
+        corrected = stages.correction(candidates[-1], timed, _RECIPE)
+        candidates.append(stages.spreads(corrected, unseen, classes))
     return candidates
 
 

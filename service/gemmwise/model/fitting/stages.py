@@ -1,7 +1,7 @@
 """The steps of a fit. Each takes a calibration, and returns one that has learned something more."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,14 +9,14 @@ import numpy as np
 from gemmwise.backends.base import Backend
 from gemmwise.backends.table import Floats
 from gemmwise.gpus import Gpu
-from gemmwise.model.calibration import Calibration
+from gemmwise.model.calibration import OTHER_CLASSES, Calibration
 from gemmwise.model.features import Features, config_features, precision_class
 from gemmwise.model.fitting.levels import fit_levels, without_offset
 from gemmwise.model.fitting.observations import Observation
 from gemmwise.model.fitting.physics_fit import fit_constants
 from gemmwise.model.fitting.training import Example, Recipe, train_correction
-from gemmwise.model.prediction import predict
-from gemmwise.model.scales import REFERENCE, Offset, offset_of
+from gemmwise.model.prediction import Prediction, predict
+from gemmwise.model.scales import offset_of
 
 COVERAGE = 0.9
 CONTENDER_RATIO = 2.0
@@ -49,30 +49,32 @@ class Stages:
     def levels(self, base: Calibration, observations: Sequence[Observation]) -> Calibration:
         """Also marks the observed precision classes as fitted."""
         kernels = self.backend.kernels
-        offsets, factors = fit_levels(
-            np.concatenate([self._modelled(base, each)[0] for each in observations]),
+        classes = classes_of(observations)
+        families = [
+            classes.index(precision_class(each.problem)) * len(kernels) + each.table.values[0]
+            for each in observations
+        ]
+        level, factors, offsets = fit_levels(
+            np.concatenate([self._predict(base, each).modelled_s for each in observations]),
             np.concatenate([each.runtime_s for each in observations]),
             [each.scale for each in observations for _ in each.runtime_s],
-            np.concatenate([each.table.values[0] for each in observations]),
-            len(kernels),
+            np.concatenate(families),
+            len(classes) * len(kernels),
             base.offsets,
+            level_is_known=bool(base.classes),
         )
-        if base.classes:
-            offsets = {**base.offsets, **offsets}
-        elif REFERENCE not in offsets:
-            # These are the GPU's only timings, so their level is the best guess for every method.
-            level = offsets[_main_scale(observations)].factor
-            factors = factors * level
-            offsets = {name: Offset(f / level, extra) for name, (f, extra) in offsets.items()}
-        classes = {precision_class(each.problem) for each in observations}
+        changes = dict(zip(classes, level * factors.reshape(len(classes), -1), strict=True))
+        kernel_factors = {}
+        for name in {*classes, *base.kernel_factors, OTHER_CLASSES}:
+            # A class that earlier timings of this GPU have settled does not follow the others.
+            change = changes.get(name, 1.0 if name in base.classes else level)
+            scaled = base.factors(name, kernels) * change
+            kernel_factors[name] = dict(zip(kernels, scaled.tolist(), strict=True))
         return replace(
             base,
             offsets=offsets,
-            kernel_factors={
-                name: base.kernel_factors.get(name, 1.0) * factor
-                for name, factor in zip(kernels, factors.tolist(), strict=True)
-            },
-            classes=tuple(sorted(classes.union(base.classes))),
+            kernel_factors=kernel_factors,
+            classes=tuple(sorted({*classes, *base.classes})),
         )
 
     def correction(
@@ -80,46 +82,49 @@ class Stages:
     ) -> Calibration:
         examples = []
         for each in observations:
-            modelled_s, features = self._modelled(base, each)
+            prediction = self._predict(base, each)
+            modelled_s, features = prediction.modelled_s, self._features(each, prediction)
             residuals = np.log(
                 without_offset(each.runtime_s, base.offsets[each.scale]) / modelled_s
             )
             typical = np.median(residuals)
             residuals = np.clip(residuals, typical - _MAX_LOG_RESIDUAL, typical + _MAX_LOG_RESIDUAL)
             examples.append(Example(features, np.log(modelled_s), np.log(modelled_s) + residuals))
-        return replace(base, corrections=(*base.corrections, train_correction(examples, recipe)))
+        spreads = dict.fromkeys(classes_of(observations), base.spread)
+        correction = replace(train_correction(examples, recipe), spreads=spreads)
+        return replace(base, corrections=(*base.corrections, correction))
 
-    def spreads(self, base: Calibration, unseen: Sequence[Observation]) -> Calibration:
-        """Sets the last correction's ranges, or else the physics', from shapes it never saw."""
-        errors: dict[str, list[Floats]] = {name: [] for name in base.classes}
+    def spreads(
+        self, base: Calibration, unseen: Sequence[Observation], classes: Collection[str]
+    ) -> Calibration:
+        """Sets ranges from unseen shapes: the last correction's for `classes`, or the physics'."""
+        errors: defaultdict[str, list[Floats]] = defaultdict(list)
         for each in unseen:
-            problem, table = each.problem, each.table
-            prediction = predict(problem, self.gpu, self.backend, base, table, each.scale)
+            prediction = self._predict(base, each)
             error = np.abs(np.log(prediction.runtime_s / each.runtime_s))
             if base.corrections:
-                error /= base.corrections[-1].apply(self._modelled(base, each)[1]).noise
+                error /= base.corrections[-1].apply(self._features(each, prediction)).noise
             contenders = each.runtime_s <= CONTENDER_RATIO * each.runtime_s.min()
-            errors.setdefault(precision_class(problem), []).append(error[contenders])
+            errors[precision_class(each.problem)].append(error[contenders])
         pooled = _spread([shape for shapes in errors.values() for shape in shapes])
         if not base.corrections:
             return replace(base, spread=pooled)
         *earlier, last = base.corrections
-        spreads = dict(last.spreads)
-        for name, shapes in errors.items():
-            if name in base.classes and (
-                shapes or not any(name in c.spreads for c in base.corrections)
-            ):
-                own = len(shapes) / (len(shapes) + _POOLED_SHAPES)
-                spreads[name] = own * _spread(shapes) + (1 - own) * pooled if shapes else pooled
+        spreads = {**last.spreads, **dict.fromkeys(classes, pooled)}
+        for name in errors.keys() & classes:
+            own = len(errors[name]) / (len(errors[name]) + _POOLED_SHAPES)
+            spreads[name] = own * _spread(errors[name]) + (1 - own) * pooled
         return replace(base, corrections=(*earlier, replace(last, spreads=spreads)))
 
-    def _modelled(self, base: Calibration, each: Observation) -> tuple[Floats, Features]:
-        """The runtimes before any scale's offset, and the features behind them."""
-        p = predict(each.problem, self.gpu, self.backend, base, each.table, each.scale)
-        features = config_features(
-            each.problem, self.gpu, each.table, p.footprint, p.work, p.breakdown
-        )
-        return p.modelled_s, features
+    def _predict(self, base: Calibration, each: Observation) -> Prediction:
+        return predict(each.problem, self.gpu, self.backend, base, each.table, each.scale)
+
+    def _features(self, each: Observation, p: Prediction) -> Features:
+        return config_features(each.problem, self.gpu, each.table, p.footprint, p.work, p.breakdown)
+
+
+def classes_of(observations: Sequence[Observation]) -> list[str]:
+    return sorted({precision_class(each.problem) for each in observations})
 
 
 def _main_scale(observations: Sequence[Observation]) -> str:

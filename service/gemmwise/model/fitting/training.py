@@ -84,16 +84,11 @@ def train_correction(examples: Sequence[Example], recipe: Recipe) -> Correction:
             gradient = network.backward(_loss_gradient(outputs, modelled[rows], measured[rows]))
             network.descend(gradient, recipe.rate * _schedule((step + 0.5) / steps), recipe.decay)
 
-    return Correction(
-        features=examples[0].features.names,
-        low=low[:, None],
-        high=high[:, None],
-        centre=centre[:, None],
-        gain=gain[:, None],
-        weights=tuple(on_weight_grid(weight.T) for weight in network.weights),
-        biases=tuple(on_weight_grid(bias[:, None]) for bias in network.biases),
-        spreads={},
-    )
+    # The first layer takes over the standardising, so that a correction reads raw features.
+    weights = [network.weights[0].T * gain, *(weight.T for weight in network.weights[1:])]
+    weights = [on_weight_grid(weight) for weight in weights]
+    biases = (network.biases[0] - weights[0] @ centre, *network.biases[1:])
+    return Correction(examples[0].features.names, low, high, tuple(weights), biases, spreads={})
 
 
 def _schedule(progress: float) -> float:

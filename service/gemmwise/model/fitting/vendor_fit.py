@@ -1,6 +1,7 @@
 """Fits the vendor library's time."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,8 +40,15 @@ def fit_vendor(gpu: Gpu, base: Calibration, observations: Sequence[Observation])
     modelled = np.array([vendor.expected_s(each.problem, gpu, base.vendor) for each in timed])
     measured = np.array([each.vendor_s for each in timed])
     scales = [each.scale for each in timed]
-    one_kernel = np.zeros(len(timed), dtype=np.int64)
-    offsets, _ = fit_levels(modelled, measured, scales, one_kernel, 1, base.vendor_offsets)
+    level, _, offsets = fit_levels(
+        modelled,
+        measured,
+        scales,
+        np.zeros(len(timed), dtype=np.int64),
+        1,
+        base.vendor_offsets,
+        level_is_known=any(correction.classes for correction in base.vendor),
+    )
     own_scale = [without_offset(time, offsets[s]) for time, s in zip(measured, scales, strict=True)]
 
     features = [vendor.vendor_features(each.problem, gpu) for each in timed]
@@ -50,12 +58,11 @@ def fit_vendor(gpu: Gpu, base: Calibration, observations: Sequence[Observation])
         features=tuple(features[0]),
         gain=gain.astype(np.float32),
         centres=centres.astype(np.float32),
-        weights=_weights(centres, np.log(own_scale / modelled)).astype(np.float32),
+        weights=_weights(centres, np.log(own_scale / (level * modelled))).astype(np.float32),
+        level=math.log(level),
         classes=tuple(sorted({precision_class(each.problem) for each in timed})),
     )
-    return dataclasses.replace(
-        base, vendor=(*base.vendor, correction), vendor_offsets={**base.vendor_offsets, **offsets}
-    )
+    return dataclasses.replace(base, vendor=(*base.vendor, correction), vendor_offsets=offsets)
 
 
 def _weights(centres: Floats, targets: Floats) -> Floats:
