@@ -111,5 +111,5 @@ def _by_spelling() -> dict[str, Gpu]:
     return {
         _folded(spelling): gpu
         for gpu in reversed(list_gpus())
-        for spelling in (gpu.name, str(gpu.number), gpu.device_name, *gpu.aliases)
+        for spelling in (gpu.name, str(gpu.number or gpu.name), gpu.device_name, *gpu.aliases)
     }

@@ -16,8 +16,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(ask.rank)
-app.command()(ask.estimate)
+# Lets a negative size through, to be refused as a size rather than as an option.
+for command in (ask.rank, ask.estimate):
+    app.command(context_settings={"ignore_unknown_options": True})(command)
 app.command()(serve.serve)
 app.command()(measure.measure)
 app.command("import")(learn.import_files)

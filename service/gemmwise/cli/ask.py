@@ -115,6 +115,9 @@ def estimate(
 def _asking(context: typer.Context) -> Iterator[tuple[Any, dict[str, Any]]]:
     """The client or the package itself, which answer alike, and the options as their arguments."""
     given = context.params
+    for word in given["shape"]:
+        if word.startswith("-") and not word[1:2].isdigit():
+            raise InputError(word, f"is no option; see `gemmwise {context.info_name} --help`")
     texts = {name: str(given[name]) for name in defaults_of(Problem) if given.get(name) is not None}
     question = {name: given[name] for name in ("gpu", "backend", "method", "cache")}
     question["problem"] = Problem(*parse_shape(" ".join(given["shape"])), **problem_fields(texts))

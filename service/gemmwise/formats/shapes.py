@@ -20,6 +20,8 @@ from gemmwise.problem import Problem
 Work = tuple[Problem, Config | None]
 
 _DELIMITERS = ",;\t| "
+# A comment or a sum, but not a spreadsheet's error such as #REF!
+_NOT_DATA = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|((grand |sub)?total|sum):?\s*$)", re.IGNORECASE)
 _COLUMN_ALIASES = {"dtype": "precision", "data_type": "precision", "batch_size": "batch"}
 
 
@@ -135,7 +137,7 @@ def _from_csv(
         for row in rows:
             cells = {c: cell.strip() for c, cell in zip(columns, row, strict=False) if c}
             cells = {column: cell for column, cell in cells.items() if cell}
-            if not cells or row[0].lstrip().startswith("#") or list(map(_column, row)) == columns:
+            if not cells or _NOT_DATA.match(row[0]) or list(map(_column, row)) == columns:
                 continue
             with _located(f"{name}, line {skipped + rows.line_num}"):
                 if any(cell.strip() for cell in row[len(columns) :]):
