@@ -1,0 +1,130 @@
+"""Real servers on real databases. Configs and times come from the model, which keeps changing."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, contextmanager
+
+import httpx
+import pytest
+from hypothesis import settings
+
+import gemmwise
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+GEMMWISE = (sys.executable, "-m", "gemmwise")
+
+
+@pytest.fixture(autouse=True)
+def own_settings(monkeypatch, tmp_path_factory):
+    """Keep away from the developer's server and database."""
+    for name in [name for name in os.environ if name.startswith("GEMMWISE_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / "data"))
+
+
+@pytest.fixture
+def database(tmp_path):
+    return f"sqlite:///{tmp_path / 'gemmwise.db'}"
+
+
+@contextmanager
+def _threaded_server(database):
+    import uvicorn
+
+    from gemmwise.advisor import Advisor
+    from gemmwise.api import create_app
+
+    with Advisor(database) as advisor, socket.socket(proto=socket.IPPROTO_TCP) as listener:
+        listener.bind(("127.0.0.1", 0))
+        listener.listen()
+        server = uvicorn.Server(uvicorn.Config(create_app(advisor), log_config=None))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.fixture
+def url(database):
+    with _threaded_server(database) as address:
+        yield address
+
+
+@pytest.fixture
+def http(url):
+    with httpx.Client(base_url=url, timeout=300) as client:
+        yield client
+
+
+@pytest.fixture
+def client(url):
+    with gemmwise.Client(url) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="module")
+def empty_http(tmp_path_factory):
+    """One server for a module whose requests store nothing."""
+    with (
+        _threaded_server(str(tmp_path_factory.mktemp("empty") / "gemmwise.db")) as address,
+        httpx.Client(base_url=address, timeout=300) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def start_server(database):
+    """Start `gemmwise serve` as a process; gives the process and its URL."""
+    with ExitStack() as running:
+
+        def start(command=GEMMWISE, **options):
+            arguments = [*command, "serve", "--port", "0", "--database", database]
+            process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, **options)
+            running.enter_context(process)
+            running.callback(process.kill)
+            said = []
+            for line in process.stderr:
+                if found := re.search(r"serving at (\S+)", line):
+                    httpx.get(f"{found[1]}/healthz", timeout=120).raise_for_status()
+                    return process, found[1]
+                said.append(line)
+            pytest.fail("".join(said))
+
+        yield start
+
+
+@pytest.fixture
+def run_gemmwise(tmp_path):
+    def run(*arguments, command=GEMMWISE, **environment):
+        return subprocess.run(
+            [*command, *map(str, arguments)],
+            capture_output=True,
+            text=True,
+            cwd=tmp_path,
+            env=os.environ | environment,
+            timeout=600,
+        )
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def slow_batch():
+    """Timings of an H100 that is twice as slow as the model expects, which a refit must learn."""
+    timings = tuple(
+        gemmwise.Timing(problem, config, float(f"{2 * estimate.metrics.runtime_s:.6}"))
+        for entry in gemmwise.discovery_set("h100", count=480)
+        for problem, config in [(entry.problem, entry.config)]
+        for estimate in [gemmwise.estimate(problem, "h100", config)]
+    )
+    conditions = gemmwise.Conditions("H100_SXM", environment={"triton": "3.6.0"})
+    return gemmwise.TimingBatch(conditions, timings)

@@ -1,0 +1,61 @@
+import socket
+
+import pytest
+
+import gemmwise
+from gemmwise import Conditions, Problem, Timing, TimingBatch
+
+PROBLEM = Problem(512, 1024, 2048, precision="fp16", bias=True)
+
+
+def test_a_server_with_no_timings_answers_as_the_package_does(client):
+    ranking = gemmwise.rank(PROBLEM, "h100", count=None)
+    best = ranking.configs[0].config
+    assert client.rank(PROBLEM, gemmwise.find_gpu("h100"), count=None) == ranking
+    assert client.estimate(PROBLEM, "h100", best) == gemmwise.estimate(PROBLEM, "h100", best)
+    assert client.discovery_set("h100", count=30) == gemmwise.discovery_set("h100", count=30)
+    assert client.gpus() == gemmwise.list_gpus()
+
+
+def test_candidates_keep_their_places_around_a_malformed_one(client):
+    first, second = (entry.config for entry in gemmwise.rank(PROBLEM, "h100", count=2).configs)
+    candidates = [{"tile_m": 0}, second.to_dict(), first.to_dict() | {"stages": 50}, first]
+    ranking = client.rank(PROBLEM, "h100", candidates=candidates)
+    assert ranking == gemmwise.rank(PROBLEM, "h100", candidates=candidates)
+    assert [(entry.index, entry.config) for entry in ranking.configs] == [(3, first), (1, second)]
+    assert [rejection.index for rejection in ranking.rejected] == [0, 2]
+
+
+def test_refusals_are_the_same_errors_as_in_process(client):
+    errors = []
+    for source in (client, gemmwise):
+        with pytest.raises(gemmwise.InputError) as caught:
+            source.rank({"m": 64, "n": 64, "k": 64, "precision": "fp8"}, "a100")
+        errors.append((caught.value.field, caught.value.reason))
+    assert errors[0] == errors[1]
+
+
+def test_committed_timings_come_back_whole(client):
+    best = gemmwise.rank(PROBLEM, "h100").configs[0]
+    timings = (
+        Timing(PROBLEM, None, best.runtime_s),
+        Timing(PROBLEM, best.config, failure="né <b>"),
+    )
+    batch = TimingBatch(Conditions("h100", environment={"driver": "580"}), timings)
+    assert client.commit(batch, idempotency_key="run-1") == 2
+    stored = client.timings("h100", m=512).timings
+    assert tuple(Timing(t.problem, t.config, t.runtime_s, t.failure) for t in stored) == timings
+    assert stored[0].environment == {"driver": "580"}
+    with pytest.raises(gemmwise.ConflictError):
+        client.commit(TimingBatch(batch.conditions, timings[:1]), idempotency_key="run-1")
+
+
+def test_a_server_that_is_down_is_named_without_its_password():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        with (
+            gemmwise.Client(f"http://me:secret@{address}") as client,
+            pytest.raises(gemmwise.UnavailableError, match=f"from http://{address}"),
+        ):
+            client.gpus()

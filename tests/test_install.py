@@ -1,0 +1,71 @@
+"""The package as users install it, away from the checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import httpx
+import pytest
+
+import gemmwise
+
+ROOT = Path(__file__).parents[1]
+SOURCES = ("service", "kernels", "migrations")
+
+
+def run(*command, **options):
+    return subprocess.run(
+        [*map(str, command)], check=True, text=True, stdout=subprocess.PIPE, **options
+    ).stdout
+
+
+@pytest.fixture
+def project(tmp_path):
+    copy = tmp_path / "project"
+    for folder in SOURCES:
+        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, copy)
+    return copy
+
+
+def wheel(project):
+    run(sys.executable, "-m", "build", "--no-isolation", cwd=project)
+    return next(project.glob("dist/*.whl"))
+
+
+def git_url(project):
+    git = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.org")
+    for step in (["init"], ["add", "."], ["commit", "--no-verify", "--no-gpg-sign", "-m", "All"]):
+        run(*git, *step, cwd=project)
+    return f"git+{project.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_an_installed_package_ranks_and_serves(
+    source, project, tmp_path, start_server, run_gemmwise
+):
+    home = tmp_path / "venv"
+    venv.create(home, symlinks=True)
+    python = home / "bin" / "python"
+    # Dependencies are borrowed, which needs no network. The editable install does not come along,
+    # since Python reads no .pth files in a borrowed folder.
+    packages = run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip()
+    Path(packages, "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    offline = ("--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed")
+    run(python, "-m", "pip", "install", *offline, source(project), cwd=tmp_path)
+    shutil.rmtree(project)
+    assert run(python, "-c", "import gemmwise; print(gemmwise.__file__)", cwd=home).startswith(
+        packages
+    )
+
+    command = [str(home / "bin" / "gemmwise")]
+    printed = run_gemmwise("rank", 4096, 4096, 4096, "--gpu", "h100", "--json", command=command)
+    _, url = start_server(command, cwd=tmp_path)
+    served = httpx.get(f"{url}/v1/configs?m=4096&n=4096&k=4096&gpu=h100").json()
+    assert served == json.loads(printed.stdout)
+    assert served["revision"] == gemmwise.rank((4096, 4096, 4096), "h100").revision

@@ -1,0 +1,38 @@
+import subprocess
+import sys
+
+import gemmwise
+
+SERVER_ONLY = (
+    "alembic",
+    "fastapi",
+    "platformdirs",
+    "pydantic",
+    "sqlalchemy",
+    "starlette",
+    "uvicorn",
+)
+
+
+def test_ranking_in_process_and_the_client_load_no_server_or_torch():
+    program = (
+        "import sys, gemmwise; gemmwise.rank((64, 64, 64), 'h100'); gemmwise.Client; "
+        "import gemmwise.cli; print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "gemmwise.model" in loaded
+    assert not {*SERVER_ONLY, "torch", "triton"} & set(loaded)
+
+
+def test_the_command_on_a_node_without_the_server_libraries(run_gemmwise):
+    absent = set(SERVER_ONLY) - {"pydantic"}  # Recent releases of typer bring it.
+    hide = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
+    bare = (sys.executable, "-c", f"{hide}; from gemmwise.cli import main; main()")
+    assert run_gemmwise("rank", "64x64x64", "-g", "h100", command=bare).returncode == 0
+    refused = run_gemmwise("serve", command=bare)
+    assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+    assert "needs uvicorn" in refused.stderr
+
+
+def test_everything_exported_exists():
+    assert all(getattr(gemmwise, name) for name in gemmwise.__all__)
