@@ -23,8 +23,8 @@ GEMMWISE = (sys.executable, "-m", "gemmwise")
 @pytest.fixture(autouse=True)
 def own_settings(monkeypatch, tmp_path_factory):
     """Keep away from the developer's server and database."""
-    for name in [name for name in os.environ if name.startswith("GEMMWISE_")]:
-        monkeypatch.delenv(name)
+    for name in ("GEMMWISE_URL", "GEMMWISE_DATABASE_URL"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / "data"))
 
 
