@@ -32,7 +32,7 @@ class Footprint:
     """The tile's extent along the instruction's M: tile_n if the operands are swapped."""
     mma_columns: Ints
     accumulators: Ints
-    """2 where a width such as 192 is made of two accumulators."""
+    """More than 1 where a width such as 192 is a sum of powers of two."""
     tma_loads: Bools
     tma_store: Bools
     persistent: Bools

@@ -1,17 +1,16 @@
 """Which problems and configs our kernels can run, and why not."""
 
+import dataclasses
+import operator
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from gemmwise._fields import MAX_SIZE
 from gemmwise.backends.table import COLUMNS, Bools, ConfigTable, Ints
-from gemmwise.backends.triton.footprint import (
-    KERNELS,
-    footprint,
-    mma_tile,
-    ragged_along_lines,
-)
+from gemmwise.backends.triton.access import converts_operands, tma_obstacle
+from gemmwise.backends.triton.footprint import KERNELS, MAX_ACCUMULATORS
+from gemmwise.backends.triton.resources import instruction, mma_tile, smem_bytes
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
@@ -22,6 +21,10 @@ MAX_SPLIT_K = 1024
 MAX_SWIZZLE = 1024
 _MAX_ACCUMULATORS_PER_THREAD = 512
 _MAX_TILE = 512
+_TENSOR_MEMORY_WORDS = 128 * 512
+
+_FOREIGN = [field.name for field in dataclasses.fields(Config) if field.name not in COLUMNS]
+_foreign_values = operator.attrgetter(*_FOREIGN)
 
 # Inputs and compute type, with the types that C and D may then have.
 _OUTPUTS = {
@@ -57,8 +60,9 @@ def check_problem(problem: Problem, gpu: Gpu) -> None:
 def rejections(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, str]:
     reasons: dict[int, str] = {}
     for index, config in enumerate(configs):
-        if foreign := [name for name in config.to_dict() if name not in COLUMNS]:
-            reasons[index] = f"the triton backend has no {foreign[0]}; omit it"
+        if any(values := _foreign_values(config)):
+            name = next(name for name, value in zip(_FOREIGN, values, strict=True) if value)
+            reasons[index] = f"the triton backend has no {name}; omit it"
     table = ConfigTable.of(KERNELS, configs)
     for broken, reason in _rules(problem, gpu, table):
         for index in np.flatnonzero(broken).tolist():
@@ -66,7 +70,7 @@ def rejections(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[in
 
     sound = np.array([i for i in range(len(configs)) if i not in reasons], dtype=np.int64)
     limit = gpu.smem_per_block_kib * 1024
-    needs = footprint(problem, gpu, table.take(sound)).smem_bytes
+    needs = _smem_bytes(problem, gpu, table.take(sound))
     for index, need in zip(sound.tolist(), needs.tolist(), strict=True):
         if need > limit:
             reasons[index] = (
@@ -80,20 +84,18 @@ def is_legal(problem: Problem, gpu: Gpu, table: ConfigTable) -> Bools:
     legal = np.ones(len(table), dtype=np.bool_)
     for broken, _ in _rules(problem, gpu, table):
         legal &= ~broken
-    needs = footprint(problem, gpu, table.take(legal)).smem_bytes
+    needs = _smem_bytes(problem, gpu, table.take(legal))
     legal[legal] = needs <= gpu.smem_per_block_kib * 1024
     return legal
 
 
-def tma_obstacle(problem: Problem, gpu: Gpu) -> str | None:
-    if gpu.arch < 90:
-        return f"{gpu.name} has no TMA"
-    for operand in "ab":
-        if getattr(problem, operand).pitch_alignment < 16:
-            return f"TMA needs ld{operand} to be a multiple of 16 bytes"
-        if problem.group_axis != "k" and ragged_along_lines(problem, operand):
-            return f"TMA cannot start a group within the contiguous lines of {operand.upper()}"
-    return None
+def is_near_size_limit(problem: Problem) -> bool:
+    """Whether the corner of a tile's later accumulators could overflow 32 bits."""
+    return max(problem.m, problem.n) > MAX_SIZE - _MAX_TILE
+
+
+def _smem_bytes(problem: Problem, gpu: Gpu, table: ConfigTable) -> Ints:
+    return smem_bytes(problem, table, instruction(problem, gpu, table))
 
 
 def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Bools, str]]:
@@ -108,9 +110,11 @@ def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Boo
         f"tile_m (tile_n with swap_operands) must be a power of two from 16 to {_MAX_TILE}",
     )
     yield (
-        (columns % 16 != 0) | (columns > _MAX_TILE) | (np.bitwise_count(columns) > 2),
+        (columns % 16 != 0)
+        | (columns > _MAX_TILE)
+        | (np.bitwise_count(columns) > MAX_ACCUMULATORS),
         f"tile_n (tile_m with swap_operands) must be a power of two from 16 to {_MAX_TILE}, "
-        "or the sum of two such, like 96 or 192",
+        "or the sum of two or three such, like 96, 192 or 208",
     )
     least_k = 32 if problem.types.multiplied.bits == 8 else 16
     yield (
@@ -118,7 +122,7 @@ def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Boo
         f"tile_k must be a power of two from {least_k} to {_MAX_TILE}",
     )
     yield (
-        uses_tma & (np.maximum(np.maximum(rows, table.tile_k), columns - 128) > 256),
+        uses_tma & (np.maximum(np.maximum(rows, table.tile_k), columns // 2 + 1) > 256),
         "TMA copies at most 256 elements a side; use a smaller tile",
     )
     yield ~_is_power_of_two(table.warps, 1, 16), "warps must be 1, 2, 4, 8 or 16"
@@ -126,12 +130,23 @@ def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Boo
         rows * columns > _MAX_ACCUMULATORS_PER_THREAD * 32 * table.warps,
         "the accumulator is far too large for the registers; use more warps or a smaller tile",
     )
+    if gpu.arch // 10 == 10:
+        yield (
+            np.maximum(rows, 128) * columns > _TENSOR_MEMORY_WORDS,
+            "the accumulator does not fit in tensor memory; use a smaller tile",
+        )
     yield table.stages > MAX_STAGES, f"stages must be at most {MAX_STAGES}"
     yield table.swizzle > MAX_SWIZZLE, f"swizzle must be at most {MAX_SWIZZLE}"
     yield table.split_k > MAX_SPLIT_K, f"split_k must be at most {MAX_SPLIT_K}"
     if problem.groups:
         yield table.split_k > 1, "a grouped mm cannot be split along k; set split_k to 1"
-    if max(problem.m, problem.n) > MAX_SIZE - _MAX_TILE:
+    if problem.group_axis == "k" or converts_operands(problem):
+        # The assembler in Triton 3.6 miscompiles two products that share an operand in registers.
+        yield (
+            np.bitwise_count(columns) > 1,
+            "this precision, layout or grouping needs power-of-two tiles",
+        )
+    if is_near_size_limit(problem):
         yield np.bitwise_count(columns) > 1, "sizes this near 2^31 need power-of-two tiles"
 
 

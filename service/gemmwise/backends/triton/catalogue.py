@@ -1,0 +1,129 @@
+"""The kernel variants that are worth compiling for a kind of problem, whatever its sizes."""
+
+import functools
+import itertools
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from gemmwise.backends.table import Bools, ConfigTable, Ints
+from gemmwise.backends.triton.access import access_bytes, tma_obstacle
+from gemmwise.backends.triton.footprint import KERNELS, footprint
+from gemmwise.backends.triton.legality import is_legal, is_near_size_limit
+from gemmwise.gpus import Gpu
+from gemmwise.problem import Problem
+
+# The columns to try for each (rows, warps), as the kernel sees the tile. Widths between the
+# powers of two let the tiles of more problems fill a whole number of waves.
+_TILES = {
+    (16, 2): (16,),
+    (16, 4): (16, 32, 64, 128),
+    (32, 4): (16, 32, 64, 128),
+    (64, 4): (16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 256),
+    (128, 4): (32, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224),
+    (128, 8): (16, 32, 48, 64, 96, 128, 192, 208, 224, 256, 288, 320),
+    (256, 8): (64, 128, 144, 160, 192, 208, 224),
+}
+_STAGES = np.arange(2, 9)
+_ENOUGH_STAGES_WHEN_SHARING = 5
+# The estimate of registers is rough, so a variant is dropped only if it clearly spills.
+_MOST_REGISTERS = 272
+
+
+class Catalogue(NamedTuple):
+    table: ConfigTable
+    may_split: Bools
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """Problems with equal traits have the same catalogue, so any one of them can stand in."""
+
+    gpu: Gpu
+    traits: Hashable
+    example: Problem = field(compare=False)
+
+
+def catalogue(problem: Problem, gpu: Gpu) -> Catalogue:
+    traits = (
+        *(problem.precision, problem.layout, problem.fast_accum, problem.group_axis),
+        *(problem.bias, problem.beta, problem.scaling),
+        *(access_bytes(problem, operand) for operand in "abd"),
+        *(tma_obstacle(problem, gpu), is_near_size_limit(problem)),
+    )
+    return _build(_Kind(gpu, traits, problem))
+
+
+@functools.lru_cache(maxsize=1024)
+def _build(kind: _Kind) -> Catalogue:
+    problem, gpu = kind.example, kind.gpu
+    shapes = np.array(list(_shapes(problem, gpu)))
+    values = np.repeat(shapes, len(_STAGES), axis=0).T.copy()
+    table = ConfigTable(KERNELS, values)
+    table.stages[:] = np.tile(_STAGES, len(shapes))
+    used = footprint(problem, gpu, table)
+    fits = is_legal(problem, gpu, table) & (used.registers <= _MOST_REGISTERS)
+
+    # The deepest pipeline that fits, and the deepest that leaves room for a second CTA.
+    deepest = _deepest(fits)
+    shared = _deepest(fits & (used.ctas_per_sm > 1) & (table.stages <= _ENOUGH_STAGES_WHEN_SHARING))
+    second = np.where(shared >= 3, shared, np.minimum(deepest - 1, 4))
+    area = table.tile_m * table.tile_n
+    step_bytes = table.tile_k * problem.types.multiplied.bits // 8
+    shallow = (table.stages == 3) & (area <= 64 * 128) & (step_bytes == 128)
+    chosen = fits & ((table.stages == deepest) | (table.stages == second) | shallow)
+    chosen &= used.buffers >= np.where(used.tma_loads, 3, 2)
+
+    has_tma = tma_obstacle(problem, gpu) is None
+    may_split = np.select(
+        [used.persistent, used.tma_loads],
+        [(table.stages == deepest) & (area >= 128 * 128), area <= 128 * 256],
+        (area <= 64 * 128) | (not has_tma),
+    ) & (used.registers <= 0.8 * _MOST_REGISTERS)
+    return Catalogue(table.take(chosen), may_split[chosen])
+
+
+def _deepest(allowed: Bools) -> Ints:
+    """For each row, the most stages that any allowed row of the same shape has."""
+    most: Ints = (allowed.reshape(-1, len(_STAGES)) * _STAGES).max(axis=1)
+    return np.repeat(most, len(_STAGES))
+
+
+def _shapes(problem: Problem, gpu: Gpu) -> Iterator[tuple[int, ...]]:
+    """Rows of a ConfigTable, with the stages still open."""
+    bits = problem.types.multiplied.bits
+    # Swapping pays only where the instruction needs 64 rows.
+    has_tall_mma = gpu.arch // 10 in (9, 10) and problem.types.multiplied.name not in (
+        "fp32",
+        "fp64",
+    )
+    for ((rows, warps), widths), kernel, step_bytes, swap in itertools.product(
+        _TILES.items(), KERNELS, (64, 128, 256, 512), (False, True)
+    ):
+        for columns in widths:
+            is_plain = columns.bit_count() == 1
+            mirrors_another = is_plain and columns >= min(rows, 128)
+            if swap and (rows < 64 or not has_tall_mma or mirrors_another):
+                continue
+            if _suits(kernel, rows, columns, step_bytes) and (
+                has_tall_mma or columns % 32 == 0 or is_plain
+            ):
+                tile = (columns, rows) if swap else (rows, columns)
+                yield KERNELS.index(kernel), *tile, step_bytes * 8 // bits, 0, warps, 1, swap, 8
+
+
+def _suits(kernel: str, rows: int, columns: int, step_bytes: int) -> bool:
+    """`step_bytes` is what one K step takes of each row."""
+    area = rows * columns
+    # Long steps spread the cost of a step's barriers, which only small tiles notice.
+    if (rows + columns) * step_bytes > 72 * 1024:
+        return False
+    if kernel == "tiled":
+        return (columns.bit_count() == 1 or columns in (48, 192)) and (
+            step_bytes > 64 or area >= 64 * 128
+        )
+    if kernel == "persistent":
+        return area >= 64 * 128 and step_bytes in (128, 256)
+    return step_bytes > 64

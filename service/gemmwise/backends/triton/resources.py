@@ -1,0 +1,132 @@
+"""Shared memory and registers, as Triton 3.6 allocates them for our kernels.
+
+Shared memory is exact for the usual cases and otherwise errs high, so that a config which fits
+here also launches. Registers are a fit to the compiler's counts.
+"""
+
+import numpy as np
+
+from gemmwise.backends.base import Instruction
+from gemmwise.backends.table import Bools, ConfigTable, Ints
+from gemmwise.backends.triton.access import access_bytes, converts_operands, tma_can_store
+from gemmwise.gpus import Gpu
+from gemmwise.problem import Problem
+
+MAX_REGISTERS = 255
+
+_STAGING_BYTES = 32768
+_BARRIER_BYTES = 160
+_SMALLEST_ASYNC_COPY = 4
+_REGISTERS_PER_SM = 65536
+_SMEM_RESERVED_PER_CTA = 1024
+
+
+def mma_tile(table: ConfigTable) -> tuple[Ints, Ints]:
+    """The tile's rows and columns as the kernel sees them, after any swap."""
+    swap = table.swap_operands
+    return np.where(swap, table.tile_n, table.tile_m), np.where(swap, table.tile_m, table.tile_n)
+
+
+def instruction(problem: Problem, gpu: Gpu, table: ConfigTable) -> Ints:
+    dtype = problem.types.multiplied.name
+    if dtype == "fp32":
+        return np.full(len(table), Instruction.FMA)
+    wide = {9: Instruction.WGMMA, 10: Instruction.TCGEN05}.get(gpu.arch // 10)
+    if wide is None or dtype == "fp64":
+        return np.full(len(table), Instruction.MMA_SYNC)
+    fits: Bools = (mma_tile(table)[0] >= 64) & (table.warps >= 4)
+    return np.where(fits, wide, Instruction.MMA_SYNC)
+
+
+def buffers(table: ConfigTable, instructions: Ints) -> Ints:
+    # The older instructions read registers, which hold the last stage.
+    reads_smem = instructions >= Instruction.WGMMA
+    return np.where(reads_smem, table.stages, np.maximum(table.stages - 1, 1))
+
+
+def store_width(problem: Problem, table: ConfigTable) -> Ints:
+    """The widest slice of an accumulator that one TMA store stages in shared memory."""
+    rows, _ = mma_tile(table)
+    width: Ints = np.clip(_STAGING_BYTES * 8 // (rows * problem.d.dtype.bits), 16, 256)
+    return width
+
+
+def smem_bytes(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints:
+    rows, columns = mma_tile(table)
+    d_bytes = problem.d.dtype.bits // 8
+    widest = 1 << np.log2(columns).astype(np.int64)
+    # Before a store through pointers, the block is rearranged in shared memory.
+    rearranged = rows * widest * d_bytes
+    if d_bytes == 2:
+        rearranged = np.minimum(rearranged, _STAGING_BYTES)
+    epilogue = rearranged
+    persistent = table.is_kernel("persistent")
+    if tma_can_store(problem):
+        # Slices of equal width share a buffer.
+        width = store_width(problem, table)
+        staged = rows * (columns % width + np.where(columns >= width, width, 0)) * d_bytes
+        epilogue = np.where(persistent, staged + problem.beta * rearranged, rearranged)
+    if problem.bias or problem.scaling == "row":
+        epilogue = epilogue + 8 * np.maximum(rows, columns)
+
+    # Only a persistent kernel stores one tile while it loads the next.
+    pipeline = _pipeline_bytes(problem, table, instructions)
+    if problem.beta:
+        # C may be fetched while the pipeline still holds its buffers.
+        pipeline += rearranged * ~persistent * (instructions < Instruction.WGMMA)
+    needed = np.where(persistent, pipeline + epilogue, np.maximum(pipeline, epilogue))
+    partial = rows * widest * max(4, problem.types.compute.bits // 8) * (table.split_k > 1)
+    total: Ints = np.maximum(needed, partial) + _BARRIER_BYTES
+    return total
+
+
+def _pipeline_bytes(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints:
+    tiled = table.is_kernel("tiled")
+    depth = buffers(table, instructions)
+    a = table.tile_m * table.tile_k * problem.a.dtype.bits // 8
+    b = table.tile_n * table.tile_k * problem.b.dtype.bits // 8
+    total = np.zeros_like(a)
+    for operand, panel in (("a", a), ("b", b)):
+        is_synchronous = tiled & (access_bytes(problem, operand) < _SMALLEST_ASYNC_COPY)
+        total += panel * np.where(is_synchronous, 1 + (instructions == Instruction.TCGEN05), depth)
+    if problem.a.dtype.bits != problem.b.dtype.bits:
+        total += 2 * b
+    elif converts_operands(problem):
+        total += a + b
+    elif problem.types.multiplied.name in ("fp32", "fp64"):
+        total += np.where(table.swap_operands, a, b) * ~tiled
+    return total
+
+
+def registers(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints:
+    rows, columns = mma_tile(table)
+    threads = 32 * table.warps
+    words = problem.types.compute.bits // 32 * (1 if problem.fast_accum else 2)
+    accumulator = rows * columns * words / threads
+    count = accumulator + 26 + 0.15 * accumulator * (table.split_k > 1)
+
+    step_bits = table.tile_k * (
+        table.tile_m * problem.a.dtype.bits + table.tile_n * problem.b.dtype.bits
+    )
+    # These instructions hold a step's operands in registers: FMA all that its thread multiplies.
+    count += np.where(instructions == Instruction.MMA_SYNC, 0.5 * accumulator, 0)
+    count += np.where(instructions == Instruction.FMA, np.sqrt(accumulator) * table.tile_k / 2, 0)
+    if converts_operands(problem):
+        count += step_bits / 64 / threads
+    # Each access through a pointer keeps its own address.
+    narrowest = min(access_bytes(problem, "a"), access_bytes(problem, "b"))
+    addresses = 2 * step_bits / (8 * narrowest) / threads + 0.2 * accumulator + 8
+    count += addresses * table.is_kernel("tiled")
+    return count.astype(np.int64)
+
+
+def ctas_per_sm(gpu: Gpu, table: ConfigTable, smem: Ints, wanted_registers: Ints) -> Ints:
+    by_smem = gpu.smem_per_sm_kib * 1024 // (smem + _SMEM_RESERVED_PER_CTA)
+    allocated = (np.minimum(wanted_registers, MAX_REGISTERS) + 7) // 8 * 8
+    by_registers = np.maximum(_REGISTERS_PER_SM // (allocated * 32 * table.warps), 1)
+    by_warps = np.minimum((48 if gpu.arch in (86, 89, 120) else 64) // table.warps, 16)
+    # This sizes a persistent grid, so it must hold however many registers the compiler takes.
+    guaranteed = np.where(table.warps <= 4, 2, 1)
+    by_warps = np.where(table.is_kernel("persistent"), guaranteed, by_warps)
+    resident: Ints = np.minimum(np.minimum(by_smem, by_registers), by_warps)
+    return resident
