@@ -1,0 +1,45 @@
+"""Checking kernels' outputs on the device, without waiting for it after each one."""
+
+import torch
+import triton
+
+from gemmwise.problem import Problem
+from gemmwise_kernels._device.harness import count_wrong_and_poison
+from gemmwise_kernels._reference import INT_POISON, poison_for, random_inputs, reference
+from gemmwise_kernels._tensors import TORCH_DTYPES, Operands, storage_elements, view_as
+
+# Poisoned elements on each side of D, which also keep its alignment.
+_GUARD = 4096
+_BLOCK = 4096
+
+
+class Checker:
+    """Operands whose output is poisoned, so that a missing or stray write shows as wrong."""
+
+    def __init__(
+        self, problem: Problem, device: torch.device, *, alpha: float = 1.0, beta: float = 1.0
+    ) -> None:
+        dtype = TORCH_DTYPES[problem.d.dtype.name]
+        size = storage_elements(problem, "d") + 2 * _GUARD
+        self._output = torch.full((size,), poison_for(dtype), dtype=dtype, device=device)
+        d = view_as(problem, "d", self._output[_GUARD:])
+        self.operands: Operands = random_inputs(problem, d)._replace(alpha=alpha, beta=beta)
+
+        result, tolerance = reference(problem, self.operands)
+        wide = torch.float32 if dtype.itemsize == 2 else torch.float64
+        self._expected = torch.full((size,), poison_for(dtype), dtype=wide, device=device)
+        view_as(problem, "d", self._expected[_GUARD:]).copy_(result)
+        self._limits = torch.tensor(tolerance, dtype=wide, device=device)
+        self._poison = None if dtype.is_floating_point else INT_POISON
+
+    def tally(self, wrong: torch.Tensor) -> None:
+        """Add the number of wrong elements to the int64 `wrong[0]`, and poison the output again."""
+        size = self._output.numel()
+        count_wrong_and_poison[(triton.cdiv(size, _BLOCK),)](
+            self._output, self._expected, self._limits, wrong, size, self._poison, _BLOCK
+        )
+
+    def count_wrong(self) -> int:
+        wrong = torch.zeros(1, dtype=torch.int64, device=self._output.device)
+        self.tally(wrong)
+        return int(wrong)

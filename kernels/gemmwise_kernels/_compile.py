@@ -1,0 +1,52 @@
+"""Compiling a binary for any architecture. Needs no GPU."""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from gemmwise_kernels._binary import Binary
+from gemmwise_kernels._device.gemm import gemm, reduce_splits
+from gemmwise_kernels._spec import ReduceSpec, Spec
+
+
+class Constants:
+    """A spec as kernels read it: Triton takes only constexprs in a shape, not plain integers."""
+
+    def __init__(self, spec: Spec | ReduceSpec) -> None:
+        self._spec = spec
+        for name, value in vars(spec).items():
+            if isinstance(value, tuple):
+                setattr(self, name, tl.tuple([tl.constexpr(item) for item in value]))
+            else:
+                setattr(self, name, tl.constexpr(value))
+
+    def __repr__(self) -> str:
+        # Triton's cache key.
+        return repr(self._spec)
+
+
+def kernel_of(binary: Binary) -> Any:
+    return reduce_splits if isinstance(binary.spec, ReduceSpec) else gemm
+
+
+def compile_binary(binary: Binary, arch: int) -> Any:
+    """Triton's compiled kernel, from its cache on disk if it is there."""
+    source = ASTSource(
+        kernel_of(binary),
+        signature={p.name: p.type for p in binary.parameters} | {"S": "constexpr"},
+        constexprs={"S": Constants(binary.spec)},
+        attrs={
+            (index,): [["tt.divisibility", p.divisibility]]
+            for index, p in enumerate(binary.parameters)
+            if p.divisibility > 1
+        },
+    )
+    options = {
+        "num_warps": binary.warps,
+        "num_stages": binary.stages,
+        "launch_pdl": isinstance(binary.spec, ReduceSpec) and binary.spec.dependent_launch,
+    }
+    return triton.compile(source, target=GPUTarget("cuda", arch, 32), options=options)

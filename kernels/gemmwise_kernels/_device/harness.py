@@ -1,0 +1,38 @@
+"""Kernels that measuring needs around the GEMM."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def displace_l2(ballast, BLOCK: tl.constexpr):
+    """Read, never write: dirty lines would be written back during the timed kernel."""
+    start = ballast + tl.program_id(0) * BLOCK
+    total = tl.sum(tl.load(start + tl.arange(0, BLOCK)))
+    # The ballast is all zeros, which the compiler cannot know.
+    tl.store(start, total, mask=total != 0)
+
+
+@triton.jit
+def do_nothing(
+    a, b, d, m, n, k, a_row, a_column, b_row, b_column, d_row, d_column,
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
+):  # fmt: skip
+    """The arguments of a textbook GEMM: what a bare Triton launch costs the host."""
+
+
+@triton.jit(do_not_specialize=["wrong"])
+def count_wrong_and_poison(
+    output, expected, limits, wrong, size, POISON: tl.constexpr, BLOCK: tl.constexpr
+):
+    """Where `expected` holds poison too, the output must not have been written."""
+    positions = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    inside = positions < size
+    want = tl.load(expected + positions, inside, other=0)
+    got = tl.load(output + positions, inside, other=0).to(want.dtype)
+    limit = tl.load(limits) * tl.abs(want) + tl.load(limits + 1)
+    right = (tl.abs(got - want) <= limit) | ((want != want) & (got != got))
+    count = tl.sum((~right).to(tl.int64))
+    tl.atomic_add(wrong, count, mask=count > 0)
+    poison = tl.full((BLOCK,), POISON if POISON is not None else float("nan"), want.dtype)
+    tl.store(output + positions, poison.to(output.dtype.element_ty), inside)
