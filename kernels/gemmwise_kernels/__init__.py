@@ -1,0 +1,18 @@
+"""Gemmwise's Triton GEMM kernels. Needs the `gpu` extra."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gemmwise_kernels._launch import launch
+    from gemmwise_kernels._matmul import matmul
+
+__all__ = ["launch", "matmul"]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that compile processes start without torch.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}._{name}"), name)
+    return value
