@@ -1,0 +1,152 @@
+"""Checking and timing many configs of one problem, with the vendor library beside them."""
+
+import contextlib
+import functools
+import random
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from gemmwise.config import Config
+from gemmwise.errors import GemmwiseError
+from gemmwise.gpus import Gpu
+from gemmwise.problem import Problem
+from gemmwise.timing import Conditions, Timing
+from gemmwise_kernels._check import Checker
+from gemmwise_kernels._device_info import cuda_device, environment, gpu_of
+from gemmwise_kernels._launcher import Launcher, device_arch
+from gemmwise_kernels._plan import BACKEND, Plan, make_plans
+from gemmwise_kernels._pool import CompilePool
+from gemmwise_kernels._tensors import dense_batch_strides
+from gemmwise_kernels._timer import Timer
+from gemmwise_kernels._vendor import Call, vendor_call
+
+# Everything runs once. What is within reach of the best runs three times, the leaders ten.
+_WITHIN_REACH = 2.0
+_LEADERS = 16
+
+Calls = Mapping[Config | None, Call]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A problem's configs, checked: those that are right as calls, the rest as failures."""
+
+    problem: Problem
+    calls: Calls
+    failures: tuple[Timing, ...]
+
+
+class Measurer:
+    def __init__(self, device: torch.device, gpu: Gpu, pool: CompilePool) -> None:
+        self._device = device
+        self.gpu = gpu
+        self._pool = pool
+        self._random = random.Random(0)
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls) -> Iterator["Measurer"]:
+        """A measurer for the current CUDA device."""
+        device = cuda_device()
+        gpu = gpu_of(device)
+        with CompilePool(device_arch(device)) as pool:
+            yield cls(device, gpu, pool)
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(
+            self.gpu.name,
+            BACKEND.name,
+            kernel_version=BACKEND.kernel_version,
+            environment=environment(self._device),
+        )
+
+    def measure_all(
+        self, work: Mapping[Problem, Sequence[Config]]
+    ) -> Iterator[tuple[Problem, list[Timing]]]:
+        """Time one problem after another, while the pool compiles for the later ones."""
+        for problem, configs in work.items():
+            self.compile_ahead(problem, configs)
+        for problem, configs in work.items():
+            yield problem, self.measure(self.prepare(problem, configs))
+
+    def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> list[Plan]:
+        plans = make_plans(problem, self.gpu, configs)
+        self._pool.submit(binary for plan in plans for binary in plan.binaries)
+        return plans
+
+    def prepare(self, problem: Problem, configs: Sequence[Config]) -> Prepared:
+        """Compile legal configs, run each once on a poisoned output, and check every element."""
+        plans = self.compile_ahead(problem, configs)
+        checker = Checker(problem, self._device)
+        wrong = torch.zeros(len(configs), dtype=torch.int64, device=self._device)
+        strides = dense_batch_strides(problem)
+        calls: dict[Config | None, Call] = {}
+        failures = {}
+        for config, plan, count in zip(configs, plans, wrong, strict=True):
+            if failure := self._compile_failure(plan):
+                failures[config] = failure
+                continue
+            launcher = Launcher(problem, plan, self._device, strides)
+            calls[config] = functools.partial(launcher, checker.operands)
+            calls[config]()
+            checker.tally(count)
+        for config, count in zip(configs, wrong.tolist(), strict=True):
+            if count:
+                del calls[config]
+                failures[config] = f"wrong result: {count:,} elements are out of tolerance"
+        if vendor := vendor_call(problem, checker.operands):
+            calls[None] = vendor
+        rows = (Timing(problem, config, failure=reason) for config, reason in failures.items())
+        return Prepared(problem, calls, tuple(rows))
+
+    def measure(self, prepared: Prepared) -> list[Timing]:
+        calls = prepared.calls
+        samples: dict[Config | None, list[float]] = {config: [] for config in calls}
+
+        def run(configs: Iterable[Config | None], repeats: int) -> dict[Config | None, float]:
+            for config, times in self._sample({c: calls[c] for c in configs}, repeats).items():
+                samples[config] += times
+            return {config: statistics.median(times) for config, times in samples.items()}
+
+        medians = run(calls, 1)
+        best = min((time for config, time in medians.items() if config), default=0.0)
+        medians = run((c for c in calls if c is None or medians[c] < _WITHIN_REACH * best), 2)
+        order = sorted(calls, key=lambda config: medians[config] if config else 0.0)
+        medians = run(order[: _LEADERS + 1], 7)
+        timed = (Timing(prepared.problem, config, time) for config, time in medians.items())
+        return [*timed, *prepared.failures]
+
+    def duel(self, problem: Problem, config: Config, repeats: int) -> tuple[float, float | None]:
+        """Fresh median times of a config and of the vendor library, taken in turn."""
+        prepared = self.prepare(problem, [config])
+        if prepared.failures:
+            raise GemmwiseError(f"{problem}: {config}: {prepared.failures[0].failure}")
+        samples = self._sample(prepared.calls, repeats)
+        vendor = samples.get(None)
+        return statistics.median(samples[config]), statistics.median(vendor) if vendor else None
+
+    def _sample(self, calls: Calls, repeats: int) -> dict[Config | None, list[float]]:
+        """Time calls in shuffled rounds, so that a drifting clock favours none of them."""
+        order = [c for _ in range(repeats) for c in self._random.sample(list(calls), len(calls))]
+        samples: dict[Config | None, list[float]] = {config: [] for config in calls}
+        for config, time in zip(order, self._timer.time([calls[c] for c in order]), strict=True):
+            samples[config].append(time)
+        return samples
+
+    @functools.cached_property
+    def _timer(self) -> Timer:
+        return Timer(self._device)
+
+    def _compile_failure(self, plan: Plan) -> str | None:
+        limit = self.gpu.smem_per_block_kib * 1024
+        for binary in plan.binaries:
+            compiled = self._pool.result(binary)
+            if compiled.failure:
+                return compiled.failure
+            if compiled.smem_bytes > limit:
+                return f"needs {compiled.smem_bytes:,} bytes of shared memory; {limit:,} fit"
+        return None

@@ -1,0 +1,68 @@
+"""Compiling many binaries at once. Needs no GPU."""
+
+import multiprocessing
+import os
+from collections.abc import Iterable
+from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Self
+
+from gemmwise_kernels._binary import Binary
+
+
+@dataclass(frozen=True)
+class Compiled:
+    smem_bytes: int = 0
+    failure: str | None = None
+
+
+class CompilePool:
+    """Fills Triton's cache in the background, from which `compile_binary` then only loads."""
+
+    def __init__(self, arch: int, processes: int | None = None) -> None:
+        self._arch = arch
+        self._futures: dict[Binary, Future[Compiled]] = {}
+        self._pool = ProcessPoolExecutor(
+            processes or len(os.sched_getaffinity(0)),
+            multiprocessing.get_context("spawn"),
+            initializer=_prepare_process,
+        )
+
+    def submit(self, binaries: Iterable[Binary]) -> None:
+        for binary in binaries:
+            if binary not in self._futures:
+                self._futures[binary] = self._pool.submit(_try_compile, binary, self._arch)
+
+    def result(self, binary: Binary) -> Compiled:
+        self.submit([binary])
+        return self._futures[binary].result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+def _prepare_process() -> None:
+    os.environ.pop("TRITON_INTERPRET", None)
+    # The process that feeds the GPU must never wait for a core.
+    os.nice(10)
+
+
+def _try_compile(binary: Binary, arch: int) -> Compiled:
+    # Triton reads the interpreter switch on import, so this must follow _prepare_process.
+    from gemmwise_kernels._compile import compile_binary
+
+    try:
+        return Compiled(smem_bytes=compile_binary(binary, arch).metadata.shared)
+    except Exception as error:  # The compiler raises many types, and each is a result here.
+        while error.__cause__ is not None and isinstance(error.__cause__, Exception):
+            error = error.__cause__
+        return Compiled(failure=f"compile error: {type(error).__name__}: {str(error)[-500:]}")

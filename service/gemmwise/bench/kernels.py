@@ -1,0 +1,55 @@
+"""The best config of each problem against the vendor library."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from rich.console import Group, RenderableType
+
+from gemmwise.bench.reporting import problem_class, table
+from gemmwise.config import Config
+from gemmwise.problem import Problem
+from gemmwise.timing import Timing
+
+REPEATS = 15
+
+
+@dataclass(frozen=True)
+class Duel:
+    """Times taken after the winner was chosen, so that the luck which chose it does not count."""
+
+    problem: Problem
+    config: Config
+    runtime_s: float
+    vendor_s: float
+
+    @property
+    def speedup(self) -> float:
+        return self.vendor_s / self.runtime_s
+
+
+def winners(timings: Iterable[Timing]) -> dict[Problem, Config]:
+    best: dict[Problem, tuple[float, Config]] = {}
+    for timing in timings:
+        if timing.config and timing.runtime_s:
+            current = best.get(timing.problem)
+            if current is None or timing.runtime_s < current[0]:
+                best[timing.problem] = timing.runtime_s, timing.config
+    return {problem: config for problem, (_, config) in best.items()}
+
+
+def render(duels: Sequence[Duel], worst_count: int = 10) -> RenderableType:
+    classes = defaultdict(list)
+    for duel in duels:
+        classes[problem_class(duel.problem)].append(duel.speedup)
+    summary = table("Speed over vendor", "shapes", "geomean", "5th pct", "worst", "best")
+    for name, speedups in classes.items():
+        figures = (statistics.geometric_mean(speedups), *np.percentile(speedups, [5, 0, 100]))
+        summary.add_row(name, str(len(speedups)), *(f"{figure:.3f}" for figure in figures))
+    worst = table("Worst problems", "speed", "ours, us", "vendor, us", "config")
+    for duel in sorted(duels, key=lambda duel: duel.speedup)[:worst_count]:
+        times = (f"{time * 1e6:.1f}" for time in (duel.runtime_s, duel.vendor_s))
+        worst.add_row(str(duel.problem), f"{duel.speedup:.2f}", *times, str(duel.config))
+    return Group(summary, worst)

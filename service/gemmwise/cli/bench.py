@@ -1,0 +1,124 @@
+"""`gemmwise bench`: the figures in docs/benchmarks.md."""
+
+import statistics
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gemmwise.cli.measure import Sources, Top, choose_work, open_measurer, read_entries, record
+from gemmwise.errors import GemmwiseError, InputError
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+app = typer.Typer(help="Benchmarks. All but `ranking` need a GPU.")
+
+_RECORDED_SWEEPS = Path("tests/benchmarks/sweeps")
+# The three kinds of launch: pointers, TMA descriptors, and a split with its second kernel.
+_HOST_SHAPES = ("128x128x129", "1024x1024x1024", "4096x4096x512", "16x1024x16384")
+
+Sweeps = Annotated[
+    list[Path] | None,
+    typer.Argument(help="Timings files.", show_default=f"those in {_RECORDED_SWEEPS}"),
+]
+
+
+@app.command()
+def ranking(sweeps: Sweeps = None) -> None:
+    """Fit the model to some shapes of recorded sweeps, and score its picks on the others."""
+    from gemmwise.bench import ranking
+
+    paths = sweeps or sorted(_RECORDED_SWEEPS.glob("*.jsonl.gz"))
+    if not paths:
+        raise InputError("sweeps", f"{_RECORDED_SWEEPS} has none; run in a checkout, or name files")
+    _show(ranking.render_ranking(ranking.benchmark_ranking(paths)))
+
+
+@app.command()
+def kernels(
+    sources: Sources,
+    sweep: Annotated[
+        Path,
+        typer.Option(help="The timings that choose the winners; problems it lacks are added."),
+    ] = Path("timings.jsonl.gz"),
+    top: Top = None,
+) -> None:
+    """Time each problem's best config again, interleaved with cuBLAS."""
+    from gemmwise.bench.kernels import REPEATS, Duel, render, winners
+    from gemmwise.formats.timings_file import read_timings
+
+    entries = read_entries(sources, {})
+    problems = list(dict.fromkeys(problem for problem, _ in entries))
+    with open_measurer() as measurer:
+        best = winners(read_timings(sweep).timings) if sweep.exists() else {}
+        if missing := [entry for entry in entries if entry[0] not in best]:
+            record(measurer, choose_work(missing, measurer.gpu, top), sweep)
+            best = winners(read_timings(sweep).timings)
+        if failed := [problem for problem in problems if problem not in best]:
+            raise GemmwiseError(f"every config failed on {failed[0]}; the reasons are in {sweep}")
+        for problem in problems:
+            measurer.compile_ahead(problem, [best[problem]])
+        duels = []
+        for problem in problems:
+            ours, vendor = measurer.duel(problem, best[problem], REPEATS)
+            if vendor is None:
+                print(f"Left out, since PyTorch has no single call for it: {problem}")
+            else:
+                duels.append(Duel(problem, best[problem], ours, vendor))
+        print(_hardware(measurer.conditions.environment))
+    _show(render(duels))
+
+
+@app.command()
+def measure(sources: Sources) -> None:
+    """Measure every config of some shapes twice: how fast that goes, and how well it repeats."""
+    with open_measurer() as measurer:
+        work = choose_work(read_entries(sources, {}), measurer.gpu, top=None)
+        runs = []
+        for label in ("first, with compiling", "second"):
+            start = time.perf_counter()
+            timings = [timing for _, found in measurer.measure_all(work) for timing in found]
+            rate = len(timings) / (time.perf_counter() - start)
+            print(f"{len(timings):,} checked timings at {rate:,.0f} a second ({label})")
+            runs.append({(t.problem, t.config): t.runtime_s for t in timings if t.runtime_s})
+        first, second = runs
+        differences = [abs(second[key] / first[key] - 1) for key in first.keys() & second.keys()]
+        print(f"Median difference between the two: {statistics.median(differences):.2%}")
+        print(_hardware(measurer.conditions.environment))
+
+
+@app.command()
+def launch() -> None:
+    """The host time of `gemmwise_kernels.matmul` on a repeated shape."""
+    from gemmwise.bench.reporting import table
+
+    report = table(
+        "Host time, us", "config", "matmul", "bare Triton", "torch.mm", "ratio to Triton"
+    )
+    with open_measurer() as measurer:
+        from gemmwise_kernels._host_time import host_seconds
+
+        work = choose_work(read_entries(_HOST_SHAPES, {}), measurer.gpu, top=1)
+        for problem, (config,) in work.items():
+            times = host_seconds(problem)
+            figures = (f"{seconds * 1e6:.1f}" for seconds in times.values())
+            ratio = times["matmul"] / times["triton"]
+            report.add_row(str(problem), str(config), *figures, f"{ratio:.2f}")
+        print(_hardware(measurer.conditions.environment))
+    _show(report)
+
+
+def _hardware(environment: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in environment.items())
+
+
+def _show(report: "RenderableType") -> None:
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 160
+    console.print(report)

@@ -1,0 +1,140 @@
+"""`gemmwise measure`."""
+
+import contextlib
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gemmwise.config import Config
+from gemmwise.errors import GemmwiseError, InputError
+from gemmwise.gpus import Gpu
+from gemmwise.problem import Problem
+from gemmwise.timing import Timing
+
+if TYPE_CHECKING:
+    from gemmwise_kernels._measure import Measurer
+
+Work = dict[Problem, list[Config]]
+
+Sources = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE_OR_SHAPE...",
+        help="A discovery set, a list of shapes, or shapes such as 4096x4096x4096.",
+    ),
+]
+Top = Annotated[
+    int | None,
+    typer.Option(min=1, help="Time the model's best N configs of a shape, instead of all."),
+]
+
+
+def measure(
+    sources: Sources,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The timings file; resumed if it exists.")
+    ] = Path("timings.jsonl.gz"),
+    precision: Annotated[str, typer.Option(help="For shapes that name none.")] = "bf16",
+    layout: Annotated[str, typer.Option(help="For shapes that name none.")] = "TN",
+    top: Top = None,
+) -> None:
+    """Check and time configs on this machine's GPU, with cuBLAS beside them. Needs no server."""
+    entries = read_entries(sources, {"precision": precision, "layout": layout})
+    with open_measurer() as measurer:
+        record(measurer, choose_work(entries, measurer.gpu, top), output)
+
+
+def read_entries(
+    sources: Iterable[str], defaults: Mapping[str, str]
+) -> list[tuple[Problem, Config | None]]:
+    from gemmwise.formats.shapes import parse_shape, read_work
+
+    entries: list[tuple[Problem, Config | None]] = []
+    for source in sources:
+        if source[:1].isdigit() and not Path(source).exists():
+            sizes = dict(zip("mnk", parse_shape(source), strict=True))
+            entries.append((Problem.from_dict({**sizes, **defaults}), None))
+        else:
+            entries += read_work(source, defaults)
+    return entries
+
+
+def choose_work(
+    entries: Iterable[tuple[Problem, Config | None]], gpu: Gpu, top: int | None
+) -> Work:
+    """Each problem's distinct configs. Refuses what cannot run before anything is timed."""
+    from gemmwise.backends import find_backend
+    from gemmwise.model import rank, shipped_calibration
+
+    backend = find_backend("triton")
+    work: Work = {}
+    for problem, config in entries:
+        try:
+            backend.check_problem(problem, gpu)
+        except InputError as error:
+            raise InputError(f"{problem}: {error.field}", error.reason) from None
+        if config is not None:
+            if reason := backend.rejections(problem, gpu, [config]).get(0):
+                raise InputError(f"{problem}: {config}", reason)
+            configs = [config]
+        elif top is None:
+            configs = list(backend.propose(problem, gpu))
+        else:
+            ranking = rank(problem, gpu, backend, shipped_calibration(gpu, backend), count=top)
+            configs = [entry.config for entry in ranking.configs]
+        work.setdefault(problem, []).extend(configs)
+    return {problem: list(dict.fromkeys(configs)) for problem, configs in work.items()}
+
+
+@contextlib.contextmanager
+def open_measurer() -> Iterator["Measurer"]:
+    try:
+        from gemmwise_kernels._measure import Measurer
+    except ModuleNotFoundError as error:
+        raise GemmwiseError(
+            f"measuring needs {error.name}; install the gpu extra: pip install '.[gpu]'"
+        ) from None
+    with Measurer.open() as measurer:
+        yield measurer
+
+
+def record(measurer: "Measurer", work: Mapping[Problem, Sequence[Config]], output: Path) -> None:
+    """Measure what the file lacks, and append each problem's timings as soon as they exist."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from gemmwise.formats.timings_file import TimingsWriter
+
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with TimingsWriter(output, measurer.conditions) as writer:
+        todo = {
+            problem: missing
+            for problem, configs in work.items()
+            if (missing := [c for c in configs if (problem, c) not in writer.done])
+        }
+        start, rows, failures = time.perf_counter(), 0, 0
+        with Progress(*columns, console=console, transient=True) as progress:
+            task = progress.add_task("Measuring", total=sum(map(len, todo.values())))
+            for number, (problem, timings) in enumerate(measurer.measure_all(todo), start=1):
+                writer.append(timings)
+                rows += len(timings)
+                failures += sum(timing.failure is not None for timing in timings)
+                progress.advance(task, len(todo[problem]))
+                console.print(f"[{number}/{len(todo)}] {problem}: {_summary(timings)}")
+    console.print(
+        f"Added {rows:,} timings ({failures:,} failures) to {output} in "
+        f"{time.perf_counter() - start:.0f} s. Commit them with: gemmwise import {output}"
+    )
+
+
+def _summary(timings: Iterable[Timing]) -> str:
+    times = {t.config: t.runtime_s * 1e6 for t in timings if t.runtime_s is not None}
+    vendor = times.pop(None, None)
+    if not times:
+        return "every config failed"
+    best = min(times, key=times.__getitem__)
+    return f"{times[best]:,.1f} us with {best}" + (f"; cuBLAS {vendor:,.1f} us" if vendor else "")
