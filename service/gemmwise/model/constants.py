@@ -11,7 +11,7 @@ class Constants(NamedTuple):
     fma_efficiency: float = 0.7
     mma_sync_efficiency: float = 0.9
     superseded_mma_sync_efficiency: float = 0.55
-    """Of mma.sync on a GPU whose peak needs a wider instruction."""
+    """Of mma.sync where the peak needs a wider instruction, as it does on Hopper below fp64."""
     wgmma_efficiency: float = 0.85
     tcgen05_efficiency: float = 0.75
     slow_accumulation_cost: float = 0.3

@@ -66,8 +66,8 @@ def config_features(
 ) -> Features:
     swapped, per_runtime = table.swap_operands, 1 / b.runtime_s
     m, n, k = (mean_extent(problem, axis) for axis in "mnk")
-    fill_m = m / (np.ceil(m / table.tile_m) * table.tile_m)
-    fill_n = n / (np.ceil(n / table.tile_n) * table.tile_n)
+    fill_m = m / (w.tiles_m * table.tile_m)
+    fill_n = n / (w.tiles_n * table.tile_n)
     item_steps = w.steps / w.items
     ratios = {
         "runtime_over_launch": b.runtime_s / b.launch_s,

@@ -79,7 +79,9 @@ def price(work: Work, c: Constants) -> Breakdown:
     spill_s = c.spill_cycles_per_byte * w.step_spilled_bytes * sm_steps_s
 
     refill = np.where(w.persistent, c.persistent_fill_cycles, c.fill_cycles)
-    fill_s = (latency + step_feed + refill * (w.rounds - 1) / w.resident) * cycle_s
+    # The first step's operands queue with all else that the SM's pipelines ask for at the start.
+    first_loads = step_feed * (1 + w.steps_in_flight * w.resident)
+    fill_s = (latency + first_loads + refill * (w.rounds - 1) / w.resident) * cycle_s
     store_rate = np.where(w.tma_store, c.tma_store_bytes_per_cycle, c.store_bytes_per_cycle)
     epilogue_s = rounds_s * (
         w.item_stored_bytes / store_rate
@@ -97,9 +99,10 @@ def price(work: Work, c: Constants) -> Breakdown:
         c.launch_s + c.tma_setup_s * w.tma_loads + (c.cta_launch_cycles * cycle_s) * w.sm_ctas
     )
 
-    # The SMs' epilogues are not in step, so memory stays busy throughout them.
-    sm_s = _overlapped(math_s, smem_s, feed_s, latency_s) + spill_s + epilogue_s
-    runtime_s = _overlapped(sm_s, l2_s, dram_s) + fill_s + reduction_s + launch_s
+    # Memory stays busy during every epilogue but the last, since the SMs are not in step.
+    last_epilogue_s = epilogue_s / w.rounds
+    sm_s = _pipelined(math_s, smem_s, feed_s, latency_s) + spill_s + (epilogue_s - last_epilogue_s)
+    runtime_s = _overlapped(sm_s, l2_s, dram_s) + last_epilogue_s + fill_s + reduction_s + launch_s
     return Breakdown(
         runtime_s=runtime_s,
         math_s=math_s,
@@ -134,6 +137,12 @@ def _evicted(reuse_distance: Shared, capacity: Shared) -> Floats:
     pressure = np.square(np.square(reuse_distance / capacity))
     share: Floats = pressure / (1 + pressure)
     return share
+
+
+def _pipelined(*stages: Floats) -> Floats:
+    """The time of activities that overlap almost perfectly: their 8-norm."""
+    combined: Floats = np.sqrt(_overlapped(*map(np.square, stages)))
+    return combined
 
 
 def _overlapped(first: Floats, *others: Floats) -> Floats:

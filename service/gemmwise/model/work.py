@@ -48,6 +48,9 @@ class Work(NamedTuple):
     tma_loads: Bools
     tma_store: Bools
     persistent: Bools
+    tiles_m: Floats
+    """Of one matrix: the mean, for groups."""
+    tiles_n: Floats
     items: Floats
     resident: Floats
     """CTAs that share the SM."""
@@ -130,6 +133,13 @@ def count_work(
     # Rows and columns past the edge of the problem are multiplied, but never fetched.
     m, n = mean_extent(problem, "m"), mean_extent(problem, "n")
     tiles_m, tiles_n = np.ceil(m / tile_m), np.ceil(n / tile_n)
+    products = problem.batch * problem.m * problem.n * problem.k
+    matrices = products / (m * n * mean_extent(problem, "k"))
+    # Each group rounds up to whole tiles by itself, which only the backend's count shows.
+    if problem.group_axis == "m":
+        tiles_m = f.tiles / (tiles_n * matrices)
+    elif problem.group_axis == "n":
+        tiles_n = f.tiles / (tiles_m * matrices)
     bytes_a, bytes_b = operand_bytes(problem, "a"), operand_bytes(problem, "b")
     requested_a, requested_b = bytes_a * tiles_n, bytes_b * tiles_m
     unwanted = requested_a * _line_waste(problem.a, tile_m, tile_k)
@@ -142,8 +152,6 @@ def count_work(
     wave_columns = np.minimum(np.maximum(wave / np.minimum(swizzle, tile_rows), 1), tile_columns)
     wave_rows = np.minimum(wave / wave_columns, tile_rows)
     bands, band_waves = tile_rows / wave_rows, tile_columns / wave_columns
-    products = problem.batch * problem.m * problem.n * problem.k
-    matrices = products / (m * n * mean_extent(problem, "k"))
     band_bytes, swept_bytes = row_bytes / (bands * matrices), column_bytes / matrices
 
     output_bytes = operand_bytes(problem, "d")
@@ -157,7 +165,8 @@ def count_work(
         clock_hz=clock_hz,
         dram_bytes_per_s=gpu.bandwidth_gbs * 1e9,
         l2_bytes=gpu.l2_mib * 2**20,
-        mma_sync_superseded=gpu.arch // 10 in _WIDE_INSTRUCTION_GENERATIONS,
+        mma_sync_superseded=gpu.arch // 10 in _WIDE_INSTRUCTION_GENERATIONS
+        and types.multiplied.bits < 64,
         dependent_launch=gpu.arch >= _FIRST_ARCH_WITH_DEPENDENT_LAUNCH,
         slow_accumulation=not problem.fast_accum,
         warm=cache == "warm",
@@ -168,6 +177,8 @@ def count_work(
         tma_loads=f.tma_loads,
         tma_store=f.tma_store,
         persistent=f.persistent,
+        tiles_m=tiles_m,
+        tiles_n=tiles_n,
         items=items,
         resident=resident,
         sm_ctas=sm_ctas,

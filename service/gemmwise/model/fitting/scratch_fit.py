@@ -13,7 +13,7 @@ from gemmwise.model.fitting.training import Recipe
 from gemmwise.model.fitting.vendor_fit import fit_vendor
 
 FULL_RECIPE = Recipe(
-    hidden=(96, 64), max_steps=40_000, max_epochs=400, rate=6e-3, decay=0.1, input_noise=0.03
+    hidden=(80, 48), max_steps=50_000, max_epochs=400, rate=6e-3, decay=0.1, input_noise=0.03
 )
 
 _RANGE_SHARE = 0.2

@@ -24,6 +24,7 @@ CONTENDER_RATIO = 2.0
 
 _MAX_LOG_RESIDUAL = np.log(4.0)
 """A row further than this from its shape's median error is taken to be only this far."""
+_LEVEL_CONFIGS_PER_SHAPE = 64
 _LEAST_SPREAD = 0.02
 _POOLED_SHAPES = 10
 """How many shapes' worth of weight the spread of all classes has in that of each."""
@@ -49,6 +50,7 @@ class Stages:
     def levels(self, base: Calibration, observations: Sequence[Observation]) -> Calibration:
         """Also marks the observed precision classes as fitted."""
         kernels = self.backend.kernels
+        observations = [each.thinned(_LEVEL_CONFIGS_PER_SHAPE) for each in observations]
         classes = classes_of(observations)
         families = [
             classes.index(precision_class(each.problem)) * len(kernels) + each.table.values[0]
