@@ -1,5 +1,9 @@
 """Compiling a binary for any architecture. Needs no GPU."""
 
+import contextlib
+import re
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import triton
@@ -10,6 +14,12 @@ from triton.compiler import ASTSource
 from gemmwise_kernels._binary import Binary
 from gemmwise_kernels._device.gemm import gemm, reduce_splits
 from gemmwise_kernels._spec import ReduceSpec, Spec
+
+_WAIT = "wgmma.wait_group.sync.aligned 0;"
+# Between them stand only comments, debug marks and register moves.
+_FILLER = r"\s*+(?:(?://|\.loc|\$L__tmp|mov\.).*+\s*+)*+"
+_WAITS_IN_A_ROW = re.compile(f"{re.escape(_WAIT)}(?:{_FILLER}{re.escape(_WAIT)})+")
+_hooking = threading.Lock()
 
 
 class Constants:
@@ -49,4 +59,33 @@ def compile_binary(binary: Binary, arch: int) -> Any:
         "num_stages": binary.stages,
         "launch_pdl": isinstance(binary.spec, ReduceSpec) and binary.spec.dependent_launch,
     }
-    return triton.compile(source, target=GPUTarget("cuda", arch, 32), options=options)
+    with _merging_waits():
+        return triton.compile(source, target=GPUTarget("cuda", arch, 32), options=options)
+
+
+def merge_waits(ptx: str) -> str:
+    """Drop each wait for all tensor-core work that directly follows another such wait.
+
+    Triton emits one for each accumulator. Given two in a row in a persistent loop, ptxas
+    serialises every wgmma of that loop, which costs up to half its speed.
+    """
+    return _WAITS_IN_A_ROW.sub(lambda run: _WAIT + run[0].replace(_WAIT, ""), ptx)
+
+
+@contextlib.contextmanager
+def _merging_waits() -> Iterator[None]:
+    def hook(backend: object, stages: dict[str, Any], *_: object) -> None:
+        if threading.get_ident() == thread:
+            make_ptx = stages["ptx"]
+            stages["ptx"] = lambda source, metadata: merge_waits(make_ptx(source, metadata))
+        elif previous:
+            previous(backend, stages, *_)
+
+    # The hook is one for the whole process, whose other threads may be compiling too.
+    with _hooking:
+        thread, previous = threading.get_ident(), triton.knobs.runtime.add_stages_inspection_hook
+        triton.knobs.runtime.add_stages_inspection_hook = hook
+        try:
+            yield
+        finally:
+            triton.knobs.runtime.add_stages_inspection_hook = previous

@@ -20,6 +20,7 @@ LARGE_TILES = [
     Config("tma", 128, 208, 64, 4, 4),
     Config("tma", 128, 128, 64, 4, 4, split_k=2),
     Config("persistent", 128, 256, 64, 3, 8),
+    Config("persistent", 128, 176, 64, 4, 4),
     Config("persistent", 192, 128, 64, 3, 4, split_k=3, swap_operands=True),
 ]
 

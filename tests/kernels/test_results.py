@@ -12,7 +12,7 @@ from gemmwise.problem import ACTIVATIONS, Problem
 FAMILIES = {
     "tiled": Config("tiled", 32, 32, 32, 3, 4),
     "tiled-swapped-split": Config("tiled", 16, 64, 32, 3, 4, split_k=3, swap_operands=True),
-    "tma-three-accumulators": Config("tma", 64, 112, 64, 3, 4),
+    "tma-three-accumulators": Config("tma", 64, 112, 32, 3, 4),
     "tma-split": Config("tma", 64, 32, 32, 3, 4, split_k=7),
     "persistent": Config("persistent", 64, 64, 32, 3, 4),
     "persistent-swapped": Config("persistent", 96, 64, 32, 3, 4, swap_operands=True, swizzle=1),
