@@ -16,7 +16,8 @@ from gemmwise.problem import Problem
 from gemmwise.timing import Conditions, Timing
 from gemmwise_kernels._check import Checker
 from gemmwise_kernels._device_info import cuda_device, environment, gpu_of
-from gemmwise_kernels._launcher import Launcher, device_arch
+from gemmwise_kernels._launcher import Launcher
+from gemmwise_kernels._loading import device_arch
 from gemmwise_kernels._plan import BACKEND, Plan, make_plans
 from gemmwise_kernels._pool import CompilePool
 from gemmwise_kernels._tensors import dense_batch_strides
@@ -133,7 +134,9 @@ class Measurer:
         """Time calls in shuffled rounds, so that a drifting clock favours none of them."""
         order = [c for _ in range(repeats) for c in self._random.sample(list(calls), len(calls))]
         samples: dict[Config | None, list[float]] = {config: [] for config in calls}
-        for config, time in zip(order, self._timer.time([calls[c] for c in order]), strict=True):
+        for config, time in zip(
+            order, self._timer.time([(calls[c], _host_lead(c)) for c in order]), strict=True
+        ):
             samples[config].append(time)
         return samples
 
@@ -150,3 +153,10 @@ class Measurer:
             if compiled.smem_bytes > limit:
                 return f"needs {compiled.smem_bytes:,} bytes of shared memory; {limit:,} fit"
         return None
+
+
+def _host_lead(config: Config | None) -> int:
+    """cuBLAS takes the host longest between two kernels; a lone kernel needs no lead."""
+    if config is None:
+        return 6
+    return 2 if config.split_k > 1 else 1

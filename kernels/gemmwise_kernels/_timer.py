@@ -14,6 +14,10 @@ _BALLAST_PER_L2 = 3.2
 _BLOCK = 8192
 _ATTEMPTS = 3
 
+# A call, and how many displacements go before it. One empties the L2. More keep the GPU busy
+# until the host has queued all the call's kernels, or else its delay would count as theirs.
+Run = tuple[Callable[[], object], int]
+
 
 class Timer:
     def __init__(self, device: torch.device) -> None:
@@ -23,18 +27,18 @@ class Timer:
         compiled = displace_l2[(blocks,)](self._ballast, _BLOCK, num_warps=8)
         self._displace = compiled[(blocks, 1, 1)]
 
-    def time(self, calls: Sequence[Callable[[], object]]) -> list[float]:
+    def time(self, runs: Sequence[Run]) -> list[float]:
         """For each call, the seconds from the start of its first kernel to the end of its last."""
         for _ in range(_ATTEMPTS):
-            spans = _spans(self._record(calls))
-            if len(spans) == len(calls):
+            spans = _spans(self._record(runs))
+            if len(spans) == len(runs):
                 return spans
         raise GemmwiseError(
-            f"the profiler recorded {len(spans)} of {len(calls)} runs; "
+            f"the profiler recorded {len(spans)} of {len(runs)} runs; "
             "stop any other profiler, and check that CUPTI is installed"
         )
 
-    def _record(self, calls: Sequence[Callable[[], object]]) -> list[tuple[int, int, bool]]:
+    def _record(self, runs: Sequence[Run]) -> list[tuple[int, int, bool]]:
         torch.cuda.synchronize()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*Profiler clears events")
@@ -42,8 +46,9 @@ class Timer:
                 # The profiler may miss the first kernels, and the host needs a head start.
                 for _ in range(8):
                     self._displace(self._ballast, _BLOCK)
-                for call in calls:
-                    self._displace(self._ballast, _BLOCK)
+                for call, displacements in runs:
+                    for _ in range(displacements):
+                        self._displace(self._ballast, _BLOCK)
                     call()
                 self._displace(self._ballast, _BLOCK)
                 torch.cuda.synchronize()
