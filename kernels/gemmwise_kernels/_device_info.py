@@ -9,7 +9,7 @@ import triton
 
 from gemmwise.errors import GemmwiseError, InputError
 from gemmwise.gpus import Gpu, find_gpu, list_gpus
-from gemmwise_kernels._launcher import INTERPRETED
+from gemmwise_kernels._loading import INTERPRETED
 
 
 def cuda_device() -> torch.device:

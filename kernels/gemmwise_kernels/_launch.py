@@ -7,7 +7,8 @@ from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.problem import Matrix, Problem
 from gemmwise_kernels._device_info import gpu_of
-from gemmwise_kernels._launcher import INTERPRETED, Launcher, run_on_its_device
+from gemmwise_kernels._launcher import Launcher
+from gemmwise_kernels._loading import INTERPRETED
 from gemmwise_kernels._plan import BACKEND, make_plans
 from gemmwise_kernels._tensors import (
     TORCH_DTYPES,
@@ -44,7 +45,7 @@ def launch(
     if out is None:
         out = new_output(problem, a.device)
     operands = Operands(a, b, out, c, bias, scale_a, scale_b, offsets, float(alpha), float(beta))
-    run_on_its_device(checked_launcher(problem, config, operands), operands)
+    checked_launcher(problem, config, operands)(operands)
     return out
 
 

@@ -1,32 +1,22 @@
-"""Running a plan, without the per-call work of Triton's just-in-time front end."""
+"""Running a plan, with everything worked out that does not depend on the tensors' addresses."""
 
-import functools
 import threading
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-import triton
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 from gemmwise.problem import Matrix, Problem
-from gemmwise_kernels._binary import Binary, accumulator_type
-from gemmwise_kernels._compile import Constants, compile_binary, kernel_of
+from gemmwise_kernels._binary import accumulator_type
+from gemmwise_kernels._loading import load
 from gemmwise_kernels._plan import Plan
 from gemmwise_kernels._tensors import TORCH_DTYPES, Operands
 
-INTERPRETED = bool(triton.knobs.runtime.interpret)
 
-_Run = Callable[..., object]
+class _Thread(threading.local):
+    has_context = False
 
 
-class _Descriptor(NamedTuple):
-    """What Triton's launcher reads of a TensorDescriptor, without the cost of its checks."""
-
-    base: torch.Tensor
-    shape: list[int]
-    strides: list[int]
-    padding: str = "zero"
+_thread = _Thread()
 
 
 class Launcher:
@@ -36,10 +26,10 @@ class Launcher:
         self, problem: Problem, plan: Plan, device: torch.device, batch_strides: dict[str, int]
     ) -> None:
         self._plan = plan
-        self._device = device
+        self._device_index = device.index if device.type == "cuda" else None
         self._workspace_dtype = TORCH_DTYPES[accumulator_type(problem)]
-        self._gemm = _loaded(plan.gemm, device)
-        self._reduce = plan.reduce and _loaded(plan.reduce, device)
+        self._gemm, describers = load(plan.gemm, device)
+        self._reduce = load(plan.reduce, device).run if plan.reduce else None
 
         def strides(operand: str) -> tuple[int, int]:
             return batch_strides[operand], getattr(problem, operand).ld
@@ -52,72 +42,43 @@ class Launcher:
             operand: (Operands._fields.index(operand), extents(operand), [*strides(operand), 1])
             for operand in "abd"
         }
-        self._sources = [(box, *views[operand]) for operand, box in plan.gemm.sources]
+        unused = iter(describers)
+        self._sources = [
+            (next(unused) if box else None, *views[operand]) for operand, box in plan.gemm.sources
+        ]
         left, right = (source.operand for source in plan.gemm.sources[:2])
         self._loop = (*strides(left), *strides(right), *plan.loop)
         self._schedule = (*strides("d"), *plan.schedule)
 
     def __call__(self, operands: Operands) -> None:
-        plan = self._plan
-        _, _, d, c, bias, scale_a, scale_b, offsets, alpha, beta = operands
-        sources: list[Any] = []
-        for box, index, extents, strides in self._sources:
-            tensor: Any = operands[index]
-            if box is None:
-                sources.append(tensor)
-            elif INTERPRETED:
-                sources.append(TensorDescriptor(tensor, extents, strides, list(box)))
-            else:
-                sources.append(_Descriptor(tensor, extents, strides))
-        workspace = None
-        if self._reduce:
-            workspace = torch.empty(
-                plan.workspace_elements, dtype=self._workspace_dtype, device=self._device
-            )
-        shared = (workspace, c, bias, scale_a, scale_b, alpha, beta, *self._schedule)
-        self._gemm((plan.ctas, 1, 1), *sources, offsets, *self._loop, *shared)
-        if self._reduce:
-            self._reduce(plan.reduce_grid, d, *plan.tile, *shared)
-
-
-def run_on_its_device(launcher: Launcher, operands: Operands) -> None:
-    index = operands.a.get_device()
-    if index >= 0 and not (_thread.has_context and index == torch.cuda.current_device()):
+        index = self._device_index
+        if index is None or (_thread.has_context and index == torch._C._cuda_getDevice()):
+            self._enqueue(operands)
+            return
         with torch.cuda.device(index):
             # Filling a TMA descriptor needs a current CUDA context, which a new thread lacks.
             torch.cuda.set_device(index)
             _thread.has_context = True
-            launcher(operands)
-    else:
-        launcher(operands)
+            self._enqueue(operands)
 
-
-class _Thread(threading.local):
-    has_context = False
-
-
-_thread = _Thread()
-
-
-def device_arch(device: torch.device) -> int:
-    major, minor = torch.cuda.get_device_capability(device)
-    return 10 * major + minor
-
-
-@functools.cache
-def _loaded(binary: Binary, device: torch.device) -> _Run:
-    if INTERPRETED:
-        kernel, constants = kernel_of(binary), Constants(binary.spec)
-        return lambda grid, *arguments: kernel[grid](*arguments, constants)
-
-    compiled = compile_binary(binary, device_arch(device))
-    with torch.cuda.device(device):
-        run = compiled.run
-    function, metadata, index = compiled.function, compiled.packed_metadata, device.index
-    current_stream = triton.runtime.driver.active.get_current_stream
-
-    def launch(grid: tuple[int, int, int], *arguments: object) -> None:
-        # The Nones are Triton's three launch hooks, and the place of the constant `S`.
-        run(*grid, current_stream(index), function, metadata, None, None, None, *arguments, None)
-
-    return launch
+    def _enqueue(self, operands: Operands) -> None:
+        plan = self._plan
+        a, b, d, c, bias, scale_a, scale_b, offsets, alpha, beta = operands
+        tensors = (a, b, d)
+        # Given an address, the launcher does not ask the driver about it.
+        pointers: Any = tensors
+        if self._device_index is not None:
+            pointers = (a.data_ptr(), b.data_ptr(), d.data_ptr())
+        sources: list[object] = []
+        for describe, index, extents, strides in self._sources:
+            if describe:
+                sources += describe(tensors[index], extents, strides)
+            else:
+                sources.append(pointers[index])
+        workspace = None
+        if self._reduce:
+            workspace = d.new_empty(plan.workspace_elements, dtype=self._workspace_dtype)
+        shared = (workspace, c, bias, scale_a, scale_b, alpha, beta, *self._schedule)
+        self._gemm((plan.ctas, 1, 1), *sources, offsets, *self._loop, *shared)
+        if self._reduce:
+            self._reduce(plan.reduce_grid, pointers[2], *plan.tile, *shared)

@@ -13,7 +13,7 @@ from gemmwise.problem import Problem
 from gemmwise_kernels._describe import Options, describe, output_dtype, output_shape
 from gemmwise_kernels._device_info import gpu_of
 from gemmwise_kernels._launch import check_device, checked_launcher
-from gemmwise_kernels._launcher import Launcher, run_on_its_device
+from gemmwise_kernels._launcher import Launcher
 from gemmwise_kernels._tensors import Operands
 
 _MAX_REMEMBERED = 8192
@@ -55,7 +55,7 @@ def _needs_dispatch(tensors: tuple[torch.Tensor | None, ...]) -> bool:
         return True
     if torch._C._len_torch_dispatch_stack():
         return True
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+    return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
 
 
 class _Remembered(NamedTuple):
@@ -103,7 +103,7 @@ def _run(
         options = Options(activation, fast_accum, tf32)
         problem, operands = describe(_with_some_k(given), options)
         known = known or _remember(key, problem, given, operands)
-    run_on_its_device(known.launcher, operands)
+    known.launcher(operands)
     return d
 
 

@@ -78,7 +78,7 @@ def measure(sources: Sources) -> None:
     with open_measurer() as measurer:
         work = choose_work(read_entries(sources, {}), measurer.gpu, top=None)
         runs = []
-        for label in ("first, with compiling", "second"):
+        for label in ("first, with compiling or loading", "second"):
             start = time.perf_counter()
             timings = [timing for _, found in measurer.measure_all(work) for timing in found]
             rate = len(timings) / (time.perf_counter() - start)

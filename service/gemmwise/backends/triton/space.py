@@ -50,7 +50,7 @@ def _other_swizzles(problem: Problem, gpu: Gpu, table: ConfigTable, tiles: Float
     tiles_m = -(-problem.m // table.tile_m)
     several_waves = large & (tiles > gpu.sms)
     worth_trying = {
-        1: several_waves & (problem.n <= 8 * table.tile_n),
+        1: large & (tiles > gpu.sms / 2) & (tiles_m > 8) & (problem.n <= 8 * table.tile_n),
         4: large & (tiles > gpu.sms / 2) & (tiles_m > 4),
         16: several_waves & (tiles_m > 8) & (problem.n > 8 * table.tile_n),
     }
