@@ -56,9 +56,7 @@ def smem_bytes(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints
     d_bytes = problem.d.dtype.bits // 8
     widest = 1 << np.log2(columns).astype(np.int64)
     # Before a store through pointers, the block is rearranged in shared memory.
-    rearranged = rows * widest * d_bytes
-    if d_bytes == 2:
-        rearranged = np.minimum(rearranged, _STAGING_BYTES)
+    rearranged = rows * (np.minimum(widest, 128) if d_bytes == 2 else widest) * d_bytes
     epilogue = rearranged
     persistent = table.is_kernel("persistent")
     if tma_can_store(problem):
