@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: serve test lint format lock
+.PHONY: serve test lint format calibrations lock
 
 # Options go in ARGS: make serve ARGS="--port 9000"
 serve: $(VENV)/.installed
@@ -21,6 +21,10 @@ lint: $(VENV)/.installed-dev
 format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+# Refits what ships from the recorded sweeps. Needs no GPU.
+calibrations: $(VENV)/.installed
+	$(BIN)/python -m gemmwise.bench.shipping tests/benchmarks/sweeps/*.jsonl.gz
 
 # Needs uv. Keeps the present pins where it can; ARGS=--upgrade moves them.
 lock:

@@ -7,13 +7,12 @@ from rich.console import Console
 
 from gemmwise.backends import find_backend
 from gemmwise.bench.ranking import (
-    MAIN_CLASS,
     benchmark_ranking,
     is_held_out,
-    problem_class,
     render_ranking,
     score_held_out,
 )
+from gemmwise.bench.reporting import MAIN_CLASS, problem_class
 from gemmwise.bench.shipping import rebuild_calibrations
 from gemmwise.bench.sweeps import Sweep
 from gemmwise.errors import InputError

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from rich.console import Group, RenderableType
 
-from gemmwise.bench.reporting import problem_class, table
+from gemmwise.bench.reporting import new_table, problem_class
 from gemmwise.config import Config
 from gemmwise.problem import Problem
 from gemmwise.timing import Timing
@@ -44,11 +44,11 @@ def render(duels: Sequence[Duel], worst_count: int = 10) -> RenderableType:
     classes = defaultdict(list)
     for duel in duels:
         classes[problem_class(duel.problem)].append(duel.speedup)
-    summary = table("Speed over vendor", "shapes", "geomean", "5th pct", "worst", "best")
+    summary = new_table("Speed over vendor", "shapes", "geomean", "5th pct", "worst", "best")
     for name, speedups in classes.items():
         figures = (statistics.geometric_mean(speedups), *np.percentile(speedups, [5, 0, 100]))
         summary.add_row(name, str(len(speedups)), *(f"{figure:.3f}" for figure in figures))
-    worst = table("Worst problems", "speed", "ours, us", "vendor, us", "config")
+    worst = new_table("Worst problems", "speed", "ours, us", "vendor, us", "config")
     for duel in sorted(duels, key=lambda duel: duel.speedup)[:worst_count]:
         times = (f"{time * 1e6:.1f}" for time in (duel.runtime_s, duel.vendor_s))
         worst.add_row(str(duel.problem), f"{duel.speedup:.2f}", *times, str(duel.config))

@@ -11,10 +11,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from rich import box
 from rich.console import Group, RenderableType
-from rich.table import Table
 
+from gemmwise.bench.reporting import MAIN_CLASS, new_table, problem_class
 from gemmwise.bench.sweeps import Sweep, read_sweeps
 from gemmwise.errors import InputError
 from gemmwise.model import Calibration, rank
@@ -27,14 +26,9 @@ from gemmwise.problem import Problem
 from gemmwise.timing import Timing
 
 HELD_OUT_SHARE = 0.3
-MAIN_CLASS = "bf16 TN aligned mm"
 
 _WHOLE_SPACE_SHARE = 0.95
 """Outside the main class, a shape with fewer of its proposed configs timed counts as a sample."""
-_ALIGNED_BYTES = 16
-_PRECISION_NAMES = {
-    "TST": "bf16", "HSH": "fp16", "SFS": "tf32", "SSS": "fp32", "DDD": "fp64",
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -85,24 +79,6 @@ class _ShapeScore:
 def is_held_out(problem: Problem) -> bool:
     """By a hash of m, n and k alone, so no precision or layout of a held-out shape is fitted."""
     return shape_lot(problem, "benchmark") < HELD_OUT_SHARE
-
-
-def problem_class(problem: Problem) -> str:
-    """Named for the first way in which the problem differs from the main class."""
-    types = problem.types
-    if problem.groups or problem.batch > 1:
-        return "grouped mm" if problem.groups else "bmm"
-    if types.a.bits != types.b.bits:
-        return f"{types.b.name} weights"
-    if types.a.bits == 8:
-        return "int8" if types.a.name == "int8" else "fp8"
-    if problem.precision != "TST":
-        return _PRECISION_NAMES.get(problem.precision, f"{types.a.name} to {types.d.name}")
-    if min(each.pitch_alignment for each in (problem.a, problem.b, problem.d)) < _ALIGNED_BYTES:
-        return "bf16 unaligned"
-    if problem.layout != "TN_ROW_MAJOR":
-        return "bf16 other layouts"
-    return "bf16 epilogue" if problem.bias or problem.beta or problem.activation else MAIN_CLASS
 
 
 def benchmark_ranking(
@@ -215,11 +191,11 @@ def _score_class(name: str, shapes: Sequence[_ShapeScore]) -> ClassScore:
 
 
 def _rendered(report: RankingReport) -> list[RenderableType]:
-    efficiency = _table(
+    efficiency = new_table(
         "Efficiency", "shapes", "configs", "top 1", "its 5th pct", "best of 3", "best of 8",
         "physics top 1",
     )  # fmt: skip
-    accuracy = _table("Accuracy", "runtime error", "90% range holds", "vendor error")
+    accuracy = new_table("Accuracy", "runtime error", "90% range holds", "vendor error")
     notes = []
     for c in report.classes:
         figures = (c.top1, c.top1_fifth_percentile, c.best_of_3, c.best_of_8, c.physics_top1)
@@ -245,11 +221,3 @@ def _rendered(report: RankingReport) -> list[RenderableType]:
         f"{report.training_timings:,} timings of {report.training_problems:,} other problems"
     )
     return [title, efficiency, accuracy, *notes]
-
-
-def _table(subject: str, *headings: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column(subject, no_wrap=True)
-    for heading in headings:
-        table.add_column(heading, justify="right")
-    return table

@@ -1,5 +1,6 @@
 """Rebuilds the calibrations that ship in the package."""
 
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -28,3 +29,7 @@ def rebuild_calibrations(
         path.write_bytes(calibration.to_bytes())
         written.append(path)
     return written
+
+
+if __name__ == "__main__":
+    print(*rebuild_calibrations(sys.argv[1:]), sep="\n")

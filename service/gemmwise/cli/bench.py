@@ -1,6 +1,7 @@
 """`gemmwise bench`: the figures in docs/benchmarks.md."""
 
 import statistics
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,6 +35,7 @@ def ranking(sweeps: Sweeps = None) -> None:
     paths = sweeps or sorted(_RECORDED_SWEEPS.glob("*.jsonl.gz"))
     if not paths:
         raise InputError("sweeps", f"{_RECORDED_SWEEPS} has none; run in a checkout, or name files")
+    print("Fitting the model from scratch; this takes a minute or two.", file=sys.stderr)
     _show(ranking.render_ranking(ranking.benchmark_ranking(paths)))
 
 
@@ -93,9 +95,9 @@ def measure(sources: Sources) -> None:
 @app.command()
 def launch() -> None:
     """The host time of `gemmwise_kernels.matmul` on a repeated shape."""
-    from gemmwise.bench.reporting import table
+    from gemmwise.bench.reporting import new_table
 
-    report = table(
+    report = new_table(
         "Host time, us", "config", "matmul", "bare Triton", "torch.mm", "ratio to Triton"
     )
     with open_measurer() as measurer:
