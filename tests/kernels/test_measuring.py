@@ -1,0 +1,137 @@
+"""Measuring, with real kernels and checks. Only the clock is a fixture, since CI has no GPU."""
+
+import pytest
+import torch
+
+from gemmwise import Config, InputError, Problem, Timing
+from gemmwise.bench.kernels import winners
+from gemmwise.cli.measure import choose_work, read_entries, record
+from gemmwise.formats.timings_file import read_timings
+from gemmwise_kernels import _measure, launch
+from gemmwise_kernels._check import Checker
+from gemmwise_kernels._pool import CompilePool
+from gemmwise_kernels._timer import _spans
+
+PROBLEM = Problem(24, 40, 96, ldd=48)
+WHOLE = Config("tiled", 32, 64, 32, 2, 4)
+SPLIT = Config("tiled", 32, 64, 32, 2, 4, split_k=3)
+
+
+class FixtureClock:
+    def time(self, runs):
+        return [1e-5] * len(runs)
+
+
+@pytest.fixture(scope="module")
+def pool(gpu):
+    with CompilePool(gpu.arch, processes=1) as running:
+        yield running
+
+
+@pytest.fixture
+def measurer(device, gpu, pool, monkeypatch):
+    monkeypatch.setattr(_measure, "Timer", lambda device: FixtureClock())
+    monkeypatch.setattr(_measure, "environment", lambda device: {"device_name": "fixture"})
+    return _measure.Measurer(device, gpu, pool)
+
+
+def skip_a_corner(a, b, d):
+    d[-1, -1] = torch.nan
+
+
+def write_between_lines(a, b, d):
+    d.as_strided((1,), (1,), d.storage_offset() + d.shape[1]).zero_()
+
+
+def write_before_the_start(a, b, d):
+    d.as_strided((1,), (1,), d.storage_offset() - 1).zero_()
+
+
+def drop_the_last_of_k(a, b, d):
+    d.copy_(a[:, :-1].float() @ b[:-1].float())
+
+
+@pytest.mark.parametrize(
+    "fault", [skip_a_corner, write_between_lines, write_before_the_start, drop_the_last_of_k]
+)
+def test_the_check_sees_small_faults(device, fault):
+    checker = Checker(PROBLEM, device)
+    operands = checker.operands[:3]
+    launch(PROBLEM, WHOLE, *operands)
+    assert checker.count_wrong() == 0
+    launch(PROBLEM, WHOLE, *operands)
+    fault(*operands)
+    assert checker.count_wrong() > 0
+
+
+def test_each_check_poisons_the_output_for_the_next(device):
+    checker = Checker(PROBLEM, device)
+    launch(PROBLEM, WHOLE, *checker.operands[:3])
+    assert [checker.count_wrong(), checker.count_wrong()] == [0, PROBLEM.m * PROBLEM.n]
+
+
+def test_a_wrong_config_gets_a_reason_instead_of_a_time(measurer, monkeypatch):
+    plans = _measure.make_plans
+
+    def with_an_idle_reduction(*arguments):
+        return [plan._replace(reduce_grid=(0, 1, 1)) for plan in plans(*arguments)]
+
+    monkeypatch.setattr(_measure, "make_plans", with_an_idle_reduction)
+    ((_, timings),) = measurer.measure_all({PROBLEM: [WHOLE, SPLIT]})
+    outcomes = {timing.config: timing.failure for timing in timings}
+    assert outcomes == {
+        WHOLE: None,
+        None: None,
+        SPLIT: "wrong result: 960 elements are out of tolerance",
+    }
+
+
+def test_recording_resumes_without_repeating_anything(measurer, tmp_path):
+    path = tmp_path / "timings.jsonl.gz"
+    for configs in ([WHOLE], [WHOLE, SPLIT], [SPLIT]):
+        record(measurer, {PROBLEM: configs}, path)
+    batch = read_timings(path)
+    assert [timing.config for timing in batch.timings if timing.config] == [WHOLE, SPLIT]
+    assert batch.conditions == measurer.conditions
+
+
+def test_work_comes_from_shapes_and_files_and_is_checked_first(gpu, tmp_path):
+    (tmp_path / "shapes.csv").write_text("M,N,K\n64,128,256\n")
+    entries = read_entries(["32x32x32", str(tmp_path / "shapes.csv")], {"precision": "fp16"})
+    work = choose_work(entries, gpu, top=3)
+    assert {str(problem): len(configs) for problem, configs in work.items()} == {
+        "32x32x32 HSH TN": 3,
+        "64x128x256 HSH TN": 3,
+    }
+    with pytest.raises(InputError, match="stages must be"):
+        choose_work([(PROBLEM, Config("tiled", 32, 32, 32, 50, 4))], gpu, top=None)
+
+
+def test_measure_says_when_there_is_no_gpu(run_gemmwise):
+    result = run_gemmwise("measure", "64x64x64", CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="0")
+    assert result.returncode == 1
+    assert "no CUDA GPU" in result.stderr
+
+
+def test_the_interpreter_never_takes_timings(run_gemmwise):
+    result = run_gemmwise("measure", "64x64x64", TRITON_INTERPRET="1")
+    assert result.returncode == 1
+    assert "interpreter cannot time" in result.stderr
+
+
+def test_a_span_runs_from_the_first_kernels_start_to_the_last_ones_end():
+    displace, kernel = True, False
+    trace = [
+        (0, 50, displace), (50, 100, displace), (101, 110, kernel),
+        (111, 160, displace), (161, 175, kernel), (163, 172, kernel), (180, 230, displace),
+    ]  # fmt: skip
+    assert _spans(trace) == [9e-9, 14e-9]
+
+
+def test_the_winner_is_a_config_that_ran():
+    timings = [
+        Timing(PROBLEM, None, 1e-6),
+        Timing(PROBLEM, WHOLE, 3e-6),
+        Timing(PROBLEM, SPLIT, failure="wrong result"),
+    ]
+    assert winners(timings) == {PROBLEM: WHOLE}
