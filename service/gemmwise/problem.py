@@ -87,11 +87,11 @@ class Problem:
         """Canonical JSON without defaults, so a field added later changes no stored key."""
         return _fields.canonical_key(_fields.non_defaults(self))
 
-    @property
+    @cached_property
     def types(self) -> Precision:
         return parse_precision(self.precision)
 
-    @property
+    @cached_property
     def order(self) -> Layout:
         return parse_layout(self.layout)
 

@@ -6,6 +6,8 @@ from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.gpus import find_gpu
 from gemmwise.model import estimate, rank
+from gemmwise.model.roofline import roofline_s
+from gemmwise.model.scales import Offset
 from gemmwise.problem import Problem
 from gemmwise.timing import Timing
 
@@ -63,6 +65,33 @@ def test_ties_do_not_depend_on_the_order_of_candidates(ask):
     timings = [Timing(PROBLEM, config, 1e-4) for config in configs]
     forward, backward = (ask(candidates=c, timings=timings) for c in (configs, configs[::-1]))
     assert [e.config for e in forward.configs] == [e.config for e in backward.configs]
+
+
+def test_estimates_that_meet_at_the_roofline_keep_the_models_order(h100, triton, bare):
+    hopeful = dataclasses.replace(bare, offsets={"profiler/cold": Offset(factor=0.01)})
+    raised, plain = (rank(PROBLEM, h100, triton, each).configs for each in (hopeful, bare))
+    assert {entry.runtime_s for entry in raised} == {roofline_s(PROBLEM, h100)}
+    assert [entry.config for entry in raised] == [entry.config for entry in plain]
+
+
+def test_measured_and_estimated_candidates_keep_their_own_times_and_places(ask):
+    first, second, third = ask(count=3).configs
+    timings = [Timing(PROBLEM, third.config, 1e-5), Timing(PROBLEM, first.config, 1.0)]
+    ranking = ask(candidates=[first.config, ILLEGAL, second.config, third.config], timings=timings)
+    assert [(entry.index, entry.runtime_s) for entry in ranking.configs] == [
+        (3, 1e-5),
+        (2, second.runtime_s),
+        (0, 1.0),
+    ]
+    assert ranking.configs[1] == dataclasses.replace(second, index=2)
+
+
+def test_a_problem_whose_every_config_was_tried_needs_no_estimate(ask):
+    first, *others = (entry.config for entry in ask(count=None).configs)
+    failures = [Timing(PROBLEM, config, failure="hung") for config in (first, *others)]
+    assert ask(timings=failures).configs == ()
+    [only] = ask(timings=[*failures, Timing(PROBLEM, first, 1e-4)]).configs
+    assert (only.config, only.basis) == (first, "measured")
 
 
 def test_the_vendor_time_is_measured_learned_or_absent(ask, h100, triton, bare):

@@ -59,8 +59,9 @@ def estimate(
         raise InputError("config", reasons[0])
     table = ConfigTable.of(backend.kernels, [config])
     prediction = predict(problem, gpu, backend, calibration, table, scale)
-    measurement = summarise(timings).configs.get(config)
-    runtime, bounds = measurement or (float(prediction.runtime_s[0]), prediction.range_s(0))
+    runtime, bounds = float(prediction.runtime_s[0]), prediction.range_s(0)
+    if measurement := summarise(timings).configs.get(config):
+        runtime, bounds = measurement.runtime_s, measurement.range_s
     ctas_per_sm = max(int(prediction.footprint.ctas_per_sm[0]), 1)
     return Estimate(
         problem=problem,

@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -14,8 +13,22 @@ _REPEAT_SPREAD = 0.03
 
 
 class Measurement(NamedTuple):
-    runtime_s: float
-    range_s: tuple[float, float]
+    """One config's runs. Most never reach an answer, so the figures are worked out on demand."""
+
+    times: list[float]
+
+    @property
+    def runtime_s(self) -> float:
+        return statistics.median(self.times) if len(self.times) > 1 else self.times[0]
+
+    @property
+    def range_s(self) -> tuple[float, float]:
+        median, width = self.runtime_s, math.exp(_REPEAT_SPREAD)
+        low, high = median / width, median * width
+        if len(self.times) > 1:
+            fifth, *_, ninety_fifth = statistics.quantiles(self.times, n=20, method="inclusive")
+            low, high = min(low, fifth), max(high, ninety_fifth)
+        return low, high
 
 
 class Measurements(NamedTuple):
@@ -26,24 +39,15 @@ class Measurements(NamedTuple):
 
 
 def summarise(timings: Iterable[Timing]) -> Measurements:
-    runs: defaultdict[Config | None, list[float]] = defaultdict(list)
+    configs: dict[Config, Measurement] = {}
     failures: dict[Config, str] = {}
+    vendor = Measurement([])
     for timing in timings:
+        config = timing.config
         if timing.runtime_s is not None:
-            runs[timing.config].append(timing.runtime_s)
-        elif timing.config and timing.failure:
-            failures[timing.config] = timing.failure
-    return Measurements(
-        configs={config: _measurement(times) for config, times in runs.items() if config},
-        failures={config: why for config, why in failures.items() if config not in runs},
-        vendor=_measurement(runs[None]) if None in runs else None,
-    )
-
-
-def _measurement(times: list[float]) -> Measurement:
-    median, width = statistics.median(times), math.exp(_REPEAT_SPREAD)
-    low, high = median / width, median * width
-    if len(times) > 1:
-        fifth, *_, ninety_fifth = statistics.quantiles(times, n=20, method="inclusive")
-        low, high = min(low, fifth), max(high, ninety_fifth)
-    return Measurement(median, (low, high))
+            runs = vendor if config is None else configs.setdefault(config, Measurement([]))
+            runs.times.append(timing.runtime_s)
+        elif config and timing.failure:
+            failures[config] = timing.failure
+    failures = {config: why for config, why in failures.items() if config not in configs}
+    return Measurements(configs, failures, vendor if vendor.times else None)

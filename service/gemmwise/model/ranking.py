@@ -1,21 +1,33 @@
 """Configs from fastest to slowest."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from gemmwise._fields import whole_number
-from gemmwise.answers import RankedConfig, Ranking, Rejection, VendorTime
+from gemmwise.answers import Basis, RankedConfig, Ranking, Rejection, VendorTime
 from gemmwise.backends.base import Backend
 from gemmwise.backends.table import ConfigTable, Floats, Ints
 from gemmwise.config import Config
 from gemmwise.gpus import Gpu
 from gemmwise.model.calibration import Calibration
-from gemmwise.model.measurements import Measurements, summarise
+from gemmwise.model.measurements import Measurement, Measurements, summarise
 from gemmwise.model.prediction import predict, predict_vendor
 from gemmwise.model.scales import scale_name
 from gemmwise.problem import Problem
 from gemmwise.timing import Timing
+
+T = TypeVar("T")
+
+
+class _Field(NamedTuple):
+    """The configs in the running. Those with a measurement come first."""
+
+    table: ConfigTable
+    measurements: list[Measurement]
+    indices: list[int] | None = None
+    """Each config's place among the caller's candidates."""
 
 
 def rank(
@@ -43,30 +55,29 @@ def rank(
 
     rejected: dict[int, str] = {}
     if candidates is None:
-        table, given = _proposed_and_measured(problem, gpu, backend, measured)
-        indices: list[int] = []
+        table, measurements, indices = _proposed_and_measured(problem, gpu, backend, measured)
     else:
-        rejected = _rejections(problem, gpu, backend, candidates, measured)
-        indices = [index for index in range(len(candidates)) if index not in rejected]
-        given, count = [candidates[index] for index in indices], None
-        table = ConfigTable.of(backend.kernels, given)
+        rejected, count = _rejections(problem, gpu, backend, candidates, measured), None
+        table, measurements, indices = _accepted(backend, candidates, rejected, measured)
+
+    timed = len(measurements)
+    runtimes, modelled = np.zeros((2, len(table)))
+    runtimes[:timed] = [measurement.runtime_s for measurement in measurements]
+    if timed < len(table):
+        untimed = ConfigTable(table.kernels, table.values[:, timed:])
+        prediction = predict(problem, gpu, backend, calibration, untimed, scale)
+        runtimes[timed:], modelled[timed:] = prediction.runtime_s, prediction.modelled_s
 
     entries = []
-    if len(table):
-        prediction = predict(problem, gpu, backend, calibration, table, scale)
-        runtimes = prediction.runtime_s.copy()
-        if measured.configs:
-            for row, config in enumerate(given):
-                if measurement := measured.configs.get(config):
-                    runtimes[row] = measurement.runtime_s
-        for row in _fastest(runtimes, table, count).tolist():
-            config = given[row] if row < len(given) else table[row]
-            index = indices[row] if indices else None
-            if measured.configs and (measurement := measured.configs.get(config)):
-                entries.append(RankedConfig(config, *measurement, "measured", index))
-            else:
-                runtime, bounds = float(runtimes[row]), prediction.range_s(row)
-                entries.append(RankedConfig(config, runtime, bounds, prediction.basis, index))
+    for row in _fastest(runtimes, modelled, table, count).tolist():
+        index = indices[row] if indices else None
+        config = candidates[index] if candidates and index is not None else table[row]
+        basis: Basis
+        if row < timed:
+            bounds, basis = measurements[row].range_s, "measured"
+        else:
+            bounds, basis = prediction.range_s(row - timed), prediction.basis
+        entries.append(RankedConfig(config, float(runtimes[row]), bounds, basis, index))
 
     return Ranking(
         problem=problem,
@@ -85,19 +96,43 @@ def rank(
 
 def _proposed_and_measured(
     problem: Problem, gpu: Gpu, backend: Backend, measured: Measurements
-) -> tuple[ConfigTable, list[Config]]:
-    """A table that begins with the measured legal configs, and those configs."""
+) -> _Field:
     proposed = backend.propose(problem, gpu)
-    timed = [*measured.configs, *measured.failures]
-    if not timed:
-        return proposed, []
-    illegal = backend.rejections(problem, gpu, timed)
-    legal = [config for index, config in enumerate(timed) if index not in illegal]
-    known = set(map(tuple, ConfigTable.of(backend.kernels, legal).values.T.tolist()))
-    untimed = np.array([tuple(row) not in known for row in proposed.values.T.tolist()])
-    ran = [config for config in legal if config in measured.configs]
-    values = np.hstack([ConfigTable.of(backend.kernels, ran).values, proposed.values[:, untimed]])
-    return ConfigTable(backend.kernels, values), ran
+    tried = [*measured.configs, *measured.failures]
+    if not tried:
+        return _Field(proposed, [])
+    illegal = backend.rejections(problem, gpu, tried)
+    known = ConfigTable.of(backend.kernels, _without(illegal, tried))
+    measurements = _without(illegal, measured.configs.values())
+    seen = set(_identities(known))
+    untried = np.array([identity not in seen for identity in _identities(proposed)])
+    values = np.hstack([known.values[:, : len(measurements)], proposed.values[:, untried]])
+    return _Field(ConfigTable(backend.kernels, values), measurements)
+
+
+def _accepted(
+    backend: Backend, candidates: Sequence[Config], rejected: dict[int, str], measured: Measurements
+) -> _Field:
+    timed: dict[int, Measurement] = {}
+    untimed = []
+    for index in _without(rejected, range(len(candidates))):
+        if measured.configs and (measurement := measured.configs.get(candidates[index])):
+            timed[index] = measurement
+        else:
+            untimed.append(index)
+    indices = [*timed, *untimed]
+    table = ConfigTable.of(backend.kernels, [candidates[index] for index in indices])
+    return _Field(table, list(timed.values()), indices)
+
+
+def _without(indices: Container[int], items: Iterable[T]) -> list[T]:
+    return [item for index, item in enumerate(items) if index not in indices]
+
+
+def _identities(table: ConfigTable) -> list[bytes]:
+    rows = np.ascontiguousarray(table.values.T)
+    identities: list[bytes] = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()
+    return identities
 
 
 def _rejections(
@@ -115,10 +150,13 @@ def _rejections(
     return reasons
 
 
-def _fastest(runtimes: Floats, table: ConfigTable, count: int | None) -> Ints:
-    """Rows by runtime. Ties go by the configs' fields, so the input's order does not matter."""
+def _fastest(runtimes: Floats, modelled: Floats, table: ConfigTable, count: int | None) -> Ints:
+    """Rows by runtime. Estimates that the roofline has raised to one time keep the model's order.
+
+    Other ties go by the configs' fields, so the input's order does not matter.
+    """
     rows = np.arange(len(runtimes))
     if count is not None and count < len(rows):
         rows = rows[runtimes <= np.partition(runtimes, count - 1)[count - 1]]
-    order: Ints = rows[np.lexsort((*table.values[::-1, rows], runtimes[rows]))]
+    order: Ints = rows[np.lexsort((*table.values[::-1, rows], modelled[rows], runtimes[rows]))]
     return order[:count]
