@@ -5,7 +5,7 @@ import pytest
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.gpus import find_gpu
-from gemmwise.model import estimate, rank
+from gemmwise.model import estimate, rank, shipped_calibration
 from gemmwise.model.roofline import roofline_s
 from gemmwise.model.scales import Offset
 from gemmwise.problem import Problem
@@ -133,6 +133,12 @@ def test_a_warm_cache_speeds_up_only_what_fits_in_it(h100, triton, bare):
 )
 def test_the_bottleneck_is_named(h100, triton, bare, problem, config, bottleneck):
     assert estimate(problem, h100, triton, bare, config).bottleneck == bottleneck
+
+
+@pytest.mark.parametrize("size", [4096, 8192])
+def test_the_best_config_of_a_large_square_is_bound_by_arithmetic(h100, triton, size):
+    subject = Problem(size, size, size), h100, triton, shipped_calibration(h100, triton)
+    assert estimate(*subject, rank(*subject).configs[0].config).bottleneck == "arithmetic"
 
 
 def test_a_deep_thin_problem_is_split_along_k(h100, triton, bare):

@@ -29,6 +29,8 @@ _BOTTLENECKS = {
     "reduction_s": "split-K reduction",
     "launch_s": "launch",
 }
+_ARITHMETIC_MARGIN = 1.15
+"""The terms are too rough to blame another for a kernel that arithmetic limits nearly as much."""
 
 # Shares of the board's power limit, drawn when idle and by each part at its peak rate. These are
 # assumptions: no timing says anything about them.
@@ -85,6 +87,7 @@ def _bottleneck(prediction: Prediction) -> str:
     terms = {name: float(getattr(prediction.breakdown, name)[0]) for name in _BOTTLENECKS}
     # A CTA's chain of steps includes its arithmetic; only the excess is spent waiting.
     terms["latency_s"] -= terms["math_s"] / float(prediction.work.resident[0])
+    terms["math_s"] *= _ARITHMETIC_MARGIN
     return _BOTTLENECKS[max(terms, key=terms.__getitem__)]
 
 
