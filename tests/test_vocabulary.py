@@ -1,6 +1,7 @@
 import contextlib
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -119,6 +120,11 @@ def test_an_unknown_gpu_is_met_with_the_nearest_names():
 def test_a_timing_has_exactly_one_storable_outcome(outcome):
     with pytest.raises(InputError):
         Timing(Problem(8, 8, 8), None, **outcome)
+
+
+def test_a_runtime_may_come_from_a_numpy_array():
+    runtime_s = Timing(Problem(8, 8, 8), None, np.float32(0.25)).runtime_s
+    assert (runtime_s, type(runtime_s)) == (0.25, float)
 
 
 def test_conditions_name_the_known_methods():

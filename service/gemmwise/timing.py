@@ -1,8 +1,10 @@
 """Measured runs, and the conditions under which they compare."""
 
 import math
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from gemmwise import _fields
 from gemmwise.config import Config
@@ -64,8 +66,11 @@ class TimingBatch:
     timings: tuple[Timing, ...]
 
 
-def _seconds(value: object) -> float:
-    if isinstance(value, int | float) and not isinstance(value, bool):
+def _seconds(value: Any) -> float:
+    is_number = type(value) is float or (
+        isinstance(value, numbers.Real) and not isinstance(value, bool)
+    )
+    if is_number:
         if 0 < value <= MAX_RUNTIME_S:
             return float(value)
         if value == math.inf:
