@@ -34,5 +34,9 @@ def test_the_command_on_a_node_without_the_server_libraries(run_gemmwise):
     assert "needs uvicorn" in refused.stderr
 
 
+def test_completion_offers_the_public_names_and_no_others():
+    assert set(dir(gemmwise)) == {*gemmwise.__all__, "__version__"}
+
+
 def test_everything_exported_exists():
     assert all(getattr(gemmwise, name) for name in gemmwise.__all__)

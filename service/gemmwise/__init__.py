@@ -4,7 +4,7 @@ What this module exports is public. Its submodules are private, and may change i
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gemmwise.answers import (
     DiscoveryEntry,
@@ -77,11 +77,20 @@ __all__ = [
 # Loaded on first use: a compile worker needs neither the model nor an HTTP client.
 _LAZY = {"Client": "client", "discovery_set": "local", "estimate": "local", "rank": "local"}
 
+__version__: str
 
-def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return importlib.import_module("importlib.metadata").version("gemmwise")
-    if name not in _LAZY:
-        raise AttributeError(f"module 'gemmwise' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"gemmwise.{_LAZY[name]}"), name)
-    return value
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+# Type checkers would take this to mean that every name exists.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("gemmwise")
+        if name not in _LAZY:
+            raise AttributeError(f"module 'gemmwise' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"gemmwise.{_LAZY[name]}"), name)
+        return value
