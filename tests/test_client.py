@@ -50,6 +50,12 @@ def test_committed_timings_come_back_whole(client):
         client.commit(TimingBatch(batch.conditions, timings[:1]), idempotency_key="run-1")
 
 
+@pytest.mark.parametrize("key", ["run-1\n", " run-1", "\N{EURO SIGN}", 7])
+def test_a_key_that_no_header_can_carry_is_bad_input(client, key):
+    with pytest.raises(gemmwise.InputError, match=r"^idempotency_key: "):
+        client.commit(TimingBatch(Conditions("h100"), ()), idempotency_key=key)
+
+
 def test_a_server_that_is_down_is_named_without_its_password():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

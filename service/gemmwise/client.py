@@ -115,7 +115,7 @@ class Client:
         body = to_json(batch.conditions) | {
             "timings": [{"config": None} | to_json(timing) for timing in batch.timings]
         }
-        headers = {} if idempotency_key is None else {b"Idempotency-Key": idempotency_key.encode()}
+        headers = {} if idempotency_key is None else _key_header(idempotency_key)
         return int(self._send("POST", "/v1/timings", json=body, headers=headers)["accepted"])
 
     def timings(
@@ -187,6 +187,14 @@ class Client:
         raise UnavailableError(
             f"{self._name} answered {response.status_code}: {answer.get('detail')}"
         )
+
+
+def _key_header(key: str) -> dict[str, str]:
+    if isinstance(key, str) and key.isascii() and key.isprintable() and key == key.strip():
+        return {"Idempotency-Key": key}
+    raise InputError(
+        "idempotency_key", f"got {shown(key)}; give printable ASCII text with no space at its ends"
+    )
 
 
 def _query(**fields: Any) -> dict[str, Any]:
