@@ -50,6 +50,9 @@ class ImportReport:
 
     gpu: str
     backend: str
+    kernel_version: str
+    outdated: bool
+    """Whether the file timed other kernels than the current ones, so that no answer uses it."""
     accepted: int
     vendor: int
     failures: int

@@ -80,6 +80,17 @@ def test_import_and_calibrate_on_the_database_reach_its_server(
     assert f"revision {fitted.split()[2]}" in ranked
 
 
+def test_importing_timings_of_other_kernels_says_that_they_go_unused(
+    run_gemmwise, tmp_path, database, slow_batch
+):
+    for version, is_unused in (("older", True), (None, False)):
+        conditions = gemmwise.Conditions("h100", kernel_version=version)
+        write_timings(tmp_path / "run", gemmwise.TimingBatch(conditions, slow_batch.timings[:1]))
+        said = run_gemmwise("import", "run", "--database", database).stdout
+        assert "added 1 timings" in said
+        assert ("not the current one" in said) == is_unused
+
+
 def test_a_port_in_use_is_named(run_gemmwise, url, database):
     result = run_gemmwise("serve", "--port", url.rpartition(":")[2], "--database", database)
     assert result.returncode == 1

@@ -98,9 +98,12 @@ class Advisor:
         added = self.store.timings.add_missing(TimingBatch(conditions, tuple(sound)), source)
         timed = [timing for timing in added if timing.failure is None]
         vendor = sum(timing.config is None for timing in timed)
+        kernel_version = conditions.kernel_version or subject.backend.kernel_version
         return ImportReport(
             gpu=conditions.gpu,
             backend=conditions.backend,
+            kernel_version=kernel_version,
+            outdated=kernel_version != subject.backend.kernel_version,
             accepted=len(timed) - vendor,
             vendor=vendor,
             failures=len(added) - len(timed),

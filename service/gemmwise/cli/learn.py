@@ -67,7 +67,7 @@ def calibrate(
     print(f"{verdict} revision {report.revision} of {report.backend} on {report.gpu}")
     print(f"{report.timings:,} stored timings: {report.reason}")
     for name, score in report.scores.items():
-        print(f"  {name}: {score:.4g}")
+        print(f"  {name}: {round(score, 4):,g}")
 
 
 @contextmanager
@@ -96,6 +96,11 @@ def _print_report(path: Path, report: ImportReport) -> None:
         f"times and {report.failures:,} failures for {report.backend} on {report.gpu}; "
         f"{report.duplicates:,} already stored, {skipped:,} skipped"
     )
+    if report.outdated:
+        print(
+            f"  kernel version {report.kernel_version} is not the current one, so no answer or "
+            "refit will use these timings; measure again"
+        )
     for skip in report.skipped[:_SHOWN_SKIPS]:
         print(f"  line {skip.line}: {skip.reason}")
     if len(report.skipped) > _SHOWN_SKIPS:
