@@ -46,6 +46,12 @@ def test_the_limits_are_half_the_roofline_and_300_estimates(fault, h100, triton,
     assert refused == [True, False, False, True]
 
 
+def test_the_upper_limit_holds_for_the_smallest_problem(fault, h100, triton, bare):
+    tiny = Problem(1, 1, 1)
+    high = 300 * estimate(tiny, h100, triton, bare, CONFIG).metrics.runtime_s
+    assert fault(Timing(tiny, CONFIG, 1.01 * high)) and not fault(Timing(tiny, CONFIG, 0.99 * high))
+
+
 def test_a_warm_timing_is_bounded_by_arithmetic_alone(fault):
     quick = Timing(PROBLEM, CONFIG, 2e-6)
     assert fault(quick) and not fault(quick, cache="warm")

@@ -18,6 +18,7 @@ from gemmwise.timing import Conditions, Timing, TimingBatch
 MIN_SHARE_OF_ROOFLINE = 0.5
 MAX_TIMES_ESTIMATE = 300
 
+_LEAST_LAUNCH_S = 1e-6
 _UNITS_HINT = "check the units: runtime_s is in seconds"
 
 
@@ -61,8 +62,9 @@ def _faults(
         if runtime < MIN_SHARE_OF_ROOFLINE * floor:
             yield index, _implausible(runtime, f"under half of {gpu.name}'s roofline", floor)
 
-    # No estimate is under the roofline, so most timings pass without one.
-    slow = [index for index, runtime in runtimes.items() if runtime > MAX_TIMES_ESTIMATE * floor]
+    # No estimate is under the roofline or a launch, so most timings pass without one.
+    surely_fine_s = MAX_TIMES_ESTIMATE * max(floor, _LEAST_LAUNCH_S)
+    slow = [index for index, runtime in runtimes.items() if runtime > surely_fine_s]
     scale = scale_name(conditions.method, conditions.cache)
     estimates: dict[int, float] = {}
     if suspects := {index: configs[index] for index in slow if index in configs}:
