@@ -107,10 +107,6 @@ class Calibration:
     def __repr__(self) -> str:
         return f"<Calibration {self.revision} of {self.backend} on {self.gpu}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Lets a refit run in another process.
-        return Calibration.from_bytes, (self._bytes,)
-
     @cached_property
     def _bytes(self) -> bytes:
         return archive.pack(_plain(self))
