@@ -24,7 +24,8 @@ _LEAST_ATTENTION = 0.03
 _HUBER_WIDTH = 0.03
 _LEVEL_WEIGHT = 0.5
 """Of a shape's mean error, relative to the errors that change its ranking."""
-_REGRET_WEIGHT = 1.0
+_REGRET_WEIGHT = 0.12
+"""More than this wins no better picks, and makes the leader's predicted time too short."""
 _REGRET_TEMPERATURE = 0.03
 _MAX_REGRET = 0.5
 _NOISE_WEIGHT = 0.02
