@@ -69,6 +69,10 @@ def test_proposals_are_legal_distinct_and_never_none(problem, gpu):
         (SQUARE, "h100", Config("tiled", 64, 64, 64, 3, 3), "warps must be"),
         (SQUARE, "h100", Config("tiled", 64, 64, 64, 50, 4), "stages must be"),
         (SQUARE, "h100", Config("tiled", 256, 256, 16, 2, 2), "too large for the registers"),
+        (SQUARE, "h100", Config("tma", 256, 256, 64, 3, 16), "only 128 registers"),
+        (SQUARE, "b200", Config("persistent", 128, 320, 64, 3, 8), "tensor memory"),
+        (Problem(64, 64, 64, precision="fp64"), "b200", Config("tiled", 64, 64, 16, 2, 4), "fp64"),
+        (Problem(8192, 8192, 65536), "h100", Config("tma", 64, 64, 64, 3, 4, 999), "partial sums"),
         (SQUARE, "4090", Config("tiled", 128, 128, 64, 5, 4), "bytes of shared memory"),
         (SQUARE, "h100", Config("tma", 64, 64, 64, 3, 4, cluster_m=2), "has no cluster_m"),
         (
@@ -86,7 +90,7 @@ def test_proposals_are_legal_distinct_and_never_none(problem, gpu):
     ],
 )
 def test_a_rejection_gives_its_reason(problem, gpu, config, reason):
-    legal = Config("tiled", 64, 64, 32, 3, 4)
+    legal = Config("tiled", 32, 64, 32, 3, 4)
     reasons = BACKEND.rejections(problem, find_gpu(gpu), [legal, config])
     assert list(reasons) == [1]
     assert reason in reasons[1]

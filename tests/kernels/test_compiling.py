@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gemmwise import Config, InputError, Problem, find_gpu
+from gemmwise import Config, InputError, Problem, find_gpu, rank
 from gemmwise.backends.table import ConfigTable
 from gemmwise_kernels._plan import BACKEND, make_plans
 from gemmwise_kernels._pool import CompilePool
@@ -50,6 +50,8 @@ def test_proposed_configs_compile_within_their_stated_shared_memory(name):
         except InputError:
             continue
         cases.append((problem, rng.choice(list(BACKEND.propose(problem, gpu)))))
+        if problem.flops > 1e10 or problem.precision == "DDD":
+            cases.append((problem, rank(problem, gpu, count=1).configs[0].config))
     for case, stated, allocated in compile_all(gpu, cases):
         assert allocated <= stated <= gpu.smem_per_block_kib * 1024, case
 
@@ -69,7 +71,7 @@ def test_every_family_compiles_to_exactly_its_stated_shared_memory(name, precisi
             Config("persistent", 208, 128, 64, 4, 8, split_k=2, swap_operands=True),
         ]
     for case, stated, allocated in compile_all(gpu, [(problem, config) for config in configs]):
-        assert 0 <= stated - allocated <= 256, case
+        assert 0 <= stated - allocated <= 512, case
 
 
 COUNT_WAITS = """

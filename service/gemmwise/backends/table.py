@@ -1,5 +1,6 @@
 """Configs as columns, so that rules and the model handle hundreds at once."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,9 @@ COLUMNS = (
     "kernel", "tile_m", "tile_n", "tile_k", "stages", "warps",
     "split_k", "swap_operands", "swizzle",
 )  # fmt: skip
+
+# Checking a config costs more than pricing it, and the same few thousand keep coming back.
+_config = functools.lru_cache(maxsize=16384)(Config)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +46,7 @@ class ConfigTable:
 
     def __getitem__(self, index: int) -> Config:
         kernel, *numbers = self.values[:, index].tolist()
-        return Config(self.kernels[kernel], *numbers)
+        return _config(self.kernels[kernel], *numbers)
 
     def __iter__(self) -> Iterator[Config]:
         return (self[index] for index in range(len(self)))

@@ -20,7 +20,7 @@ def footprint(problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
     instruction = resources.instruction(problem, gpu, table)
     smem = resources.smem_bytes(problem, table, instruction)
     registers = resources.registers(problem, table, instruction)
-    ctas_per_sm = resources.ctas_per_sm(gpu, table, smem, registers)
+    ctas_per_sm = resources.ctas_per_sm(gpu, table, smem, registers, instruction)
 
     tiles = count_tiles(problem, table.tile_m, table.tile_n)
     k = problem.k if problem.group_axis != "k" else ceil_div(problem.k, problem.matrix_count("d"))

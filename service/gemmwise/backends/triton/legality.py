@@ -9,8 +9,14 @@ import numpy as np
 from gemmwise._fields import MAX_SIZE
 from gemmwise.backends.table import COLUMNS, Bools, ConfigTable, Ints
 from gemmwise.backends.triton.access import converts_operands, tma_obstacle
-from gemmwise.backends.triton.footprint import KERNELS, MAX_ACCUMULATORS
-from gemmwise.backends.triton.resources import instruction, mma_tile, smem_bytes
+from gemmwise.backends.triton.footprint import KERNELS, MAX_ACCUMULATORS, count_tiles
+from gemmwise.backends.triton.resources import (
+    TENSOR_MEMORY_COLUMNS,
+    instruction,
+    mma_tile,
+    smem_bytes,
+    tensor_memory_columns,
+)
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
@@ -21,7 +27,7 @@ MAX_SPLIT_K = 1024
 MAX_SWIZZLE = 1024
 _MAX_ACCUMULATORS_PER_THREAD = 512
 _MAX_TILE = 512
-_TENSOR_MEMORY_WORDS = 128 * 512
+_MAX_WORKSPACE_SHARE = 0.25
 
 _FOREIGN = [field.name for field in dataclasses.fields(Config) if field.name not in COLUMNS]
 _foreign_values = operator.attrgetter(*_FOREIGN)
@@ -34,6 +40,17 @@ _OUTPUTS = {
 
 
 def check_problem(problem: Problem, gpu: Gpu) -> None:
+    check_kernels_exist(problem, gpu)
+    if not fits_in_memory(problem, gpu):
+        raise InputError(
+            "problem",
+            f"A, B and D take {_stored_bytes(problem) / 2**30:,.1f} GiB, but {gpu.name} has "
+            f"{gpu.memory_gb:g}; reduce m, n, k or batch, or choose a larger GPU",
+        )
+    _check_grid(problem)
+
+
+def check_kernels_exist(problem: Problem, gpu: Gpu) -> None:
     types = problem.types
     gpu.peak_flops(types)
     outputs = _OUTPUTS.get(types.a.letter + types.b.letter + types.compute.letter, "")
@@ -48,13 +65,16 @@ def check_problem(problem: Problem, gpu: Gpu) -> None:
         raise InputError(
             "precision", "an int32 output allows no scaling and only relu; give BIT, BIH or BIS"
         )
-    stored = sum(_bytes(problem, operand) for operand in "abd")
-    if stored > gpu.memory_gb * 2**30:
-        raise InputError(
-            "problem",
-            f"A, B and D take {stored / 2**30:,.1f} GiB, but {gpu.name} has {gpu.memory_gb:g}; "
-            "reduce m, n, k or batch, or choose a larger GPU",
-        )
+
+
+def fits_in_memory(problem: Problem, gpu: Gpu) -> bool:
+    return _stored_bytes(problem) <= gpu.memory_gb * 2**30
+
+
+def _check_grid(problem: Problem) -> None:
+    smallest = np.array([16])
+    if count_tiles(problem, smallest, smallest)[0] > MAX_SIZE:
+        raise InputError("batch", "makes more than 2^31 tiles, the most in a launch; reduce it")
 
 
 def rejections(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, str]:
@@ -130,14 +150,31 @@ def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Boo
         rows * columns > _MAX_ACCUMULATORS_PER_THREAD * 32 * table.warps,
         "the accumulator is far too large for the registers; use more warps or a smaller tile",
     )
+    yield (
+        (table.warps == 16) & (rows * columns >= 128 * 32 * 16),
+        "with 16 warps a thread has only 128 registers; use 8 warps or a smaller tile",
+    )
     if gpu.arch // 10 == 10:
         yield (
-            np.maximum(rows, 128) * columns > _TENSOR_MEMORY_WORDS,
-            "the accumulator does not fit in tensor memory; use a smaller tile",
+            tensor_memory_columns(table, instruction(problem, gpu, table)) > TENSOR_MEMORY_COLUMNS,
+            "the accumulators do not fit in tensor memory; use a smaller tile",
+        )
+        yield (
+            (rows >= 64) & (table.warps >= 4) & (problem.types.multiplied.name == "fp64"),
+            f"Triton 3.6 cannot compile fp64 tiles of 64 rows or more for {gpu.name}; use 32",
         )
     yield table.stages > MAX_STAGES, f"stages must be at most {MAX_STAGES}"
     yield table.swizzle > MAX_SWIZZLE, f"swizzle must be at most {MAX_SWIZZLE}"
     yield table.split_k > MAX_SPLIT_K, f"split_k must be at most {MAX_SPLIT_K}"
+    # A persistent kernel splits at most one wave of tiles.
+    tiles = count_tiles(problem, table.tile_m, table.tile_n)
+    split_tiles = np.where(table.is_kernel("persistent"), np.minimum(tiles, 2 * gpu.sms), tiles)
+    chunks = np.minimum(table.split_k, -(-problem.k // table.tile_k))
+    workspace = split_tiles * chunks * rows * columns * problem.types.compute.bytes
+    yield (
+        (chunks > 1) & (workspace > _MAX_WORKSPACE_SHARE * gpu.memory_gb * 2**30),
+        "the partial sums would take over a quarter of the GPU's memory; lower split_k",
+    )
     if problem.groups:
         yield table.split_k > 1, "a grouped mm cannot be split along k; set split_k to 1"
     if problem.group_axis == "k" or converts_operands(problem):
@@ -155,7 +192,9 @@ def _is_power_of_two(values: Ints, low: int, high: int) -> Bools:
     return matches
 
 
-def _bytes(problem: Problem, operand: str) -> float:
-    matrix: Matrix = getattr(problem, operand)
-    span = (matrix.strided_extent - 1) * matrix.ld + matrix.contiguous_extent
-    return problem.matrix_count(operand) * span * matrix.dtype.bytes
+def _stored_bytes(problem: Problem) -> float:
+    def stored(operand: str, matrix: Matrix) -> float:
+        span = (matrix.strided_extent - 1) * matrix.ld + matrix.contiguous_extent
+        return problem.matrix_count(operand) * span * matrix.dtype.bytes
+
+    return stored("a", problem.a) + stored("b", problem.b) + stored("d", problem.d)

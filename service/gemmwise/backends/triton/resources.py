@@ -13,9 +13,10 @@ from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
 MAX_REGISTERS = 255
+TENSOR_MEMORY_COLUMNS = 512
 
 _STAGING_BYTES = 32768
-_BARRIER_BYTES = 160
+_BARRIER_BYTES = 512
 _SMALLEST_ASYNC_COPY = 4
 _REGISTERS_PER_SM = 65536
 _SMEM_RESERVED_PER_CTA = 1024
@@ -32,7 +33,7 @@ def instruction(problem: Problem, gpu: Gpu, table: ConfigTable) -> Ints:
     if dtype == "fp32":
         return np.full(len(table), Instruction.FMA)
     wide = {9: Instruction.WGMMA, 10: Instruction.TCGEN05}.get(gpu.arch // 10)
-    if wide is None or dtype == "fp64":
+    if wide is None or dtype == "fp64" or (dtype == "int8" and wide == Instruction.TCGEN05):
         return np.full(len(table), Instruction.MMA_SYNC)
     fits: Bools = (mma_tile(table)[0] >= 64) & (table.warps >= 4)
     return np.where(fits, wide, Instruction.MMA_SYNC)
@@ -56,7 +57,10 @@ def smem_bytes(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints
     d_bytes = problem.d.dtype.bits // 8
     widest = 1 << np.log2(columns).astype(np.int64)
     # Before a store through pointers, the block is rearranged in shared memory.
-    rearranged = rows * (np.minimum(widest, 128) if d_bytes == 2 else widest) * d_bytes
+    in_slices = (table.swap_operands != problem.d.row_major) & (d_bytes == 2)
+    rearranged = rows * np.where(in_slices, np.minimum(widest, 128), widest) * d_bytes
+    if problem.beta:
+        rearranged = rows * widest * max(4, d_bytes)
     epilogue = rearranged
     persistent = table.is_kernel("persistent")
     if tma_can_store(problem):
@@ -71,7 +75,7 @@ def smem_bytes(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints
     pipeline = _pipeline_bytes(problem, table, instructions)
     if problem.beta:
         # C may be fetched while the pipeline still holds its buffers.
-        pipeline += rearranged * ~persistent * (instructions < Instruction.WGMMA)
+        pipeline += rows * widest * d_bytes * ~persistent * (instructions < Instruction.WGMMA)
     needed = np.where(persistent, pipeline + epilogue, np.maximum(pipeline, epilogue))
     partial = rows * widest * max(4, problem.types.compute.bits // 8) * (table.split_k > 1)
     total: Ints = np.maximum(needed, partial) + _BARRIER_BYTES
@@ -118,7 +122,17 @@ def registers(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints:
     return count.astype(np.int64)
 
 
-def ctas_per_sm(gpu: Gpu, table: ConfigTable, smem: Ints, wanted_registers: Ints) -> Ints:
+def tensor_memory_columns(table: ConfigTable, instructions: Ints) -> Ints:
+    """Blackwell keeps accumulators in 128 lanes of their own memory; twice, if persistent."""
+    rows, columns = mma_tile(table)
+    used = np.maximum(rows // 128, 1) * columns * (1 + table.is_kernel("persistent"))
+    allocated: Ints = 1 << np.ceil(np.log2(np.maximum(used, 32))).astype(np.int64)
+    return np.where(instructions == Instruction.TCGEN05, allocated, 0)
+
+
+def ctas_per_sm(
+    gpu: Gpu, table: ConfigTable, smem: Ints, wanted_registers: Ints, instructions: Ints
+) -> Ints:
     by_smem = gpu.smem_per_sm_kib * 1024 // (smem + _SMEM_RESERVED_PER_CTA)
     allocated = (np.minimum(wanted_registers, MAX_REGISTERS) + 7) // 8 * 8
     by_registers = np.maximum(_REGISTERS_PER_SM // (allocated * 32 * table.warps), 1)
@@ -127,4 +141,7 @@ def ctas_per_sm(gpu: Gpu, table: ConfigTable, smem: Ints, wanted_registers: Ints
     guaranteed = np.where(table.warps <= 4, 2, 1)
     by_warps = np.where(table.is_kernel("persistent"), guaranteed, by_warps)
     resident: Ints = np.minimum(np.minimum(by_smem, by_registers), by_warps)
+    if gpu.arch // 10 == 10:
+        columns = np.maximum(tensor_memory_columns(table, instructions), 1)
+        resident = np.minimum(resident, TENSOR_MEMORY_COLUMNS // columns)
     return resident

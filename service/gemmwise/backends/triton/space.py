@@ -30,6 +30,8 @@ _SM_STORE_BYTES_PER_CYCLE = 24
 def propose(problem: Problem, gpu: Gpu) -> ConfigTable:
     table, may_split = catalogue(problem, gpu)
     tiles = count_tiles(problem, table.tile_m, table.tile_n)
+    if _is_tall(problem):
+        table = ConfigTable(KERNELS, _with(table.values.copy(), "swizzle", 1))
 
     parts = [table.values, *_other_swizzles(problem, gpu, table, tiles)]
     if problem.groups is None:
@@ -37,6 +39,11 @@ def propose(problem: Problem, gpu: Gpu) -> ConfigTable:
     table = ConfigTable(KERNELS, np.concatenate(parts, axis=1))
     order = np.argsort(_rough_time(problem, gpu, table), kind="stable")
     return table.take(np.sort(order[:PROPOSALS]))
+
+
+def _is_tall(problem: Problem) -> bool:
+    """If so, tiles go row by row, so that the few which share rows of the large A run together."""
+    return problem.m >= 1024 >= problem.n
 
 
 def _with(values: Ints, column: str, new: Ints | int) -> Ints:
@@ -54,7 +61,10 @@ def _other_swizzles(problem: Problem, gpu: Gpu, table: ConfigTable, tiles: Float
         4: large & (tiles > gpu.sms / 2) & (tiles_m > 4),
         16: several_waves & (tiles_m > 8) & (problem.n > 8 * table.tile_n),
     }
-    return [_with(table.values[:, rows], "swizzle", value) for value, rows in worth_trying.items()]
+    return [
+        _with(table.values[:, rows & (table.swizzle != value)], "swizzle", value)
+        for value, rows in worth_trying.items()
+    ]
 
 
 def _splits(problem: Problem, gpu: Gpu, table: ConfigTable, tiles: Floats) -> Ints:
