@@ -5,7 +5,8 @@ import triton
 
 from gemmwise.problem import Problem
 from gemmwise_kernels._device.harness import count_wrong_and_poison
-from gemmwise_kernels._reference import INT_POISON, poison_for, random_inputs, reference
+from gemmwise_kernels._launcher import Launcher
+from gemmwise_kernels._reference import INT_POISON, checkable_inputs, poison_for, reference
 from gemmwise_kernels._tensors import TORCH_DTYPES, Operands, storage_elements, view_as
 
 # Poisoned elements on each side of D, which also keep its alignment.
@@ -23,7 +24,7 @@ class Checker:
         size = storage_elements(problem, "d") + 2 * _GUARD
         self._output = torch.full((size,), poison_for(dtype), dtype=dtype, device=device)
         d = view_as(problem, "d", self._output[_GUARD:])
-        self.operands: Operands = random_inputs(problem, d)._replace(alpha=alpha, beta=beta)
+        self.operands: Operands = checkable_inputs(problem, d)._replace(alpha=alpha, beta=beta)
 
         result, tolerance = reference(problem, self.operands)
         wide = torch.float32 if dtype.itemsize == 2 else torch.float64
@@ -31,6 +32,11 @@ class Checker:
         view_as(problem, "d", self._expected[_GUARD:]).copy_(result)
         self._limits = torch.tensor(tolerance, dtype=wide, device=device)
         self._poison = None if dtype.is_floating_point else INT_POISON
+
+    def run(self, launcher: Launcher) -> None:
+        # A recycled workspace would still hold the right partial sums of an earlier run.
+        workspace = launcher.new_workspace()
+        launcher(self.operands, workspace.fill_(poison_for(workspace.dtype)))
 
     def tally(self, wrong: torch.Tensor) -> None:
         """Add the number of wrong elements to the int64 `wrong[0]`, and poison the output again."""

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import threading
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,8 +35,8 @@ class Constants:
                 setattr(self, name, tl.constexpr(value))
 
     def __repr__(self) -> str:
-        # Triton's cache key.
-        return repr(self._spec)
+        # Triton's cache key, which must also change with what is done to the PTX.
+        return f"{self._spec!r}{zlib.crc32(_WAITS_IN_A_ROW.pattern.encode())}"
 
 
 def kernel_of(binary: Binary) -> Any:

@@ -1,5 +1,6 @@
 """Reading a problem off the caller's tensors, copying only what no kernel can take as it is."""
 
+import contextlib
 import math
 from typing import NamedTuple
 
@@ -114,9 +115,9 @@ def describe(given: Operands, options: Options) -> tuple[Problem, Operands]:
         b=b,
         d=given.d.view(shape),
         c=None if given.c is None else _like_output(given.c, given.d).view(shape),
-        bias=None if given.bias is None else given.bias.contiguous(),
-        scale_a=_scales(problem, "a", given.scale_a, a.device),
-        scale_b=_scales(problem, "b", given.scale_b, a.device),
+        bias=None if given.bias is None else _as_row(given.bias),
+        scale_a=_scales(problem, "a", given.scale_a, given.d),
+        scale_b=_scales(problem, "b", given.scale_b, given.d),
         offsets=None if given.offsets is None else given.offsets.contiguous(),
     )
 
@@ -175,15 +176,38 @@ def _like_output(c: torch.Tensor, d: torch.Tensor) -> torch.Tensor:
     return c if c.is_contiguous() and c.data_ptr() % 16 == 0 else _fresh_copy(c)
 
 
+def _as_row(bias: torch.Tensor) -> torch.Tensor:
+    if math.prod(bias.shape[:-1]) != 1:
+        raise InputError("bias", f"has shape {tuple(bias.shape)}; give one row, or pass it as c")
+    return bias.contiguous()
+
+
 def _scales(
-    problem: Problem, operand: str, scale: torch.Tensor | None, device: torch.device
+    problem: Problem, operand: str, scale: torch.Tensor | None, d: torch.Tensor
 ) -> torch.Tensor | None:
     """Fill in a missing scale, and repeat one that is shared by all rows or by all batches."""
-    count = scale_elements(problem, operand)
+    name, count = f"scale_{operand}", scale_elements(problem, operand)
     if scale is None:
-        return torch.ones(count, dtype=torch.float32, device=device) if count else None
-    flat = scale.contiguous().view(-1)
-    is_shared = 0 < len(flat) < count and count % len(flat) == 0
-    if is_shared and len(flat) in (1, problem.m if operand == "a" else problem.n):
-        return flat.repeat(count // len(flat))
-    return flat
+        return d.new_ones(count, dtype=torch.float32) if count else None
+    if count == 0:
+        raise InputError(name, f"is only for an 8-bit {operand}; omit it")
+    if scale.numel() == 1:
+        return scale.reshape(1).expand(count).contiguous()
+    size, along_k = (problem.m, -1) if operand == "a" else (problem.n, -2)
+    if problem.groups:
+        wanted: tuple[int, ...] = (count // size, size)
+        if scale.shape in (wanted, (count,)):
+            return scale.contiguous()
+    elif operand == "a":
+        wanted = d.shape[:-1]
+    else:
+        wanted = (*d.shape[:-2], size) if problem.batch > 1 else (*[1] * (d.dim() - 2), size)
+    if scale.dim() == 1 or scale.shape[along_k] == 1:
+        with contextlib.suppress(RuntimeError):
+            return (
+                (scale if scale.dim() == 1 else scale.squeeze(along_k)).expand(wanted).contiguous()
+            )
+    lines = "row of a, as [..., m, 1]" if operand == "a" else "column of b, as [..., 1, n]"
+    raise InputError(
+        name, f"has shape {tuple(scale.shape)}; give one scale, or one for each {lines}"
+    )

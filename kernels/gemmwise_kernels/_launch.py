@@ -3,6 +3,7 @@
 import torch
 
 from gemmwise.backends.triton.access import access_bytes
+from gemmwise.backends.triton.legality import check_kernels_exist
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.problem import Matrix, Problem
@@ -69,13 +70,15 @@ def required_alignment(problem: Problem, operand: str) -> int:
 def checked_launcher(problem: Problem, config: Config, operands: Operands) -> Launcher:
     device = operands.a.device
     gpu = gpu_of(device)
-    BACKEND.check_problem(problem, gpu)
+    check_kernels_exist(problem, gpu)
     if reason := BACKEND.rejections(problem, gpu, [config]).get(0):
         raise InputError("config", reason)
     strides = {
         operand: _check_matrix(problem, operand, name, tensor, device)
         for operand, name, tensor in zip("abd", ("a", "b", "out"), operands[:3], strict=True)
     }
+    if strides["d"] == 0:
+        raise InputError("out", "has batch stride 0, so its matrices would overwrite each other")
     _check_extras(problem, operands, strides["d"])
     (plan,) = make_plans(problem, gpu, [config], alpha=operands.alpha != 1)
     return Launcher(problem, plan, device, strides)
@@ -135,5 +138,7 @@ def _check_tensor(
 ) -> None:
     if tensor.device != device:
         raise InputError(name, f"is on {tensor.device}, but a is on {device}; use one device")
+    if tensor.is_neg():
+        raise InputError(name, "is a lazily negated view; call resolve_neg() on it")
     if tensor.dtype != dtype:
         raise InputError(name, f"is {tensor.dtype}, but must be {dtype}")

@@ -1,6 +1,8 @@
 """Running a plan, with everything worked out that does not depend on the tensors' addresses."""
 
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +12,9 @@ from gemmwise_kernels._binary import accumulator_type
 from gemmwise_kernels._loading import load
 from gemmwise_kernels._plan import Plan
 from gemmwise_kernels._tensors import TORCH_DTYPES, Operands
+
+# Inductor's allocator: torch.empty without the dispatcher, on the current device.
+_empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 
 
 class _Thread(threading.local):
@@ -27,7 +32,12 @@ class Launcher:
     ) -> None:
         self._plan = plan
         self._device_index = device.index if device.type == "cuda" else None
-        self._workspace_dtype = TORCH_DTYPES[accumulator_type(problem)]
+        size, dtype = (plan.workspace_elements,), TORCH_DTYPES[accumulator_type(problem)]
+        self.new_workspace: Callable[[], torch.Tensor] = (
+            partial(torch.empty, size, dtype=dtype)
+            if self._device_index is None
+            else partial(_empty_strided_cuda, size, (1,), dtype)
+        )
         self._gemm, describers = load(plan.gemm, device)
         self._reduce = load(plan.reduce, device).run if plan.reduce else None
 
@@ -42,26 +52,27 @@ class Launcher:
             operand: (Operands._fields.index(operand), extents(operand), [*strides(operand), 1])
             for operand in "abd"
         }
-        unused = iter(describers)
+        remaining = iter(describers)
         self._sources = [
-            (next(unused) if box else None, *views[operand]) for operand, box in plan.gemm.sources
+            (next(remaining) if box else None, *views[operand])
+            for operand, box in plan.gemm.sources
         ]
         left, right = (source.operand for source in plan.gemm.sources[:2])
         self._loop = (*strides(left), *strides(right), *plan.loop)
         self._schedule = (*strides("d"), *plan.schedule)
 
-    def __call__(self, operands: Operands) -> None:
+    def __call__(self, operands: Operands, workspace: torch.Tensor | None = None) -> None:
         index = self._device_index
         if index is None or (_thread.has_context and index == torch._C._cuda_getDevice()):
-            self._enqueue(operands)
+            self._enqueue(operands, workspace)
             return
         with torch.cuda.device(index):
             # Filling a TMA descriptor needs a current CUDA context, which a new thread lacks.
             torch.cuda.set_device(index)
             _thread.has_context = True
-            self._enqueue(operands)
+            self._enqueue(operands, workspace)
 
-    def _enqueue(self, operands: Operands) -> None:
+    def _enqueue(self, operands: Operands, workspace: torch.Tensor | None) -> None:
         plan = self._plan
         a, b, d, c, bias, scale_a, scale_b, offsets, alpha, beta = operands
         tensors = (a, b, d)
@@ -75,9 +86,8 @@ class Launcher:
                 sources += describe(tensors[index], extents, strides)
             else:
                 sources.append(pointers[index])
-        workspace = None
-        if self._reduce:
-            workspace = d.new_empty(plan.workspace_elements, dtype=self._workspace_dtype)
+        if workspace is None and self._reduce:
+            workspace = self.new_workspace()
         shared = (workspace, c, bias, scale_a, scale_b, alpha, beta, *self._schedule)
         self._gemm((plan.ctas, 1, 1), *sources, offsets, *self._loop, *shared)
         if self._reduce:

@@ -1,23 +1,28 @@
 """The public door: a matmul that picks its config from the model, with no tuning run."""
 
+import dataclasses
 import threading
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
+from torch.autograd import forward_ad
 from triton.runtime.errors import OutOfResources
 
 import gemmwise
+from gemmwise.backends.triton.legality import fits_in_memory
 from gemmwise.errors import GemmwiseError, InputError
 from gemmwise.problem import Problem
 from gemmwise_kernels._describe import Options, describe, output_dtype, output_shape
 from gemmwise_kernels._device_info import gpu_of
+from gemmwise_kernels._gradient import register_gradient
 from gemmwise_kernels._launch import check_device, checked_launcher
 from gemmwise_kernels._launcher import Launcher
 from gemmwise_kernels._tensors import Operands
 
 _MAX_REMEMBERED = 8192
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_TENSOR_NAMES = ("a", "b", "c", "bias", "scale_a", "scale_b", "offsets")
+_PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter, type(None)}
 
 
 def matmul(
@@ -43,17 +48,19 @@ def matmul(
     """
     tensors = (a, b, c if beta != 0 else None, bias, scale_a, scale_b, offsets)
     run = _operator if torch.compiler.is_compiling() or _needs_dispatch(tensors) else _run
-    return run(*tensors, alpha, beta, activation, out_dtype, fast_accum)
+    return run(*tensors, float(alpha), float(beta), activation, out_dtype, fast_accum)
 
 
 def _needs_dispatch(tensors: tuple[torch.Tensor | None, ...]) -> bool:
     """Torch's dispatcher costs more than the launch, so it is used only where it has work."""
-    if type(tensors[0]) not in _PLAIN_TYPES or type(tensors[1]) not in _PLAIN_TYPES:
-        for name, tensor in zip("ab", tensors, strict=False):
-            if not isinstance(tensor, torch.Tensor):
+    if forward_ad._current_level >= 0:
+        raise GemmwiseError("matmul has no forward-mode derivative; use reverse mode")
+    if tensors[0] is None or tensors[1] is None or not _PLAIN_TYPES.issuperset(map(type, tensors)):
+        for name, tensor in zip(_TENSOR_NAMES, tensors, strict=True):
+            if not isinstance(tensor, torch.Tensor) and (tensor is not None or name in ("a", "b")):
                 raise InputError(name, f"is a {type(tensor).__name__}; give a torch.Tensor")
         return True
-    if torch._C._len_torch_dispatch_stack():
+    if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
         return True
     return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
 
@@ -86,7 +93,8 @@ def _run(
     tf32 = a.dtype is torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
     # Everything that the checks and the choice of kernel depend on.
     key = (activation, out_dtype, fast_accum, tf32, alpha == 1, alpha % 1 == beta % 1 == 0, *[
-        t if t is None else (t.shape, t.stride(), t.dtype, t.get_device(), t.data_ptr() & 15)
+        None if t is None
+        else (t.shape, t.stride(), t.dtype, t.get_device(), t.data_ptr() & 15, t.is_neg())
         for t in (a, b, c, bias, scale_a, scale_b, offsets)
     ])  # fmt: skip
     known = _remembered.get(key)
@@ -132,7 +140,11 @@ def _remember(key: Hashable, problem: Problem, given: Operands, used: Operands) 
 
 
 def _best_launcher(problem: Problem, operands: Operands) -> Launcher:
-    for entry in gemmwise.rank(problem, gpu_of(operands.a.device), count=32).configs:
+    gpu, ranked = gpu_of(operands.a.device), problem
+    # A problem counts a broadcast operand once for each batch; fewer batches rank the same.
+    while ranked.batch > 1 and not fits_in_memory(ranked, gpu):
+        ranked = dataclasses.replace(ranked, batch=ranked.batch // 2)
+    for entry in gemmwise.rank(ranked, gpu, count=32).configs:
         try:
             return checked_launcher(problem, entry.config, operands)
         except OutOfResources:
@@ -163,34 +175,4 @@ def _(
     return a.new_empty(output_shape(a, b, offsets), dtype=dtype)
 
 
-def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-    a, b, c, bias, _, _, offsets, ctx.alpha, ctx.beta, activation, *_ = inputs
-    ctx.is_differentiable = offsets is None and activation is None and b.dtype.itemsize > 1
-    ctx.addend_shapes = [None if addend is None else addend.shape for addend in (c, bias)]
-    ctx.save_for_backward(a, b)
-
-
-def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    if not ctx.is_differentiable:
-        raise GemmwiseError(
-            "matmul has no gradient with an activation, offsets or 8-bit inputs; apply the "
-            "activation apart, or call it under torch.no_grad()"
-        )
-    a, b = ctx.saved_tensors
-    c_shape, bias_shape = ctx.addend_shapes
-    wants_a, wants_b, wants_c, wants_bias = ctx.needs_input_grad[:4]
-    narrow = grad.to(a.dtype)
-    # A shared b gets one long product, rather than a batch of them to add up.
-    left, right = (
-        (a.flatten(end_dim=-2), narrow.flatten(end_dim=-2)) if b.dim() == 2 else (a, narrow)
-    )
-    return (
-        matmul(narrow, b.mT, alpha=ctx.alpha).sum_to_size(a.shape) if wants_a else None,
-        matmul(left.mT, right, alpha=ctx.alpha).sum_to_size(b.shape) if wants_b else None,
-        (grad * ctx.beta).sum_to_size(c_shape) if wants_c else None,
-        grad.flatten(end_dim=-2).sum(0).view(bias_shape) if wants_bias else None,
-        *[None] * 8,
-    )
-
-
-_operator.register_autograd(_backward, setup_context=_save_for_backward)
+register_gradient(_operator)

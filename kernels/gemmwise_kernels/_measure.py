@@ -4,7 +4,7 @@ import contextlib
 import functools
 import random
 import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -20,6 +20,7 @@ from gemmwise_kernels._launcher import Launcher
 from gemmwise_kernels._loading import device_arch
 from gemmwise_kernels._plan import BACKEND, Plan, make_plans
 from gemmwise_kernels._pool import CompilePool
+from gemmwise_kernels._reference import is_fp8, random_inputs
 from gemmwise_kernels._tensors import dense_batch_strides
 from gemmwise_kernels._timer import Timer
 from gemmwise_kernels._vendor import Call, vendor_call
@@ -68,11 +69,18 @@ class Measurer:
     def measure_all(
         self, work: Mapping[Problem, Sequence[Config]]
     ) -> Iterator[tuple[Problem, list[Timing]]]:
-        """Time one problem after another, while the pool compiles for the later ones."""
+        """Time one problem after another, while the pool compiles for the later ones.
+
+        A problem whose float64 reference does not fit in memory gets no timings.
+        """
         for problem, configs in work.items():
             self.compile_ahead(problem, configs)
         for problem, configs in work.items():
-            yield problem, self.measure(self.prepare(problem, configs))
+            try:
+                timings = self.measure(self.prepare(problem, configs))
+            except torch.OutOfMemoryError:
+                timings = []
+            yield problem, timings
 
     def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> list[Plan]:
         plans = make_plans(problem, self.gpu, configs)
@@ -93,12 +101,17 @@ class Measurer:
                 continue
             launcher = Launcher(problem, plan, self._device, strides)
             calls[config] = functools.partial(launcher, checker.operands)
-            calls[config]()
+            checker.run(launcher)
             checker.tally(count)
         for config, count in zip(configs, wrong.tolist(), strict=True):
             if count:
                 del calls[config]
                 failures[config] = f"wrong result: {count:,} elements are out of tolerance"
+        if is_fp8(problem):
+            # The inputs that make fp8 checkable draw less power than real ones, and so run faster.
+            realistic = random_inputs(problem, checker.operands.d)
+            checker.operands.a.copy_(realistic.a)
+            checker.operands.b.copy_(realistic.b)
         if vendor := vendor_call(problem, checker.operands):
             calls[None] = vendor
         rows = (Timing(problem, config, failure=reason) for config, reason in failures.items())
@@ -109,7 +122,9 @@ class Measurer:
         samples: dict[Config | None, list[float]] = {config: [] for config in calls}
 
         def run(configs: Iterable[Config | None], repeats: int) -> dict[Config | None, float]:
-            for config, times in self._sample({c: calls[c] for c in configs}, repeats).items():
+            for config, times in self._sample(
+                {c: calls[c] for c in configs}, repeats, _host_lead
+            ).items():
                 samples[config] += times
             return {config: statistics.median(times) for config, times in samples.items()}
 
@@ -122,20 +137,22 @@ class Measurer:
         return [*timed, *prepared.failures]
 
     def duel(self, problem: Problem, config: Config, repeats: int) -> tuple[float, float | None]:
-        """Fresh median times of a config and of the vendor library, taken in turn."""
+        """Fresh median times of a config and of the vendor library, taken in turn and alike."""
         prepared = self.prepare(problem, [config])
         if prepared.failures:
             raise GemmwiseError(f"{problem}: {config}: {prepared.failures[0].failure}")
-        samples = self._sample(prepared.calls, repeats)
+        samples = self._sample(prepared.calls, repeats, lambda _: _host_lead(None))
         vendor = samples.get(None)
         return statistics.median(samples[config]), statistics.median(vendor) if vendor else None
 
-    def _sample(self, calls: Calls, repeats: int) -> dict[Config | None, list[float]]:
+    def _sample(
+        self, calls: Calls, repeats: int, lead: Callable[[Config | None], int]
+    ) -> dict[Config | None, list[float]]:
         """Time calls in shuffled rounds, so that a drifting clock favours none of them."""
         order = [c for _ in range(repeats) for c in self._random.sample(list(calls), len(calls))]
         samples: dict[Config | None, list[float]] = {config: [] for config in calls}
         for config, time in zip(
-            order, self._timer.time([(calls[c], _host_lead(c)) for c in order]), strict=True
+            order, self._timer.time([(calls[c], lead(c)) for c in order]), strict=True
         ):
             samples[config].append(time)
         return samples

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Self
 
+from gemmwise.backends.triton.resources import TENSOR_MEMORY_COLUMNS
 from gemmwise_kernels._binary import Binary
 
 
@@ -61,8 +62,11 @@ def _try_compile(binary: Binary, arch: int) -> Compiled:
     from gemmwise_kernels._compile import compile_binary
 
     try:
-        return Compiled(smem_bytes=compile_binary(binary, arch).metadata.shared)
+        metadata = compile_binary(binary, arch).metadata
     except Exception as error:  # The compiler raises many types, and each is a result here.
         while error.__cause__ is not None and isinstance(error.__cause__, Exception):
             error = error.__cause__
         return Compiled(failure=f"compile error: {type(error).__name__}: {str(error)[-500:]}")
+    if (metadata.tmem_size or 0) > TENSOR_MEMORY_COLUMNS:
+        return Compiled(failure=f"needs {metadata.tmem_size} columns of tensor memory")
+    return Compiled(smem_bytes=metadata.shared)

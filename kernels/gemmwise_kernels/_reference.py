@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -81,8 +82,28 @@ def random_inputs(problem: Problem, d: torch.Tensor, seed: int = 0) -> Operands:
     )
 
 
+def checkable_inputs(problem: Problem, d: torch.Tensor) -> Operands:
+    """Random inputs on which a tight tolerance holds.
+
+    Tensor cores add fp8 products in about 14 bits, and over a long k that error would hide real
+    faults. So fp8 gets -1, 0 and 1, few enough that every sum is exact.
+    """
+    operands = random_inputs(problem, d)
+    if is_fp8(problem):
+        density = min(0.75, math.sqrt(2**20 / problem.k))
+        threshold = statistics.NormalDist().inv_cdf(1 - density / 2)
+        for tensor in operands[:2]:
+            values = tensor.float()
+            tensor.copy_(values.sign() * (values.abs() > threshold))
+    return operands
+
+
+def is_fp8(problem: Problem) -> bool:
+    return problem.types.multiplied.name in ("e4m3", "e5m2")
+
+
 def reference(problem: Problem, operands: Operands) -> tuple[torch.Tensor, Tolerance]:
-    """The output in float64, and how far a correct kernel may be from it."""
+    """The output for `checkable_inputs` in float64, and how far a correct kernel may be from it."""
     result = _product(problem, operands).mul_(operands.alpha)
     typical = float(torch.linalg.vector_norm(result)) / math.sqrt(result.numel())
     if operands.bias is not None:
@@ -106,14 +127,10 @@ def _summation_error(problem: Problem) -> float:
     name = problem.types.multiplied.name
     if name == "fp64":
         return 2**-47 * math.sqrt(problem.k + 16)
-    if name == "int8":
+    if problem.types.multiplied.bits == 8:
         return 2**-18
     if name == "fp32":
         return 2**-18 * math.sqrt(problem.k + 16)
-    if name in ("e4m3", "e5m2"):
-        # Hopper keeps about 14 bits while it adds fp8 products, and truncates at each step of 32.
-        steps = (problem.k if problem.fast_accum else min(problem.k, 512)) / 32
-        return 2**-8 + steps * 2**-11
     # Tensor cores truncate, so their error grows with k itself rather than with its root.
     truncation = 2**-16 + problem.k * 2**-24
     return truncation + 2**-6 if name == "tf32" else truncation

@@ -49,13 +49,12 @@ def gpu(device):
 @pytest.fixture
 def count_wrong(device):
     """Launch a config on a poisoned output, and compare every element with float64."""
-    from gemmwise_kernels import launch
     from gemmwise_kernels._check import Checker
+    from gemmwise_kernels._launch import checked_launcher
 
     def run(problem, config, **scalars):
         checker = Checker(problem, device, **scalars)
-        extras = checker.operands._asdict()
-        launch(problem, config, extras.pop("a"), extras.pop("b"), extras.pop("d"), **extras)
+        checker.run(checked_launcher(problem, config, checker.operands))
         return checker.count_wrong()
 
     return run

@@ -2,10 +2,13 @@ import threading
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.nn import functional
 
 from gemmwise import GemmwiseError, InputError
+from gemmwise.problem import ACTIVATIONS
 from gemmwise_kernels import matmul
+from gemmwise_kernels._reference import _ACTIVATIONS
 
 
 @pytest.fixture
@@ -108,6 +111,11 @@ BAD_CALLS = {
     "a: is torch.int64": lambda r: matmul(r(4, 8).long(), r(8, 4).long()),
     "b: is on meta": lambda r: matmul(r(4, 8), r(8, 4).to("meta")),
     "bias: has 5 elements": lambda r: matmul(r(4, 8), r(8, 4), bias=r(5)),
+    "bias: has shape": lambda r: matmul(r(4, 8), r(8, 4), bias=r(4, 1)),
+    "bias: is a float": lambda r: matmul(r(4, 8), r(8, 4), bias=1.0),
+    "scale_b: has shape": lambda r: matmul(r(4, 8), r(8, 8).char(), scale_b=r(8, 1).float()),
+    "scale_a: is only for": lambda r: matmul(r(4, 8), r(8, 8).char(), scale_a=r(1).float()),
+    "a: is a lazily negated": lambda r: matmul(torch._neg_view(r(4, 8)), r(8, 4)),
     "bias: is torch.float32": lambda r: matmul(r(4, 8), r(8, 4), bias=r(4).float()),
     "c: has shape": lambda r: matmul(r(4, 8), r(8, 4), c=r(3, 4)),
     "activation: got 'swish'": lambda r: matmul(r(4, 8), r(8, 4), activation="swish"),
@@ -135,10 +143,43 @@ def test_gradients_agree_with_torch(randn, b_shape):
         assert_near(ours.contiguous(), want)
 
 
-def test_a_missing_gradient_is_refused(randn):
-    result = matmul(randn(8, 16).requires_grad_(), randn(16, 8), activation="relu")
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_gradients_through_an_activation(randn, activation):
+    a, b, bias = inputs = [randn(*shape).requires_grad_() for shape in [(12, 16), (16, 8), (8,)]]
+    got = torch.autograd.grad(matmul(a, b, bias=bias, activation=activation).sum(), inputs)
+    plain = _ACTIVATIONS[activation](a.double() @ b.double() + bias)
+    for ours, want in zip(got, torch.autograd.grad(plain.sum(), inputs), strict=True):
+        torch.testing.assert_close(ours, want, rtol=2**-7, atol=2**-7)
+
+
+def test_gradients_of_a_grouped_mm(randn, device):
+    x, w = inputs = [randn(20, 16).requires_grad_(), randn(2, 16, 8).requires_grad_()]
+    offsets, upstream = torch.tensor([7, 20], dtype=torch.int32, device=device), randn(20, 8)
+    got = torch.autograd.grad(matmul(x, w, offsets=offsets), inputs, upstream)
+    plain = torch.cat([x[:7].double() @ w[0].double(), x[7:].double() @ w[1].double()])
+    for ours, want in zip(got, torch.autograd.grad(plain, inputs, upstream.double()), strict=True):
+        assert_near(ours, want)
+
+
+def test_a_missing_derivative_is_refused(randn):
+    result = matmul(randn(8, 16).requires_grad_(), randn(16, 8).to(torch.int8))
     with pytest.raises(GemmwiseError, match="no gradient"):
         result.sum().backward()
+    with forward_ad.dual_level(), pytest.raises(GemmwiseError, match="forward-mode"):
+        matmul(forward_ad.make_dual(randn(8, 16), randn(8, 16)), randn(16, 8))
+
+
+def test_vmap(randn):
+    a, b = randn(2, 8, 16), randn(16, 8)
+    assert_near(torch.vmap(matmul, in_dims=(0, None))(a, b), a.double() @ b.double())
+
+
+@pytest.mark.parametrize("shape", [(4, 1, 1), (4, 4, 1), (4, 1), (1, 4, 1)], ids=str)
+def test_scales_broadcast_by_shape_not_by_count(randn, shape):
+    a, b = (randn(4, *sizes, dtype=torch.float8_e4m3fn) for sizes in [(4, 32), (32, 4)])
+    scale = randn(*shape, dtype=torch.float32)
+    want = a.double() @ b.double() * scale * scale.mT
+    assert_near(matmul(a, b, scale_a=scale, scale_b=scale.mT), want)
 
 
 def test_is_a_well_formed_custom_op(randn):
@@ -160,7 +201,10 @@ def test_compiles_whole_with_dynamic_shapes(randn):
     def layer(x, w):
         return matmul(x, w.T, activation="relu")
 
-    compiled, w = torch.compile(layer, fullgraph=True, dynamic=True), randn(24, 32)
+    compiled, w = (
+        torch.compile(layer, fullgraph=True, dynamic=True),
+        torch.nn.Parameter(randn(24, 32)),
+    )
     for tokens in (5, 19):
         x = randn(tokens, 32)
         assert_near(compiled(x, w), (x.double() @ w.double().T).relu())

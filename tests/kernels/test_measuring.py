@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from gemmwise import Config, InputError, Problem, Timing
+from gemmwise import Conditions, Config, InputError, Problem, Timing, TimingBatch
 from gemmwise.bench.kernels import winners
 from gemmwise.cli.measure import choose_work, read_entries, record
 from gemmwise.formats.timings_file import read_timings
@@ -134,4 +134,16 @@ def test_the_winner_is_a_config_that_ran():
         Timing(PROBLEM, WHOLE, 3e-6),
         Timing(PROBLEM, SPLIT, failure="wrong result"),
     ]
-    assert winners(timings) == {PROBLEM: WHOLE}
+    sweep = TimingBatch(Conditions("H100_SXM"), tuple(timings))
+    assert winners(sweep, sweep.conditions) == {PROBLEM: WHOLE}
+    with pytest.raises(InputError, match="has gpu H100_SXM, not L4"):
+        winners(sweep, Conditions("L4"))
+
+
+def test_the_check_sees_a_short_fp8_sum_however_long_k_is(device):
+    checker = Checker(Problem(16, 16, 32768, precision="fp8"), device)
+    a, b, d = checker.operands[:3]
+    d.copy_(a.float() @ b.float())
+    assert checker.count_wrong() == 0
+    d.copy_(a[:, 32:].float() @ b[32:].float())
+    assert checker.count_wrong() > 100

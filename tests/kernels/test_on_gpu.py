@@ -60,7 +60,37 @@ def test_many_waves_are_right_and_bitwise_repeatable(device, config):
     a, b, d = checker.operands[:3]
     first = launch(problem, config, a, b, d).clone()
     assert checker.count_wrong() == 0
-    assert all(torch.equal(launch(problem, config, a, b), first) for _ in range(20))
+    # Alternating inputs leave the wrong partial sums in a recycled workspace.
+    for inputs, want in [(-a, -first), (a, first)] * 10:
+        assert torch.equal(launch(problem, config, inputs, b), want)
+
+
+def test_slow_fp8_accumulation_is_more_exact(device):
+    a, w = torch.randn(2, 256, 16384, device=device).to(torch.float8_e4m3fn)
+    want, config = a.double() @ w.double().T, Config("tma", 128, 128, 128, 3, 8)
+    fast, slow = (
+        (
+            launch(Problem(256, 256, 16384, precision="QQSSS", fast_accum=flag), config, a, w.T)
+            - want
+        ).norm()
+        for flag in (True, False)
+    )
+    assert slow < fast / 4
+
+
+def test_tanh_is_exact_near_zero(device):
+    tiny = torch.full((1, 1), 1e-8, device=device)
+    torch.testing.assert_close(
+        matmul(tiny, torch.ones_like(tiny), activation="tanh"), tiny, rtol=1e-6, atol=0
+    )
+
+
+def test_a_shared_operand_counts_once_against_the_memory(device):
+    a = torch.randn(8192, 8192, dtype=torch.float16, device=device)
+    b = torch.randn(1000, 8192, 16, dtype=torch.float16, device=device)
+    torch.testing.assert_close(
+        matmul(a, b)[-1].double(), a.double() @ b[-1].double(), rtol=2**-9, atol=0.1
+    )
 
 
 @pytest.mark.parametrize("config", LARGE_TILES, ids=str)

@@ -4,8 +4,9 @@ from collections import namedtuple
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import libdevice
 
-from gemmwise_kernels._device.memory import Matrix, Window, load_tile, store_tile
+from gemmwise_kernels._device.memory import INTERPRETED, Matrix, Window, load_tile, store_tile
 
 Extras = namedtuple("Extras", "c bias scale_a scale_b alpha beta")
 
@@ -18,7 +19,8 @@ def _vector(pointer, start, end, LENGTH: tl.constexpr):
 
 @triton.jit
 def _tanh(x):
-    return 2 * _sigmoid(2 * x) - 1
+    # The interpreter has no libdevice; the formula loses digits near zero.
+    return 2 * _sigmoid(2 * x) - 1 if INTERPRETED else libdevice.tanh(x)
 
 
 @triton.jit

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,9 @@ from rich.console import Group, RenderableType
 
 from gemmwise.bench.reporting import new_table, problem_class
 from gemmwise.config import Config
+from gemmwise.errors import InputError
 from gemmwise.problem import Problem
-from gemmwise.timing import Timing
+from gemmwise.timing import Conditions, TimingBatch
 
 REPEATS = 15
 
@@ -30,9 +31,14 @@ class Duel:
         return self.vendor_s / self.runtime_s
 
 
-def winners(timings: Iterable[Timing]) -> dict[Problem, Config]:
+def winners(sweep: TimingBatch, here: Conditions) -> dict[Problem, Config]:
+    for field in ("gpu", "backend", "kernel_version"):
+        if (recorded := getattr(sweep.conditions, field)) != getattr(here, field):
+            raise InputError(
+                "sweep", f"has {field} {recorded}, not {getattr(here, field)}; name a new file"
+            )
     best: dict[Problem, tuple[float, Config]] = {}
-    for timing in timings:
+    for timing in sweep.timings:
         if timing.config and timing.runtime_s:
             current = best.get(timing.problem)
             if current is None or timing.runtime_s < current[0]:

@@ -55,12 +55,12 @@ def kernels(
     entries = read_entries(sources, {})
     problems = list(dict.fromkeys(problem for problem, _ in entries))
     with open_measurer() as measurer:
-        best = winners(read_timings(sweep).timings) if sweep.exists() else {}
+        best = winners(read_timings(sweep), measurer.conditions) if sweep.exists() else {}
         if missing := [entry for entry in entries if entry[0] not in best]:
             record(measurer, choose_work(missing, measurer.gpu, top), sweep)
-            best = winners(read_timings(sweep).timings)
+            best = winners(read_timings(sweep), measurer.conditions)
         if failed := [problem for problem in problems if problem not in best]:
-            raise GemmwiseError(f"every config failed on {failed[0]}; the reasons are in {sweep}")
+            raise GemmwiseError(f"no config ran on {failed[0]}; any reasons are in {sweep}")
         for problem in problems:
             measurer.compile_ahead(problem, [best[problem]])
         duels = []

@@ -131,7 +131,9 @@ def record(measurer: "Measurer", work: Mapping[Problem, Sequence[Config]], outpu
     )
 
 
-def _summary(timings: Iterable[Timing]) -> str:
+def _summary(timings: Sequence[Timing]) -> str:
+    if not timings:
+        return "skipped, since the GPU has too little free memory to check its output"
     times = {t.config: t.runtime_s * 1e6 for t in timings if t.runtime_s is not None}
     vendor = times.pop(None, None)
     if not times:
