@@ -49,6 +49,8 @@ class ClassScore:
     physics_top1: float
     runtime_error: float
     """Mean relative error among the configs within 2x of their shape's best."""
+    top1_bias: float
+    """Predicted over measured time of the first pick, less 1: the figure that users quote."""
     range_coverage: float
     """The share of those configs whose time lies in their 90% range."""
     vendor_error: float | None
@@ -72,6 +74,7 @@ class _ShapeScore:
     """Of the timed configs, in the model's order."""
     physics_top1: float
     runtime_error: float
+    top1_ratio: float
     range_coverage: float
     vendor_error: float | None
 
@@ -159,6 +162,7 @@ def _score_shape(
         efficiencies=efficiencies,
         physics_top1=physics_efficiencies[0],
         runtime_error=statistics.fmean(abs(e.runtime_s / time - 1) for e, time in contenders),
+        top1_ratio=timed.configs[0].runtime_s / times[timed.configs[0].config],
         range_coverage=statistics.fmean(
             e.runtime_range_s[0] <= time <= e.runtime_range_s[1] for e, time in contenders
         ),
@@ -185,6 +189,7 @@ def _score_class(name: str, shapes: Sequence[_ShapeScore]) -> ClassScore:
         best_of_8=statistics.geometric_mean(best_of(8)),
         physics_top1=statistics.geometric_mean(shape.physics_top1 for shape in shapes),
         runtime_error=statistics.fmean(shape.runtime_error for shape in shapes),
+        top1_bias=statistics.geometric_mean(shape.top1_ratio for shape in shapes) - 1,
         range_coverage=statistics.fmean(shape.range_coverage for shape in shapes),
         vendor_error=statistics.fmean(vendor_errors) if vendor_errors else None,
     )
@@ -195,7 +200,9 @@ def _rendered(report: RankingReport) -> list[RenderableType]:
         "Efficiency", "shapes", "configs", "top 1", "its 5th pct", "best of 3", "best of 8",
         "physics top 1",
     )  # fmt: skip
-    accuracy = new_table("Accuracy", "runtime error", "90% range holds", "vendor error")
+    accuracy = new_table(
+        "Accuracy", "runtime error", "top 1 bias", "90% range holds", "vendor error"
+    )
     notes = []
     for c in report.classes:
         figures = (c.top1, c.top1_fifth_percentile, c.best_of_3, c.best_of_8, c.physics_top1)
@@ -206,7 +213,13 @@ def _rendered(report: RankingReport) -> list[RenderableType]:
             *(f"{figure:.3f}" for figure in figures),
         )
         vendor = "-" if c.vendor_error is None else f"{c.vendor_error:.1%}"
-        accuracy.add_row(c.name, f"{c.runtime_error:.1%}", f"{c.range_coverage:.0%}", vendor)
+        accuracy.add_row(
+            c.name,
+            f"{c.runtime_error:.1%}",
+            f"{c.top1_bias:+.1%}",
+            f"{c.range_coverage:.0%}",
+            vendor,
+        )
         if c.untimed_picks:
             notes.append(
                 f"{c.name}: {c.untimed_picks} of {c.shapes} first picks have no time, "
