@@ -1,8 +1,6 @@
 """Running a plan, with everything worked out that does not depend on the tensors' addresses."""
 
 import threading
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,10 +9,7 @@ from gemmwise.problem import Matrix, Problem
 from gemmwise_kernels._binary import accumulator_type
 from gemmwise_kernels._loading import load
 from gemmwise_kernels._plan import Plan
-from gemmwise_kernels._tensors import TORCH_DTYPES, Operands
-
-# Inductor's allocator: torch.empty without the dispatcher, on the current device.
-_empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+from gemmwise_kernels._tensors import TORCH_DTYPES, Operands, allocator
 
 
 class _Thread(threading.local):
@@ -32,12 +27,8 @@ class Launcher:
     ) -> None:
         self._plan = plan
         self._device_index = device.index if device.type == "cuda" else None
-        size, dtype = (plan.workspace_elements,), TORCH_DTYPES[accumulator_type(problem)]
-        self.new_workspace: Callable[[], torch.Tensor] = (
-            partial(torch.empty, size, dtype=dtype)
-            if self._device_index is None
-            else partial(_empty_strided_cuda, size, (1,), dtype)
-        )
+        partial_sums = TORCH_DTYPES[accumulator_type(problem)]
+        self.new_workspace = allocator((plan.workspace_elements,), partial_sums, device)
         self._gemm, describers = load(plan.gemm, device)
         self._reduce = load(plan.reduce, device).run if plan.reduce else None
 

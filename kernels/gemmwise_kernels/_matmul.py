@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import torch
@@ -18,7 +18,7 @@ from gemmwise_kernels._device_info import gpu_of
 from gemmwise_kernels._gradient import register_gradient
 from gemmwise_kernels._launch import check_device, checked_launcher
 from gemmwise_kernels._launcher import Launcher
-from gemmwise_kernels._tensors import Operands
+from gemmwise_kernels._tensors import Operands, allocator
 
 _MAX_REMEMBERED = 8192
 _TENSOR_NAMES = ("a", "b", "c", "bias", "scale_a", "scale_b", "offsets")
@@ -67,8 +67,7 @@ def _needs_dispatch(tensors: tuple[torch.Tensor | None, ...]) -> bool:
 
 class _Remembered(NamedTuple):
     launcher: Launcher
-    shape: tuple[int, ...]
-    dtype: torch.dtype
+    new_output: Callable[[], torch.Tensor]
     copies: bool
 
 
@@ -105,7 +104,7 @@ def _run(
         if d.numel() == 0:
             return d
     else:
-        d = a.new_empty(known.shape, dtype=known.dtype)
+        d = known.new_output()
     operands = given = Operands(a, b, d, c, bias, scale_a, scale_b, offsets, alpha, beta)
     if known is None or known.copies:
         options = Options(activation, fast_accum, tf32)
@@ -131,7 +130,8 @@ def _remember(key: Hashable, problem: Problem, given: Operands, used: Operands) 
         and not (isinstance(before, torch.Tensor) and before.data_ptr() == after.data_ptr())
         for before, after in zip(given, used, strict=True)
     )
-    known = _Remembered(_best_launcher(problem, used), given.d.shape, given.d.dtype, copies)
+    new_output = allocator(tuple(given.d.shape), given.d.dtype, given.d.device)
+    known = _Remembered(_best_launcher(problem, used), new_output, copies)
     with _remembering:
         if len(_remembered) >= _MAX_REMEMBERED:
             del _remembered[next(iter(_remembered))]

@@ -1,5 +1,7 @@
 """The tensors of a GEMM, and the shapes and strides that a problem implies for them."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -25,6 +27,23 @@ class Operands(NamedTuple):
     offsets: torch.Tensor | None = None
     alpha: float = 1.0
     beta: float = 1.0
+
+
+def allocator(
+    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Callable[[], torch.Tensor]:
+    """Makes empty contiguous tensors as Inductor does, in a fraction of torch.empty's time."""
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    index = device.index if device.type == "cuda" else None
+    on_current_device = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+
+    def allocate() -> torch.Tensor:
+        if index is not None and index == torch._C._cuda_getDevice():
+            tensor: torch.Tensor = on_current_device(shape, strides, dtype)
+            return tensor
+        return torch.empty(shape, dtype=dtype, device=device)
+
+    return allocate
 
 
 def dense_batch_strides(problem: Problem) -> dict[str, int]:
