@@ -87,14 +87,16 @@ def _pipeline_bytes(problem: Problem, table: ConfigTable, instructions: Ints) ->
     depth = buffers(table, instructions)
     a = table.tile_m * table.tile_k * problem.a.dtype.bits // 8
     b = table.tile_n * table.tile_k * problem.b.dtype.bits // 8
+    # What passes through registers on its way in has one buffer, or two on Blackwell.
+    copies = 1 + (instructions == Instruction.TCGEN05)
     total = np.zeros_like(a)
     for operand, panel in (("a", a), ("b", b)):
         is_synchronous = tiled & (access_bytes(problem, operand) < _SMALLEST_ASYNC_COPY)
-        total += panel * np.where(is_synchronous, 1 + (instructions == Instruction.TCGEN05), depth)
+        total += panel * np.where(is_synchronous, copies, depth)
     if problem.a.dtype.bits != problem.b.dtype.bits:
-        total += 2 * b
+        total += 2 * b * copies
     elif converts_operands(problem):
-        total += a + b
+        total += (a + b) * copies
     elif problem.types.multiplied.name in ("fp32", "fp64"):
         total += np.where(table.swap_operands, a, b) * ~tiled
     return total
