@@ -9,13 +9,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gemmwise.cli.measure import Sources, Top, choose_work, open_measurer, read_entries, record
+from gemmwise.cli.measure import (
+    Sources,
+    Top,
+    choose_work,
+    open_measurer,
+    read_entries,
+    record,
+    require_gpu_extra,
+)
 from gemmwise.errors import GemmwiseError, InputError
+from gemmwise.gpus import find_gpu
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-app = typer.Typer(help="Benchmarks. All but `ranking` need a GPU.")
+app = typer.Typer(help="Benchmarks. All but `ranking` and `compiling` need a GPU.")
 
 _RECORDED_SWEEPS = Path("tests/benchmarks/sweeps")
 # The three kinds of launch: pointers, TMA descriptors, and a split with its second kernel.
@@ -37,6 +46,26 @@ def ranking(sweeps: Sweeps = None) -> None:
         raise InputError("sweeps", f"{_RECORDED_SWEEPS} has none; run in a checkout, or name files")
     print("Fitting the model from scratch; this takes a minute or two.", file=sys.stderr)
     _show(ranking.render_ranking(ranking.benchmark_ranking(paths)))
+
+
+@app.command()
+def compiling(
+    count: Annotated[int, typer.Option(min=1, help="Configs for each architecture.")] = 170,
+    seed: int = 0,
+) -> None:
+    """Compile recommended configs for six architectures; exit with 1 if any would not launch."""
+    from gemmwise.bench.compiling import GPUS, compile_all, recommendations
+
+    require_gpu_extra()
+    faults = 0
+    for gpu in map(find_gpu, GPUS):
+        outcomes = list(compile_all(gpu, recommendations(gpu, count, seed)))
+        faulty = [outcome for outcome in outcomes if outcome.fault]
+        print(f"sm{gpu.arch}: {count - len(faulty)} of {count} compile and fit", flush=True)
+        for outcome in faulty:
+            print(f"  {outcome.problem}: {outcome.config}: {outcome.fault}")
+        faults += len(faulty)
+    raise typer.Exit(1 if faults else 0)
 
 
 @app.command()

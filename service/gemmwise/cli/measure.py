@@ -1,8 +1,9 @@
 """`gemmwise measure`."""
 
-import contextlib
+import importlib.util
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -89,16 +90,17 @@ def choose_work(
     return {problem: list(dict.fromkeys(configs)) for problem, configs in work.items()}
 
 
-@contextlib.contextmanager
-def open_measurer() -> Iterator["Measurer"]:
-    try:
-        from gemmwise_kernels._measure import Measurer
-    except ModuleNotFoundError as error:
-        raise GemmwiseError(
-            f"measuring needs {error.name}; install the gpu extra: pip install '.[gpu]'"
-        ) from None
-    with Measurer.open() as measurer:
-        yield measurer
+def require_gpu_extra() -> None:
+    for name in ("torch", "triton"):
+        if importlib.util.find_spec(name) is None:
+            raise GemmwiseError(f"this needs {name}; install the gpu extra: pip install '.[gpu]'")
+
+
+def open_measurer() -> AbstractContextManager["Measurer"]:
+    require_gpu_extra()
+    from gemmwise_kernels._measure import Measurer
+
+    return Measurer.open()
 
 
 def record(measurer: "Measurer", work: Mapping[Problem, Sequence[Config]], output: Path) -> None:
