@@ -112,7 +112,8 @@ def test_metrics_agree_with_each_other(triton, fitted, problem, gpu, cache, pick
         (1, LARGEST, 1, 1),
         (1, 1, LARGEST, 1),
         (1, 1, 1, LARGEST),
-        (LARGEST,) * 4,
+        (16, 16, LARGEST, LARGEST),
+        (2**19, 2**19, LARGEST, 1),
     ],
 )
 def test_extreme_sizes_stay_finite(h100, triton, fitted, shape):
