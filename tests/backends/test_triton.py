@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from gemmwise import Config, InputError, Problem, find_gpu, list_gpus
 from gemmwise.backends import find_backend
 from gemmwise.backends.table import ConfigTable
+from gemmwise.backends.triton.legality import _judge
 from gemmwise.layout import LAYOUTS
 
 BACKEND = find_backend("triton")
@@ -125,3 +126,12 @@ def test_a_persistent_split_divides_only_the_last_wave():
 def test_each_group_pads_its_own_tiles():
     problem = Problem(130, 64, 64, groups=(1, 0, 129), group_axis="m")
     assert footprint_of(problem, Config("tma", 64, 64, 64, 3, 4)).tiles[0] == 1 + 3
+
+
+@settings(max_examples=60)
+@given(problems(), st.sampled_from([H100, find_gpu("b200"), find_gpu("4090")]))
+def test_remembered_verdicts_equal_fresh_ones(problem, gpu):
+    configs = list(BACKEND.propose(SQUARE, H100))[::7]
+    reasons = BACKEND.rejections(problem, gpu, configs)
+    remembered = {index: text for index, text in reasons.items() if "partial sums" not in text}
+    assert remembered == _judge(problem, gpu, configs)

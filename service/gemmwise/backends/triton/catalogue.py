@@ -2,16 +2,16 @@
 
 import functools
 import itertools
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from gemmwise.backends.table import Bools, ConfigTable, Ints
-from gemmwise.backends.triton.access import access_bytes, tma_obstacle
+from gemmwise.backends.triton.access import tma_obstacle
 from gemmwise.backends.triton.footprint import KERNELS, footprint
-from gemmwise.backends.triton.legality import is_legal, is_near_size_limit
+from gemmwise.backends.triton.kind import Kind, kind_of
+from gemmwise.backends.triton.legality import is_legal
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
@@ -37,27 +37,12 @@ class Catalogue(NamedTuple):
     may_split: Bools
 
 
-@dataclass(frozen=True)
-class _Kind:
-    """Problems with equal traits have the same catalogue, so any one of them can stand in."""
-
-    gpu: Gpu
-    traits: Hashable
-    example: Problem = field(compare=False)
-
-
 def catalogue(problem: Problem, gpu: Gpu) -> Catalogue:
-    traits = (
-        *(problem.precision, problem.layout, problem.fast_accum, problem.group_axis),
-        *(problem.bias, problem.beta, problem.scaling),
-        *(access_bytes(problem, operand) for operand in "abd"),
-        *(tma_obstacle(problem, gpu), is_near_size_limit(problem)),
-    )
-    return _build(_Kind(gpu, traits, problem))
+    return _build(kind_of(problem, gpu))
 
 
 @functools.lru_cache(maxsize=1024)
-def _build(kind: _Kind) -> Catalogue:
+def _build(kind: Kind) -> Catalogue:
     problem, gpu = kind.example, kind.gpu
     shapes = np.array(list(_shapes(problem, gpu)))
     values = np.repeat(shapes, len(_STAGES), axis=0).T.copy()

@@ -1,6 +1,7 @@
 """Which problems and configs our kernels can run, and why not."""
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +10,8 @@ import numpy as np
 from gemmwise._fields import MAX_SIZE
 from gemmwise.backends.table import COLUMNS, Bools, ConfigTable, Ints
 from gemmwise.backends.triton.access import converts_operands, tma_obstacle
-from gemmwise.backends.triton.footprint import KERNELS, MAX_ACCUMULATORS, count_tiles
+from gemmwise.backends.triton.footprint import KERNELS, MAX_ACCUMULATORS, ceil_div
+from gemmwise.backends.triton.kind import MAX_TILE, Kind, is_near_size_limit, kind_of
 from gemmwise.backends.triton.resources import (
     TENSOR_MEMORY_COLUMNS,
     instruction,
@@ -26,7 +28,7 @@ MAX_STAGES = 16
 MAX_SPLIT_K = 1024
 MAX_SWIZZLE = 1024
 _MAX_ACCUMULATORS_PER_THREAD = 512
-_MAX_TILE = 512
+_MAX_REMEMBERED = 2048
 _MAX_WORKSPACE_SHARE = 0.25
 
 _FOREIGN = [field.name for field in dataclasses.fields(Config) if field.name not in COLUMNS]
@@ -72,12 +74,52 @@ def fits_in_memory(problem: Problem, gpu: Gpu) -> bool:
 
 
 def _check_grid(problem: Problem) -> None:
-    smallest = np.array([16])
-    if count_tiles(problem, smallest, smallest)[0] > MAX_SIZE:
+    if _count_tiles(problem, 16, 16) > MAX_SIZE:
         raise InputError("batch", "makes more than 2^31 tiles, the most in a launch; reduce it")
 
 
+def _count_tiles(problem: Problem, tile_m: int, tile_n: int) -> int:
+    return problem.matrix_count("d") * ceil_div(problem.m, tile_m) * ceil_div(problem.n, tile_n)
+
+
 def rejections(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, str]:
+    remembered = _verdicts(kind_of(problem, gpu))
+    verdicts = [remembered.get(config) for config in configs]
+    if new := [index for index, verdict in enumerate(verdicts) if verdict is None]:
+        reasons = _judge(problem, gpu, [configs[index] for index in new])
+        for row, index in enumerate(new):
+            verdicts[index] = verdict = reasons.get(row, "")
+            if len(remembered) < _MAX_REMEMBERED:
+                remembered[configs[index]] = verdict
+    return {
+        index: reason
+        for index, (config, verdict) in enumerate(zip(configs, verdicts, strict=True))
+        if (reason := verdict or _workspace_fault(problem, gpu, config))
+    }
+
+
+@functools.lru_cache(maxsize=32)
+def _verdicts(kind: Kind) -> dict[Config, str]:
+    """Each config's fault, or "". The rules cost as much for one config as for a hundred."""
+    return {}
+
+
+def _workspace_fault(problem: Problem, gpu: Gpu, config: Config) -> str | None:
+    """The one rule that depends on the problem's sizes."""
+    chunks = min(config.split_k, ceil_div(problem.k, config.tile_k))
+    if chunks == 1:
+        return None
+    tiles = _count_tiles(problem, config.tile_m, config.tile_n)
+    if config.kernel == "persistent":
+        # It splits one wave at most, of up to two CTAs on each SM.
+        tiles = min(tiles, 2 * gpu.sms)
+    workspace = tiles * chunks * config.tile_m * config.tile_n * problem.types.compute.bytes
+    if workspace <= _MAX_WORKSPACE_SHARE * gpu.memory_gb * 2**30:
+        return None
+    return "the partial sums would take over a quarter of the GPU's memory; lower split_k"
+
+
+def _judge(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, str]:
     reasons: dict[int, str] = {}
     for index, config in enumerate(configs):
         if any(values := _foreign_values(config)):
@@ -97,21 +139,17 @@ def rejections(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[in
                 f"needs {need:,} bytes of shared memory, but {gpu.name} allows {limit:,}; "
                 "use fewer stages or a smaller tile"
             )
-    return dict(sorted(reasons.items()))
+    return reasons
 
 
 def is_legal(problem: Problem, gpu: Gpu, table: ConfigTable) -> Bools:
+    """For configs without a split."""
     legal = np.ones(len(table), dtype=np.bool_)
     for broken, _ in _rules(problem, gpu, table):
         legal &= ~broken
     needs = _smem_bytes(problem, gpu, table.take(legal))
     legal[legal] = needs <= gpu.smem_per_block_kib * 1024
     return legal
-
-
-def is_near_size_limit(problem: Problem) -> bool:
-    """Whether the corner of a tile's later accumulators could overflow 32 bits."""
-    return max(problem.m, problem.n) > MAX_SIZE - _MAX_TILE
 
 
 def _smem_bytes(problem: Problem, gpu: Gpu, table: ConfigTable) -> Ints:
@@ -126,20 +164,18 @@ def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Boo
     if obstacle := tma_obstacle(problem, gpu):
         yield uses_tma, f"{obstacle}; use the tiled kernel"
     yield (
-        ~_is_power_of_two(rows, 16, _MAX_TILE),
-        f"tile_m (tile_n with swap_operands) must be a power of two from 16 to {_MAX_TILE}",
+        ~_is_power_of_two(rows, 16, MAX_TILE),
+        f"tile_m (tile_n with swap_operands) must be a power of two from 16 to {MAX_TILE}",
     )
     yield (
-        (columns % 16 != 0)
-        | (columns > _MAX_TILE)
-        | (np.bitwise_count(columns) > MAX_ACCUMULATORS),
-        f"tile_n (tile_m with swap_operands) must be a power of two from 16 to {_MAX_TILE}, "
+        (columns % 16 != 0) | (columns > MAX_TILE) | (np.bitwise_count(columns) > MAX_ACCUMULATORS),
+        f"tile_n (tile_m with swap_operands) must be a power of two from 16 to {MAX_TILE}, "
         "or the sum of two or three such, like 96, 192 or 208",
     )
     least_k = 32 if problem.types.multiplied.bits == 8 else 16
     yield (
-        ~_is_power_of_two(table.tile_k, least_k, _MAX_TILE),
-        f"tile_k must be a power of two from {least_k} to {_MAX_TILE}",
+        ~_is_power_of_two(table.tile_k, least_k, MAX_TILE),
+        f"tile_k must be a power of two from {least_k} to {MAX_TILE}",
     )
     yield (
         uses_tma & (np.maximum(np.maximum(rows, table.tile_k), columns // 2 + 1) > 256),
@@ -166,15 +202,6 @@ def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Boo
     yield table.stages > MAX_STAGES, f"stages must be at most {MAX_STAGES}"
     yield table.swizzle > MAX_SWIZZLE, f"swizzle must be at most {MAX_SWIZZLE}"
     yield table.split_k > MAX_SPLIT_K, f"split_k must be at most {MAX_SPLIT_K}"
-    # A persistent kernel splits at most one wave of tiles.
-    tiles = count_tiles(problem, table.tile_m, table.tile_n)
-    split_tiles = np.where(table.is_kernel("persistent"), np.minimum(tiles, 2 * gpu.sms), tiles)
-    chunks = np.minimum(table.split_k, -(-problem.k // table.tile_k))
-    workspace = split_tiles * chunks * rows * columns * problem.types.compute.bytes
-    yield (
-        (chunks > 1) & (workspace > _MAX_WORKSPACE_SHARE * gpu.memory_gb * 2**30),
-        "the partial sums would take over a quarter of the GPU's memory; lower split_k",
-    )
     if problem.groups:
         yield table.split_k > 1, "a grouped mm cannot be split along k; set split_k to 1"
     if problem.group_axis == "k" or converts_operands(problem):

@@ -1,0 +1,35 @@
+"""Problems that differ only in ways that no config's legality depends on."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from gemmwise._fields import MAX_SIZE
+from gemmwise.backends.triton.access import access_bytes, tma_obstacle
+from gemmwise.gpus import Gpu
+from gemmwise.problem import Problem
+
+MAX_TILE = 512
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A key for caches. Any problem of the kind can stand in for the others."""
+
+    gpu: Gpu
+    traits: Hashable
+    example: Problem = field(compare=False)
+
+
+def kind_of(problem: Problem, gpu: Gpu) -> Kind:
+    traits = (
+        *(problem.precision, problem.layout, problem.fast_accum, problem.group_axis),
+        *(problem.bias, problem.beta, problem.scaling),
+        *(access_bytes(problem, operand) for operand in "abd"),
+        *(tma_obstacle(problem, gpu), is_near_size_limit(problem)),
+    )
+    return Kind(gpu, traits, problem)
+
+
+def is_near_size_limit(problem: Problem) -> bool:
+    """Whether the corner of a tile's later accumulators could overflow 32 bits."""
+    return max(problem.m, problem.n) > MAX_SIZE - MAX_TILE
