@@ -4,11 +4,11 @@ import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gemmwise.backends.triton.access import AXES, access_bytes
+from gemmwise.backends.triton.access import access_bytes
 from gemmwise.backends.triton.footprint import MAX_ACCUMULATORS
 from gemmwise.config import Config
 from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.problem import AXES, Problem
 from gemmwise_kernels._spec import Output, ReduceSpec, Spec
 
 _TRITON_TYPES = {

@@ -28,7 +28,22 @@ class Options(NamedTuple):
     tf32: bool
 
 
-def output_shape(a: torch.Tensor, b: torch.Tensor, offsets: torch.Tensor | None) -> tuple[int, ...]:
+def empty_output(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    scale_a: torch.Tensor | None,
+    scale_b: torch.Tensor | None,
+    offsets: torch.Tensor | None,
+    out_dtype: torch.dtype | None,
+) -> torch.Tensor:
+    """Tracing and running share this, so they cannot disagree on the output."""
+    dtype = _output_dtype(a, b, out_dtype, scale_a is not None or scale_b is not None)
+    return a.new_empty(_output_shape(a, b, offsets), dtype=dtype)
+
+
+def _output_shape(
+    a: torch.Tensor, b: torch.Tensor, offsets: torch.Tensor | None
+) -> tuple[int, ...]:
     """Also refuses shapes that do not multiply. Works on symbolic sizes."""
     for name, tensor in (("a", a), ("b", b)):
         if tensor.dim() < 2:
@@ -63,7 +78,7 @@ def output_shape(a: torch.Tensor, b: torch.Tensor, offsets: torch.Tensor | None)
     return m, n
 
 
-def output_dtype(
+def _output_dtype(
     a: torch.Tensor, b: torch.Tensor, out_dtype: torch.dtype | None, is_scaled: bool
 ) -> torch.dtype:
     """Also refuses types that do not multiply."""

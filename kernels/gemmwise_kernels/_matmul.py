@@ -13,7 +13,7 @@ import gemmwise
 from gemmwise.backends.triton.legality import fits_in_memory
 from gemmwise.errors import GemmwiseError, InputError
 from gemmwise.problem import Problem
-from gemmwise_kernels._describe import Options, describe, output_dtype, output_shape
+from gemmwise_kernels._describe import Options, describe, empty_output
 from gemmwise_kernels._device_info import gpu_of
 from gemmwise_kernels._gradient import register_gradient
 from gemmwise_kernels._launch import check_device, checked_launcher
@@ -99,8 +99,7 @@ def _run(
     known = _remembered.get(key)
     if known is None:
         check_device(a)
-        dtype = output_dtype(a, b, out_dtype, scale_a is not None or scale_b is not None)
-        d = a.new_empty(output_shape(a, b, offsets), dtype=dtype)
+        d = empty_output(a, b, scale_a, scale_b, offsets, out_dtype)
         if d.numel() == 0:
             return d
     else:
@@ -171,8 +170,7 @@ def _(
     out_dtype: torch.dtype | None,
     fast_accum: bool,
 ) -> torch.Tensor:
-    dtype = output_dtype(a, b, out_dtype, scale_a is not None or scale_b is not None)
-    return a.new_empty(output_shape(a, b, offsets), dtype=dtype)
+    return empty_output(a, b, scale_a, scale_b, offsets, out_dtype)
 
 
 register_gradient(_operator)

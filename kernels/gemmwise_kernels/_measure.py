@@ -20,7 +20,7 @@ from gemmwise_kernels._launcher import Launcher
 from gemmwise_kernels._loading import device_arch
 from gemmwise_kernels._plan import BACKEND, Plan, make_plans
 from gemmwise_kernels._pool import CompilePool
-from gemmwise_kernels._reference import is_fp8, random_inputs
+from gemmwise_kernels._reference import random_inputs
 from gemmwise_kernels._tensors import dense_batch_strides
 from gemmwise_kernels._timer import Timer
 from gemmwise_kernels._vendor import Call, vendor_call
@@ -107,7 +107,7 @@ class Measurer:
             if count:
                 del calls[config]
                 failures[config] = f"wrong result: {count:,} elements are out of tolerance"
-        if is_fp8(problem):
+        if problem.types.is_fp8:
             # The inputs that make fp8 checkable draw less power than real ones, and so run faster.
             realistic = random_inputs(problem, checker.operands.d)
             checker.operands.a.copy_(realistic.a)

@@ -89,17 +89,13 @@ def checkable_inputs(problem: Problem, d: torch.Tensor) -> Operands:
     faults. So fp8 gets -1, 0 and 1, few enough that every sum is exact.
     """
     operands = random_inputs(problem, d)
-    if is_fp8(problem):
+    if problem.types.is_fp8:
         density = min(0.75, math.sqrt(2**20 / problem.k))
         threshold = statistics.NormalDist().inv_cdf(1 - density / 2)
         for tensor in operands[:2]:
             values = tensor.float()
             tensor.copy_(values.sign() * (values.abs() > threshold))
     return operands
-
-
-def is_fp8(problem: Problem) -> bool:
-    return problem.types.multiplied.name in ("e4m3", "e5m2")
 
 
 def reference(problem: Problem, operands: Operands) -> tuple[torch.Tensor, Tolerance]:

@@ -58,7 +58,7 @@ def storage_elements(problem: Problem, operand: str) -> int:
 def shape_of(problem: Problem, operand: str) -> tuple[int, ...]:
     """3-d if the operand is batched or has a matrix for each group."""
     matrix: Matrix = getattr(problem, operand)
-    if problem.batch > 1 or problem.group_axis == {"a": "n", "b": "m", "d": "k"}[operand]:
+    if problem.batch > 1 or problem.is_per_group(operand):
         return problem.matrix_count(operand), matrix.rows, matrix.columns
     return matrix.rows, matrix.columns
 

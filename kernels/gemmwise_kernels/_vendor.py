@@ -30,7 +30,7 @@ def _choose(problem: Problem, operands: Operands) -> Call | None:
     has_epilogue = problem.bias or problem.beta or problem.activation
     if problem.groups:
         return None if has_epilogue else _grouped(problem, operands)
-    if inputs in ("e4m3", "e5m2"):
+    if problem.types.is_fp8:
         return None if problem.beta or problem.activation else _scaled(problem, operands)
     if a.dtype != b.dtype:
         return None

@@ -81,6 +81,10 @@ class Precision:
             return self.compute
         return self.a if self.a.bits >= self.b.bits else self.b
 
+    @property
+    def is_fp8(self) -> bool:
+        return self.multiplied.name in ("e4m3", "e5m2")
+
 
 def parse_precision(value: object) -> Precision:
     """Read `TST`, `qqtst`, `bf16`, `torch.float16` or a torch dtype itself."""

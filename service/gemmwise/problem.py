@@ -14,6 +14,8 @@ from gemmwise.precision import DType, Precision, parse_precision
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
 SCALINGS = ("tensor", "row")
 MAX_GROUPS = 1024
+# Each operand's axes: rows, then columns.
+AXES = {"a": "mk", "b": "kn", "d": "mn"}
 
 
 class Matrix(NamedTuple):
@@ -107,11 +109,12 @@ class Problem:
     def d(self) -> Matrix:
         return _matrix(self.types.d, self.m, self.n, self.order.d_row_major, self.ldd)
 
+    def is_per_group(self, operand: str) -> bool:
+        """Whether `a`, `b` or `d` has a matrix for each group: so, if groups do not divide it."""
+        return self.group_axis is not None and self.group_axis not in AXES[operand]
+
     def matrix_count(self, operand: str) -> int:
-        """How many matrices `a`, `b` or `d` holds: one a group if the groups do not divide it."""
-        if self.groups is None:
-            return self.batch
-        return len(self.groups) if self.group_axis == {"a": "n", "b": "m", "d": "k"}[operand] else 1
+        return len(self.groups) if self.groups and self.is_per_group(operand) else self.batch
 
     @property
     def flops(self) -> int:
@@ -156,8 +159,7 @@ class Problem:
         types = self.types
         if self.scaling and min(types.a.bits, types.b.bits) > 8:
             raise InputError("scaling", f"needs an 8-bit input, but precision is {types}; omit it")
-        is_fp8 = types.multiplied.letter in "QR"
-        self._set("fast_accum", _fields.flag("fast_accum", self.fast_accum) or not is_fp8)
+        self._set("fast_accum", _fields.flag("fast_accum", self.fast_accum) or not types.is_fp8)
 
     def _settle_groups(self) -> None:
         groups: object = self.groups

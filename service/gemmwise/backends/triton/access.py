@@ -3,10 +3,7 @@
 import math
 
 from gemmwise.gpus import Gpu
-from gemmwise.problem import Matrix, Problem
-
-# Each operand's axes: rows, then columns.
-AXES = {"a": "mk", "b": "kn", "d": "mn"}
+from gemmwise.problem import AXES, Matrix, Problem
 
 
 def ragged_along_lines(problem: Problem, operand: str) -> bool:
