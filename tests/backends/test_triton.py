@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -135,3 +137,9 @@ def test_remembered_verdicts_equal_fresh_ones(problem, gpu):
     reasons = BACKEND.rejections(problem, gpu, configs)
     remembered = {index: text for index, text in reasons.items() if "partial sums" not in text}
     assert remembered == _judge(problem, gpu, configs)
+
+
+@pytest.mark.parametrize("sms", [16, 58])
+def test_a_small_gpu_is_still_offered_a_choice(sms):
+    small = dataclasses.replace(find_gpu("l4"), sms=sms)
+    assert len(BACKEND.propose(SQUARE, small)) > 50

@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
-from gemmwise import Config, Problem, find_gpu
+from gemmwise import Config, Problem, find_gpu, rank
 from gemmwise.bench.compiling import GPUS, compile_all, recommendations
+from gemmwise_kernels._plan import make_plans
 
 
 @pytest.mark.parametrize("name", GPUS)
@@ -15,6 +17,21 @@ def test_recommended_configs_compile_within_their_stated_shared_memory(name):
     outcomes = list(compile_all(gpu, recommendations(gpu, count=12, seed=1)))
     assert len(outcomes) == 12
     assert [outcome for outcome in outcomes if outcome.fault] == []
+
+
+def test_a_tf32_batch_fits_a_gpu_with_little_shared_memory():
+    gpu, problem = find_gpu("4090"), Problem(50, 1018, 256, batch=8, precision="tf32")
+    cases = [(problem, entry.config) for entry in rank(problem, gpu).configs]
+    outcomes = list(compile_all(gpu, cases))
+    assert [outcome.fault for outcome in outcomes] == [None] * 8
+    assert max(outcome.allocated_smem for outcome in outcomes) <= 101_376
+
+
+def test_a_new_m_needs_no_new_binary():
+    gpu, before = find_gpu("h100"), Problem(1000, 2048, 1024, precision="int8")
+    configs = [entry.config for entry in rank(before, gpu).configs]
+    old, new = (make_plans(p, gpu, configs) for p in (before, replace(before, m=1024)))
+    assert [plan.binaries for plan in old] == [plan.binaries for plan in new]
 
 
 def test_a_config_that_does_not_compile_is_a_fault():
