@@ -43,5 +43,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Gemmwise, torch and the test tools into $(VENV); this takes a few minutes"
-	$(INSTALL) ".[gpu,dev]"
+	$(INSTALL) ".[gpu,postgres,dev]"
 	@touch $@ $(VENV)/.installed
