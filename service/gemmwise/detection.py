@@ -11,6 +11,14 @@ from gemmwise.gpus import Gpu, find_gpu, listed_spellings, spelling_of
 _GEFORCE = {86: "RTX_3090", 89: "RTX_4090", 120: "RTX_5090"}
 _LONGEST_MODEL = 64
 
+INTERPRETER = "INTERPRETER"
+INTERPRETER_DEVICE = "Triton interpreter"
+
+
+def interpreter_gpu() -> Gpu:
+    """Triton's interpreter, as a device of its own. It has an H100's kernels, but not its name."""
+    return custom_gpu(INTERPRETER, like="H100_SXM", device_name=INTERPRETER_DEVICE)
+
 
 def detected_gpu(device: Any) -> Gpu:
     """The listed GPU that torch's device properties describe, or else a custom one."""

@@ -29,5 +29,17 @@ class ConflictError(InputError):
     """Input that contradicts what is already stored."""
 
 
+class NotFoundError(InputError):
+    """An id that names nothing."""
+
+
 class UnavailableError(GemmwiseError):
     """The database or the server cannot be used, through no fault of the input."""
+
+
+class OverloadedError(UnavailableError):
+    """The queue or the server is at a stated limit. The same request may succeed later."""
+
+
+class AccessError(GemmwiseError):
+    """A token is missing, revoked or lacks the scope."""

@@ -25,6 +25,9 @@ class StoredTiming:
     environment: Mapping[str, str]
     source: str
     committed_at: datetime
+    worker: str | None = None
+    disturbance: str | None = None
+    retracted: bool = False
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,22 @@ class Rollback:
     revision: str
     replaced: str
     rolled_back_at: datetime
+
+
+@dataclass(frozen=True)
+class QueuedRefit:
+    """`GET /v1/calibrations` shows how it ends."""
+
+    gpu: str
+    backend: str
+
+
+@dataclass(frozen=True)
+class Retraction:
+    """How many timings were withdrawn, and what is refitted without them."""
+
+    timings: int
+    refits: tuple[QueuedRefit, ...]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,9 @@ from gemmwise.problem import Problem
 
 METHODS = ("profiler", "events", "graph", "inductor")
 CACHE_STATES = ("cold", "warm")
+DISTURBANCES = ("busy", "throttled")
+WRONG_RESULT = "wrong result"
+"""A failure with these words bars its config from that kind of problem."""
 MAX_FAILURE_LENGTH = 2000
 MAX_RUNTIME_S = 1e6
 
@@ -32,7 +35,7 @@ class Timing:
         if self.failure is None:
             object.__setattr__(self, "runtime_s", _seconds(self.runtime_s))
         else:
-            _check_text("failure", self.failure, MAX_FAILURE_LENGTH)
+            check_text("failure", self.failure, MAX_FAILURE_LENGTH)
 
 
 @dataclass(frozen=True)
@@ -47,17 +50,22 @@ class Conditions:
     """None stands for the backend's current version."""
     environment: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The toolchain: raw device name, driver, torch, Triton."""
+    disturbance: str | None = None
+    """`busy` or `throttled`, if the GPU was. Such timings are kept, but not used."""
 
     def __post_init__(self) -> None:
+        if self.disturbance is not None:
+            disturbance = _fields.one_of("disturbance", self.disturbance, DISTURBANCES)
+            object.__setattr__(self, "disturbance", disturbance)
         object.__setattr__(self, "method", _fields.one_of("method", self.method, METHODS))
         object.__setattr__(self, "cache", _fields.one_of("cache", self.cache, CACHE_STATES))
         if self.kernel_version is not None:
-            _check_text("kernel_version", self.kernel_version, 64)
+            check_text("kernel_version", self.kernel_version, 64)
         if not isinstance(self.environment, Mapping) or len(self.environment) > 32:
             raise InputError("environment", "give an object of at most 32 names and their texts")
         for name, text in self.environment.items():
-            _check_text("environment", name, 64)
-            _check_text(f"environment.{name}", text, 256)
+            check_text("environment", name, 64)
+            check_text(f"environment.{name}", text, 256)
 
 
 @dataclass(frozen=True)
@@ -81,7 +89,7 @@ def _seconds(value: Any) -> float:
     )
 
 
-def _check_text(name: str, value: object, limit: int) -> None:
+def check_text(name: str, value: object, limit: int) -> None:
     # Databases cannot hold NUL or half of a surrogate pair.
     if not (
         isinstance(value, str)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from gemmwise import Conditions, Config, Problem, RefitReport, Timing, TimingBatch
 from gemmwise.advisor import Advisor, Question
-from gemmwise.store import Store, StoredCalibration, Target
+from gemmwise.store import Horizon, Store, StoredCalibration, Target
 
 TARGET = Target("H100_SXM", "triton", "1")
 CONDITIONS = Conditions("H100_SXM", kernel_version="1")
@@ -33,8 +33,8 @@ def test_a_problem_sees_only_its_own_series_in_commit_order(store):
         store.timings.add(batch(TIMING, **other), "test")
     store.timings.add(batch(*own[1:]), "test")
     assert store.timings.of_problem(PROBLEM, TARGET, "profiler", "cold") == own
-    assert store.timings.of_problem(PROBLEM, TARGET, "profiler", "cold", last_id=1) == own[:1]
-    batches, last_id = store.samples.for_fit(TARGET)
+    assert store.timings.of_problem(PROBLEM, TARGET, "profiler", "cold", Horizon(1, 0)) == own[:1]
+    batches, (last_id, _) = store.samples.for_fit(TARGET)
     assert [each.conditions.method for each in batches] == ["profiler", "events", "profiler"]
     assert last_id == store.timings.page({}, 100, 0).timings[-1].id
 
@@ -79,13 +79,14 @@ def test_only_missing_timings_are_added_and_repeats_count(store):
 def test_a_revision_is_immutable_and_an_older_fit_never_displaces_a_newer(store):
     def promote(revision, last_timing_id):
         report = RefitReport(*TARGET, True, revision, "better", {}, 1, datetime.now(UTC))
-        return store.calibrations.record(report, StoredCalibration(revision, b"", last_timing_id))
+        fit = StoredCalibration(revision, b"", Horizon(last_timing_id, 0))
+        return store.calibrations.record(report, fit)
 
     assert promote("a", 10).promoted
     assert not promote("b", 5).promoted
     assert store.calibrations.served() == {TARGET: "a"}
     promote("a", 20)
-    assert store.calibrations.find(TARGET, "a").last_timing_id == 10
+    assert store.calibrations.find(TARGET, "a").horizon.last_timing_id == 10
 
 
 def test_a_fit_gets_a_bounded_repeatable_sample_that_keeps_the_vendor_and_small_problems(store):
@@ -118,7 +119,8 @@ def test_rollbacks_step_back_through_the_revisions_and_hold_against_automatic_re
     def promote(revision, automatic=False):
         report = RefitReport(*TARGET, True, revision, "", {}, 1, datetime.now(UTC), automatic)
         last_rollback = store.calibrations.last_rollback(TARGET)
-        return store.calibrations.record(report, StoredCalibration(revision, b"", 1), last_rollback)
+        fit = StoredCalibration(revision, b"", Horizon(1, 0))
+        return store.calibrations.record(report, fit, last_rollback)
 
     for revision in "abc":
         promote(revision)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gemmwise import _fields, model
 from gemmwise._arguments import ConfigLike, rank_candidates
+from gemmwise.advisor.barred import Barred
 from gemmwise.advisor.catalog import Catalog, Subject
 from gemmwise.advisor.revisions import Revisions
 from gemmwise.answers import DiscoveryEntry, Estimate, Ranking
@@ -14,7 +15,8 @@ from gemmwise.layout import parse_layout
 from gemmwise.model import workloads
 from gemmwise.precision import parse_precision
 from gemmwise.problem import Problem
-from gemmwise.store import Store
+from gemmwise.store import Horizon, Store
+from gemmwise.store.schema import NOW
 from gemmwise.timing import CACHE_STATES, METHODS, Timing
 from gemmwise.workloads import RangeCover, Span, Workload
 
@@ -31,6 +33,7 @@ class Question(NamedTuple):
     method: str = "profiler"
     cache: str = "cold"
     revision: str | None = None
+    toolchain: str | None = None
 
 
 class _Evidence(NamedTuple):
@@ -38,7 +41,8 @@ class _Evidence(NamedTuple):
     calibration: model.Calibration
     method: str
     cache: str
-    last_timing_id: int | None
+    horizon: Horizon
+    toolchain: str | None
 
     def arguments(self) -> dict[str, Any]:
         """What every answer of the model starts from."""
@@ -52,10 +56,13 @@ class _Evidence(NamedTuple):
 
 
 class Asking:
-    def __init__(self, store: Store, catalog: Catalog, revisions: Revisions) -> None:
+    def __init__(
+        self, store: Store, catalog: Catalog, revisions: Revisions, barred: Barred
+    ) -> None:
         self._store = store
         self._catalog = catalog
         self._revisions = revisions
+        self._barred = barred
 
     def best(self, problem: Problem, question: Question, count: int) -> Ranking:
         return model.rank(**self._about(problem, question), count=count)
@@ -71,9 +78,10 @@ class Asking:
         ):
             return None
         evidence = self._evidence(question)
-        timings = self._timings(evidence, problem, limit=_QUICK_TIMINGS)
-        if len(timings) == _QUICK_TIMINGS:
+        stored = self._stored(evidence, problem, limit=_QUICK_TIMINGS)
+        if len(stored) == _QUICK_TIMINGS:
             return None
+        timings = self._with_bars(evidence, problem, stored)
         return model.rank(problem, **evidence.arguments(), timings=timings, count=count)
 
     def rank(
@@ -83,7 +91,9 @@ class Asking:
         return rank_candidates(candidates, lambda sound: model.rank(**about, candidates=sound))
 
     def estimate(self, problem: Problem, question: Question, config: Config) -> Estimate:
-        return model.estimate(**self._about(problem, question), config=config)
+        evidence = self._evidence(question)
+        timings = self._stored(evidence, problem)
+        return model.estimate(problem, **evidence.arguments(), timings=timings, config=config)
 
     def workload(
         self, items: Sequence[tuple[Problem, int]], question: Question, count: int
@@ -102,10 +112,17 @@ class Asking:
             **evidence.arguments(),
             maybe_timed=self._store.timings.timed_m(largest, span.values[0], target),
             timings_of=functools.partial(self._timings, evidence),
+            failures_of=functools.partial(self._bars, evidence),
         )
 
     def discovery_set(
-        self, gpu: str | int, backend: str, precision: str, layout: str, count: int
+        self,
+        gpu: str | int,
+        backend: str,
+        precision: str,
+        layout: str,
+        count: int,
+        among: Sequence[Problem] | None = None,
     ) -> list[DiscoveryEntry]:
         subject = self._catalog.subject(gpu, backend)
         precision, layout = str(parse_precision(precision)), str(parse_layout(layout))
@@ -116,6 +133,7 @@ class Asking:
             layout=layout,
             count=count,
             known=self._store.samples.problems(subject.target, precision, layout),
+            among=among,
         )
 
     def _evidence(self, question: Question) -> _Evidence:
@@ -123,17 +141,34 @@ class Asking:
         method = _fields.one_of("method", question.method, METHODS)
         cache = _fields.one_of("cache", question.cache, CACHE_STATES)
         if question.revision is None:
-            return _Evidence(subject, self._revisions.served(subject), method, cache, None)
-        calibration, last_timing_id = self._revisions.pinned(subject, question.revision)
-        return _Evidence(subject, calibration, method, cache, last_timing_id)
+            calibration, horizon = self._revisions.served(subject), NOW
+        else:
+            calibration, horizon = self._revisions.pinned(subject, question.revision)
+        return _Evidence(subject, calibration, method, cache, horizon, question.toolchain)
 
-    def _timings(
+    def _timings(self, evidence: _Evidence, problem: Problem) -> list[Timing]:
+        return self._with_bars(evidence, problem, self._stored(evidence, problem))
+
+    def _stored(
         self, evidence: _Evidence, problem: Problem, limit: int | None = None
     ) -> list[Timing]:
-        subject, _, method, cache, last_id = evidence
+        subject, _, method, cache, horizon, _ = evidence
         return self._store.timings.of_problem(
-            problem, subject.target, method, cache, last_id, limit
+            problem, subject.target, method, cache, horizon, limit
         )
+
+    def _bars(self, evidence: _Evidence, problem: Problem) -> list[Timing]:
+        subject, *_, horizon, toolchain = evidence
+        return self._barred.failures(problem, subject.target, horizon, toolchain)
+
+    def _with_bars(
+        self, evidence: _Evidence, problem: Problem, stored: list[Timing]
+    ) -> list[Timing]:
+        """A barred config has only its failure, however well it ran here."""
+        if not (bars := self._bars(evidence, problem)):
+            return stored
+        barred = {timing.config for timing in bars}
+        return [timing for timing in stored if timing.config not in barred] + bars
 
     def _about(self, problem: Problem, question: Question) -> dict[str, Any]:
         evidence = self._evidence(question)

@@ -1,15 +1,26 @@
-"""Changes which revision is served, by a refit or a rollback, and tells the history of both."""
+"""Changes which revision is served, by a refit, a rollback or a retraction, and tells how."""
 
 import dataclasses
+import uuid
 from concurrent.futures import Future
 
 from gemmwise import model
+from gemmwise._fields import nearest, shown
+from gemmwise.advisor.barred import Barred
 from gemmwise.advisor.catalog import Catalog, Subject
 from gemmwise.advisor.refit import Order, refit
 from gemmwise.advisor.refit_queue import RefitQueue
 from gemmwise.advisor.revisions import Revisions
-from gemmwise.records import CalibrationHistory, RefitReport, Revision, Rollback
-from gemmwise.store import Store
+from gemmwise.errors import InputError, NotFoundError
+from gemmwise.records import (
+    CalibrationHistory,
+    QueuedRefit,
+    RefitReport,
+    Retraction,
+    Revision,
+    Rollback,
+)
+from gemmwise.store import Store, Target
 
 LISTED_EVENTS = 20
 SHIPPED = "shipped"
@@ -18,14 +29,20 @@ _PATIENCE = 20
 
 
 class Calibrating:
-    def __init__(self, store: Store, catalog: Catalog, revisions: Revisions) -> None:
+    def __init__(
+        self, store: Store, catalog: Catalog, revisions: Revisions, barred: Barred
+    ) -> None:
         self._store = store
         self._catalog = catalog
         self._revisions = revisions
+        self._barred = barred
         self._queue = RefitQueue(store, revisions)
 
     def close(self) -> None:
         self._queue.close()
+
+    def wait(self) -> None:
+        self._queue.wait()
 
     def refit(self, gpu: str | int, backend: str) -> Future[RefitReport]:
         """Queue a refit. When the future ends, whatever it promoted is being served."""
@@ -33,7 +50,7 @@ class Calibrating:
 
     def refit_here(self, gpu: str | int, backend: str) -> RefitReport:
         """Refit in this thread, for a process that has no requests to serve."""
-        report = refit(self._store, self._order(gpu, backend))
+        report = refit(self._store, self._order(gpu, backend), uuid.uuid4().hex)
         self._revisions.refresh()
         return report
 
@@ -43,13 +60,28 @@ class Calibrating:
             target = self._store.pending.claim(quiet_s, _PATIENCE * quiet_s)
             if target is None:
                 break
-            self._catalog.refresh()
-            if target.gpu in self._catalog.gpus and target.backend in self._catalog.backends:
-                subject = self._catalog.subject(target.gpu, target.backend)
-                if subject.target == target:
-                    last_rollback = self._store.calibrations.last_rollback(target)
-                    return self._queue.submit(Order(subject, last_rollback, automatic=True))
+            if subject := self._current(target):
+                return self._queue.submit(self._ordered(subject, automatic=True))
         return None
+
+    def retract(self, source: str | None, worker: str | None, by: str) -> Retraction:
+        """Withdraw a sender's timings, and queue a refit of whatever no rollback holds."""
+        if source is None and worker is None:
+            raise InputError("source", "is missing; give a source, a worker or both")
+        if not (counts := self._store.retractions.add(source, worker, by)):
+            named = worker or source or ""
+            near = nearest(named, self._store.retractions.senders())
+            hint = f"; those that have include {', '.join(near)}" if near else ""
+            field = "worker" if worker else "source"
+            raise NotFoundError(field, f"{shown(named)} has no such timings to retract{hint}")
+        self._revisions.refresh()
+        self._barred.refresh()
+        refits = []
+        for target in counts:
+            if not self._store.calibrations.is_held(target) and self._current(target):
+                self.refit(target.gpu, target.backend)
+                refits.append(QueuedRefit(target.gpu, target.backend))
+        return Retraction(sum(counts.values()), tuple(refits))
 
     def roll_back(self, gpu: str | int, backend: str, revision: str | None) -> Rollback:
         """Serve a revision again, by default the one before, until someone asks for a refit."""
@@ -69,7 +101,7 @@ class Calibrating:
         # Read first, so that a refit which has ended is among those listed.
         refitting = any(
             target.backend == backend and gpu in (None, target.gpu)
-            for target in self._queue.unfinished()
+            for target in (*self._queue.unfinished(), *self._store.refit_turns.running())
         )
         stored = self._store.calibrations
         revisions = stored.revisions(gpu, backend)
@@ -99,5 +131,16 @@ class Calibrating:
         subject = self._latest(gpu, backend)
         # At once, or another server might start an automatic refit while this one is queued.
         self._store.pending.clear(subject.target)
-        last_rollback = self._store.calibrations.last_rollback(subject.target)
-        return Order(subject, last_rollback, automatic=False)
+        return self._ordered(subject, automatic=False)
+
+    def _ordered(self, subject: Subject, automatic: bool) -> Order:
+        stored = self._store.calibrations
+        return Order(subject, stored.last_rollback(subject.target), stored.last_refit(), automatic)
+
+    def _current(self, target: Target) -> Subject | None:
+        """None for kernels of another version, or names that a newer release defined."""
+        self._catalog.refresh()
+        if target.gpu not in self._catalog.gpus or target.backend not in self._catalog.backends:
+            return None
+        subject = self._catalog.subject(target.gpu, target.backend)
+        return subject if subject.target == target else None

@@ -3,24 +3,43 @@
 from typing import Self
 
 from gemmwise.advisor.asking import Asking
+from gemmwise.advisor.barred import Barred
 from gemmwise.advisor.calibrating import Calibrating
 from gemmwise.advisor.catalog import Catalog
+from gemmwise.advisor.demand import Demand
+from gemmwise.advisor.dispatching import Dispatching
 from gemmwise.advisor.intake import Intake
+from gemmwise.advisor.planning import Planning
 from gemmwise.advisor.revisions import Revisions
+from gemmwise.errors import UnavailableError
+from gemmwise.fleet import DEFAULT_LEASE_S
 from gemmwise.store import Store
 
 
 class Advisor:
     """Opens a database, and joins the parts that work on it. Threads may share one."""
 
-    def __init__(self, database: str | None = None) -> None:
+    def __init__(
+        self,
+        database: str | None = None,
+        *,
+        lease_s: float = DEFAULT_LEASE_S,
+        explore: bool = False,
+    ) -> None:
+        """With `explore`, idle workers measure the problems that `demand` has been told of."""
         self.store = Store(database)
         self.catalog = Catalog(self.store)
         self._revisions = Revisions(self.store)
-        parts = self.store, self.catalog, self._revisions
+        self._barred = Barred(self.store)
+        parts = self.store, self.catalog, self._revisions, self._barred
         self.asking = Asking(*parts)
         self.intake = Intake(*parts)
         self.calibrating = Calibrating(*parts)
+        self.demand = Demand() if explore else None
+        self.planning = Planning(self.store, self.catalog, self.asking, self.demand)
+        self.dispatching = Dispatching(
+            self.store, self.catalog, self.intake, self.planning, lease_s
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -30,6 +49,19 @@ class Advisor:
         self.store.close()
 
     def refresh(self) -> None:
-        """Catch up with what other processes have defined, promoted or rolled back."""
+        """Catch up with what other processes have defined, promoted, rolled back or found wrong."""
         self.catalog.refresh()
         self._revisions.refresh()
+        self._barred.refresh()
+
+    def tend(self, refit_after_s: float | None) -> None:
+        """What a server does every second or so. Any number of them may."""
+        try:
+            self.refresh()
+            self.dispatching.tend()
+            self.store.refit_turns.recover()
+            if refit_after_s is not None:
+                self.calibrating.refit_if_due(refit_after_s)
+        except UnavailableError:
+            self.dispatching.note_outage()
+            raise

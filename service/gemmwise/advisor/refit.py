@@ -15,15 +15,27 @@ class Order(NamedTuple):
     subject: Subject
     last_rollback: int
     """As it was when the refit was ordered. A later rollback outranks the refit."""
+    last_refit: int
+    """Likewise. A later refit, by another process, may make this one needless."""
     automatic: bool
 
 
-def refit(store: Store, order: Order) -> RefitReport:
+def refit(store: Store, order: Order, owner: str) -> RefitReport:
+    """`owner` names the turn, so that whoever kills this process can end it."""
+    target = order.subject.target
+    with store.refit_turns.taking(target, owner):
+        done = store.calibrations.current_refit(target, after=order.last_refit)
+        if done and store.calibrations.last_rollback(target) == order.last_rollback:
+            return done
+        return _refit(store, order)
+
+
+def _refit(store: Store, order: Order) -> RefitReport:
     subject = order.subject
     current = Revisions(store).served(subject)
     # Before reading, so that a commit which this fit misses leaves its mark.
     store.pending.clear(subject.target)
-    batches, last_timing_id = store.samples.for_fit(subject.target)
+    batches, horizon = store.samples.for_fit(subject.target)
     outcome = model.refit(*subject, current, batches)
     promoted = outcome.promoted and outcome.calibration.revision != current.revision
     served = outcome.calibration if promoted else current
@@ -37,5 +49,6 @@ def refit(store: Store, order: Order) -> RefitReport:
         ended_at=datetime.now(UTC),
         automatic=order.automatic,
     )
-    stored = StoredCalibration(served.revision, served.to_bytes(), last_timing_id)
-    return store.calibrations.record(report, stored if promoted else None, order.last_rollback)
+    fit = StoredCalibration(served.revision, served.to_bytes(), horizon)
+    shipped = model.shipped_calibration(*subject).revision
+    return store.calibrations.record(report, fit, order.last_rollback, shipped)

@@ -18,7 +18,7 @@ def main() -> None:
     order = json.load(sys.stdin)
     with closing(Store(order["database"])) as store:
         subject = Catalog(store).subject(order["gpu"], order["backend"])
-        report = refit(store, Order(subject, order["last_rollback"], order["automatic"]))
+        report = refit(store, Order(subject, *order["terms"]), order["owner"])
     print(json.dumps(to_json(report)))
 
 

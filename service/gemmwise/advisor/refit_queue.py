@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import threading
+import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -25,6 +26,7 @@ _log = logging.getLogger(__name__)
 class _Job:
     order: Order
     future: Future[RefitReport] = field(init=False)
+    owner: str = field(default_factory=lambda: uuid.uuid4().hex)
     child: subprocess.Popen[bytes] | None = None
     dropped_because: str | None = None
 
@@ -71,6 +73,10 @@ class RefitQueue:
         with self._lock:
             return [job.order.subject.target for job in self._jobs if not job.future.done()]
 
+    def wait(self) -> None:
+        """Until the refits that are queued now have ended."""
+        self._thread.submit(lambda: None).result()
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
@@ -95,8 +101,8 @@ class RefitQueue:
                 env={"OMP_NUM_THREADS": "1", **os.environ},
             )
         message = job.order.subject.target._asdict() | {
-            "last_rollback": job.order.last_rollback,
-            "automatic": job.order.automatic,
+            "terms": job.order[1:],
+            "owner": job.owner,
             "database": self._store.database.url_with_password,
         }
         output, errors = child.communicate(json.dumps(message).encode())
@@ -110,6 +116,7 @@ class RefitQueue:
         if reason is None:
             reason = f"the refit's process ended with code {exit_code}; see the server's log"
             _log.error("%s on %s: %s\n%s", subject.backend.name, subject.gpu.name, reason, errors)
+        self._store.refit_turns.end(job.owner)
         self._store.calibrations.record(
             RefitReport(
                 *subject.target,

@@ -9,7 +9,8 @@ from gemmwise import model
 from gemmwise._fields import shown
 from gemmwise.advisor.catalog import Subject
 from gemmwise.errors import InputError
-from gemmwise.store import Store, Target
+from gemmwise.store import Horizon, Store, Target
+from gemmwise.store.schema import BEGINNING
 
 _log = logging.getLogger(__name__)
 _LOADED_REVISIONS = 64
@@ -17,7 +18,7 @@ _LOADED_REVISIONS = 64
 
 class Pinned(NamedTuple):
     calibration: model.Calibration
-    last_timing_id: int
+    horizon: Horizon
 
 
 class Revisions:
@@ -51,7 +52,7 @@ class Revisions:
     def pinned(self, subject: Subject, revision: str) -> Pinned:
         shipped = model.shipped_calibration(*subject)
         if revision == shipped.revision:
-            return Pinned(shipped, last_timing_id=0)
+            return Pinned(shipped, BEGINNING)
         return self._load(subject.target, revision)
 
     def _read(self, target: Target, revision: str) -> Pinned:
@@ -63,4 +64,4 @@ class Revisions:
                 f"omit it, or take one from GET /v1/calibrations?gpu={target.gpu}"
                 f"&backend={target.backend}",
             )
-        return Pinned(model.Calibration.from_bytes(stored.data), stored.last_timing_id)
+        return Pinned(model.Calibration.from_bytes(stored.data), stored.horizon)

@@ -128,7 +128,8 @@ class _Encoder:
     def whole(self, batch: TimingBatch) -> Iterator[dict[str, Any]]:
         conditions = batch.conditions
         fields = vars(conditions) | {"environment": dict(sorted(conditions.environment.items()))}
-        yield {"format": FORMAT, "version": VERSION, "conditions": fields}
+        given = {name: value for name, value in fields.items() if value is not None}
+        yield {"format": FORMAT, "version": VERSION, "conditions": given}
         yield from self.lines(batch.timings)
 
     def lines(self, timings: Iterable[Timing]) -> Iterator[dict[str, Any]]:

@@ -14,6 +14,7 @@ from gemmwise.backends.table import Floats, Ints
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.model.calibration import Calibration
+from gemmwise.model.fitting.refitting import MAX_PROBLEMS
 from gemmwise.model.prediction import Predictor
 from gemmwise.model.repertoire import proposals
 from gemmwise.model.setting import setting_of
@@ -24,8 +25,6 @@ MAX_COUNT = 100_000
 _CONFIGS_PER_SHAPE = 10
 _MIN_SHAPES = 24
 """A small budget is spread thinly, since a refit is judged on shapes that it has not seen."""
-_MAX_SHAPES = 2000
-"""A refit takes no more."""
 _PROMISE_POWER = 10
 _LEAST_CHANCE = 0.005
 """Relative to the favourite's: the model may be wrong about a whole family of configs."""
@@ -59,13 +58,15 @@ def discovery_set(
 ) -> list[DiscoveryEntry]:
     """Exactly `count` distinct legal entries, for shapes unlike the `known` ones and each other.
 
-    `among` limits the problems to choose from.
+    `among` limits the problems to choose from, which may then have fewer entries to offer.
     """
     count = whole_number("count", count, high=MAX_COUNT)
     example = Problem(64, 64, 64, precision=precision, layout=layout)
     backend.check_problem(example, gpu)
     require_kernel(backend.missing_kernel(example))
-    per_shape = max(min(_CONFIGS_PER_SHAPE, count // _MIN_SHAPES), math.ceil(count / _MAX_SHAPES))
+    per_shape = max(min(_CONFIGS_PER_SHAPE, count // _MIN_SHAPES), math.ceil(count / MAX_PROBLEMS))
+    if among:
+        per_shape = max(per_shape, math.ceil(count / len(among)))
     # Only timings can supply knobs. Without them, any of the backend's configs is worth a try.
     has_knobs = any(config.knobs for config in calibration.known_configs)
     offering = calibration if has_knobs else Calibration.unfitted(gpu, backend)
@@ -82,6 +83,8 @@ def discovery_set(
             entries += [DiscoveryEntry(problem, config) for config in lineup.take(rows).table]
         if len(entries) == count:
             return entries
+    if among and entries:
+        return entries
     raise InputError("count", f"is too high: {backend.name} has only {len(entries):,} to offer")
 
 

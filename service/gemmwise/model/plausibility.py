@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from gemmwise.backends.base import Backend, require_kernel
 from gemmwise.backends.table import ConfigTable
+from gemmwise.detection import INTERPRETER
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.model.calibration import Calibration
@@ -62,6 +63,8 @@ def _faults(
         if runtime < MIN_SHARE_OF_ROOFLINE * floor:
             yield index, _implausible(runtime, f"under half of {gpu.name}'s roofline", floor)
 
+    if gpu.name == INTERPRETER:
+        return
     # No estimate is under the roofline or a launch, so most timings pass without one.
     surely_fine_s = MAX_TIMES_ESTIMATE * max(floor, _LEAST_LAUNCH_S)
     slow = [index for index, runtime in runtimes.items() if runtime > surely_fine_s]

@@ -138,7 +138,7 @@ def _rejections(
     if measured.failures:
         for index, config in enumerate(candidates):
             if config in measured.failures:
-                reasons.setdefault(index, f"failed whenever timed: {measured.failures[config]}")
+                reasons.setdefault(index, f"has failed: {measured.failures[config]}")
     return reasons
 
 

@@ -80,12 +80,14 @@ def cover_range(
     *,
     maybe_timed: Collection[int] = (),
     timings_of: TimingsOf = _no_timings,
+    failures_of: TimingsOf = _no_timings,
     method: str = "profiler",
     cache: str = "cold",
 ) -> RangeCover:
     """The fewest configs that keep each M within the span's loss, with their intervals.
 
     `maybe_timed` holds every M that has timings. Those are priced beyond the span's budget.
+    At the others, `failures_of` gives the configs to avoid.
     """
     pricer = _Pricer(gpu, backend, calibration, method, cache)
     values, largest = np.array(span.values), span.at(span.values[-1])
@@ -95,7 +97,7 @@ def cover_range(
     limits = _limits(cells, span.max_loss)
 
     def timings(problem: Problem) -> Sequence[Timing]:
-        return timings_of(problem) if problem.m in timed else ()
+        return timings_of(problem) if problem.m in timed else failures_of(problem)
 
     count = max(_LEADERS_IN_ALL // len(problems), _FEWEST_LEADERS)
     try:

@@ -1,14 +1,20 @@
-"""Timings, calibrations and custom definitions in SQL. No other package holds any."""
+"""Timings, calibrations, custom definitions and jobs in SQL. No other package holds any."""
 
 from gemmwise.store.calibrations import Calibrations, StoredCalibration
 from gemmwise.store.database import Database
 from gemmwise.store.definitions import Definitions
+from gemmwise.store.jobs import Jobs
+from gemmwise.store.leases import Leases
 from gemmwise.store.pending import PendingRefits
+from gemmwise.store.refit_turns import RefitTurns
+from gemmwise.store.retractions import Retractions
 from gemmwise.store.samples import Samples
-from gemmwise.store.schema import Target
+from gemmwise.store.schema import Horizon, Target
 from gemmwise.store.timings import Timings
+from gemmwise.store.workers import Workers
+from gemmwise.store.wrong_results import WrongResults
 
-__all__ = ["Store", "StoredCalibration", "Target"]
+__all__ = ["Horizon", "Store", "StoredCalibration", "Target"]
 
 
 class Store:
@@ -21,6 +27,12 @@ class Store:
         self.samples = Samples(self.database)
         self.pending = PendingRefits(self.database)
         self.definitions = Definitions(self.database)
+        self.refit_turns = RefitTurns(self.database)
+        self.retractions = Retractions(self.database)
+        self.wrong_results = WrongResults(self.database)
+        self.jobs = Jobs(self.database)
+        self.leases = Leases(self.database)
+        self.workers = Workers(self.database)
 
     def close(self) -> None:
         self.database.close()

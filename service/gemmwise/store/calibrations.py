@@ -2,29 +2,34 @@
 
 import dataclasses
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from gemmwise.errors import ConflictError
 from gemmwise.records import RefitReport, Revision, Rollback
+from gemmwise.store import pending
 from gemmwise.store.database import Database
+from gemmwise.store.samples import of_target
 from gemmwise.store.schema import (
+    Horizon,
     Target,
     calibrations,
+    horizon,
     in_utc,
     matching,
     refits,
     rollbacks,
     served_calibrations,
+    timings,
 )
 
 
 class StoredCalibration(NamedTuple):
     revision: str
     data: bytes
-    last_timing_id: int
-    """The fit saw its target's timings up to this id, and no others."""
+    horizon: Horizon
+    """The fit saw its target's timings as they then were."""
 
 
 class Calibrations:
@@ -38,12 +43,12 @@ class Calibrations:
             return {Target(*row[:-1]): row.revision for row in connection.execute(query)}
 
     def find(self, target: Target, revision: str) -> StoredCalibration | None:
-        query = sa.select(*calibrations.c[StoredCalibration._fields]).where(
+        query = sa.select(*calibrations.c[("data", *Horizon._fields)]).where(
             *matching(calibrations, **target._asdict(), revision=revision)
         )
         with self._database.reading() as connection:
             row = connection.execute(query).first()
-        return None if row is None else StoredCalibration(*row)
+        return None if row is None else StoredCalibration(revision, row.data, Horizon(*row[1:]))
 
     def is_held(self, target: Target) -> bool:
         with self._database.reading() as connection:
@@ -52,41 +57,65 @@ class Calibrations:
     def last_rollback(self, target: Target) -> int:
         """A number that each rollback raises."""
         with self._database.reading() as connection:
-            return _last_rollback(connection, target)[0]
+            return _last_rollback(connection, target)
 
     def record(
         self,
         report: RefitReport,
-        promoted: StoredCalibration | None = None,
+        fit: StoredCalibration | None = None,
         last_rollback: int | None = None,
+        shipped: str | None = None,
     ) -> RefitReport:
-        """Log a refit and serve what it promoted, unless a rollback or a later fit came first.
+        """Log a refit, and serve what it promoted unless something has since outranked it.
 
-        `last_rollback` is as it was when the refit was ordered; None for one that did not finish.
+        `last_rollback` is as it was when the refit was ordered. One that did not finish has
+        neither that nor a `fit`. `shipped` is the revision served when no stored one is.
         """
         target = Target(report.gpu, report.backend, report.kernel_version)
         with self._database.writing() as connection:
-            rollback, restored = _last_rollback(connection, target)
+            rollback = _last_rollback(connection, target)
+            served = _served_revision(connection, target) or shipped or report.revision
             if last_rollback is not None and (
                 rollback > last_rollback or (report.automatic and _is_held(connection, target))
             ):
-                revision = _served_revision(connection, target) or restored
-                reason = "a rollback came while the refit ran; ask for the refit again"
+                objection = "a rollback came while the refit ran; ask for the refit again"
+            else:
+                objection = _objection(connection, target, fit, report) if fit else ""
+            if objection:
                 report = dataclasses.replace(
-                    report, promoted=False, revision=revision, reason=reason
+                    report, promoted=False, revision=served, reason=objection
                 )
-            elif promoted and (newer := _newer_revision(connection, target, promoted)):
-                reason = "a refit to later timings ended first"
-                report = dataclasses.replace(report, promoted=False, revision=newer, reason=reason)
-            elif promoted:
-                _serve(connection, target, _kept(connection, target, promoted, report), held=False)
+            elif fit and report.promoted:
+                _serve(connection, target, _kept(connection, target, fit, report), held=False)
             if rollback == last_rollback and not report.automatic:
                 released = served_calibrations.update().values(held=False)
                 connection.execute(released.where(*_serving(target)))
             fields = dataclasses.asdict(report)
             fields["timing_count"] = fields.pop("timings")
+            if fit and not objection:
+                fields |= fit.horizon._asdict()
             connection.execute(refits.insert().values(fields))
         return report
+
+    def last_refit(self) -> int:
+        """A number that each refit raises as it ends."""
+        with self._database.reading() as connection:
+            return connection.scalar(sa.select(sa.func.max(refits.c.id))) or 0
+
+    def current_refit(self, target: Target, after: int) -> RefitReport | None:
+        """A refit that ended after that one, and saw all that a new one would."""
+        query = (
+            refits.select()
+            .where(*matching(refits, **target._asdict()), refits.c.id > after)
+            .order_by(refits.c.id.desc())
+            .limit(1)
+        )
+        with self._database.reading() as connection:
+            row = connection.execute(query).first()
+            if row is None or row.last_retraction_id != horizon(connection).last_retraction_id:
+                return None
+            unseen = sa.exists().where(of_target(target), timings.c.id > row.last_timing_id)
+            return None if connection.scalar(sa.select(unseen)) else _report(row)
 
     def roll_back(self, target: Target, revision: str | None, shipped: str) -> Rollback:
         """Serve and hold a stored revision or the `shipped` one; by default, the one before."""
@@ -159,33 +188,48 @@ class Calibrations:
             .limit(limit)
         )
         with self._database.reading() as connection:
-            return [
-                RefitReport(
-                    gpu=row.gpu,
-                    backend=row.backend,
-                    kernel_version=row.kernel_version,
-                    promoted=row.promoted,
-                    revision=row.revision,
-                    reason=row.reason,
-                    scores=row.scores,
-                    timings=row.timing_count,
-                    ended_at=in_utc(row.ended_at),
-                    automatic=row.automatic,
-                )
-                for row in connection.execute(query)
-            ]
+            return list(map(_report, connection.execute(query)))
 
 
-def _newer_revision(
-    connection: sa.Connection, target: Target, promoted: StoredCalibration
-) -> str | None:
-    revision: str | None = connection.scalar(
-        sa.select(calibrations.c.revision)
-        .join(served_calibrations)
-        .where(*matching(calibrations, **target._asdict()))
-        .where(calibrations.c.last_timing_id > promoted.last_timing_id)
+def withdraw(connection: sa.Connection, target: Target, first_timing_id: int) -> None:
+    """Fall back on the shipped calibration, if the served one saw a timing that is retracted."""
+    tainted = sa.select(calibrations.c.id).where(calibrations.c.last_timing_id >= first_timing_id)
+    connection.execute(
+        served_calibrations.delete().where(
+            *_serving(target), served_calibrations.c.calibration_id.in_(tainted)
+        )
     )
-    return revision
+
+
+def _report(row: sa.Row[Any]) -> RefitReport:
+    return RefitReport(
+        gpu=row.gpu,
+        backend=row.backend,
+        kernel_version=row.kernel_version,
+        promoted=row.promoted,
+        revision=row.revision,
+        reason=row.reason,
+        scores=row.scores,
+        timings=row.timing_count,
+        ended_at=in_utc(row.ended_at),
+        automatic=row.automatic,
+    )
+
+
+def _objection(
+    connection: sa.Connection, target: Target, fit: StoredCalibration, report: RefitReport
+) -> str:
+    if horizon(connection).last_retraction_id > fit.horizon.last_retraction_id:
+        pending.mark(connection, target)
+        return "timings were retracted while the refit ran"
+    newer = (
+        sa.select(calibrations.c.id)
+        .join(served_calibrations)
+        .where(*_serving(target), calibrations.c.last_timing_id > fit.horizon.last_timing_id)
+    )
+    if report.promoted and connection.scalar(newer):
+        return "a refit to later timings ended first"
+    return ""
 
 
 def _serving(target: Target) -> list[sa.ColumnElement[bool]]:
@@ -202,14 +246,9 @@ def _served_revision(connection: sa.Connection, target: Target) -> str | None:
     return revision
 
 
-def _last_rollback(connection: sa.Connection, target: Target) -> tuple[int, str]:
-    row = connection.execute(
-        sa.select(rollbacks.c.id, rollbacks.c.revision)
-        .where(*matching(rollbacks, **target._asdict()))
-        .order_by(rollbacks.c.id.desc())
-        .limit(1)
-    ).first()
-    return (row.id, row.revision) if row else (0, "")
+def _last_rollback(connection: sa.Connection, target: Target) -> int:
+    query = sa.select(sa.func.max(rollbacks.c.id)).where(*matching(rollbacks, **target._asdict()))
+    return connection.scalar(query) or 0
 
 
 def _kept(
@@ -224,7 +263,12 @@ def _kept(
     ) or connection.scalar(
         calibrations.insert()
         .values(
-            **names, **promoted._asdict(), timing_count=report.timings, created_at=report.ended_at
+            **names,
+            **promoted.horizon._asdict(),
+            revision=promoted.revision,
+            data=promoted.data,
+            timing_count=report.timings,
+            created_at=report.ended_at,
         )
         .returning(calibrations.c.id)
     )

@@ -18,6 +18,8 @@ from gemmwise.store.migrate import migrate
 
 BUSY_TIMEOUT_S = 60
 _POSTGRES_WRITE_LOCK = int.from_bytes(b"gemmwise")
+_SQLITE_NOW = "((julianday('now') - 2440587.5) * 86400)"
+_POSTGRES_NOW = "date_part('epoch', clock_timestamp())"
 _URL_HINT = "give a file's path, or a URL such as sqlite:///gemmwise.db"
 
 
@@ -84,14 +86,25 @@ class Database:
             return connection.execute(query.statement, parameters).all()
 
     @contextmanager
+    def updating(self) -> Iterator[sa.Connection]:
+        """A transaction that relies on row locks alone, so that PostgreSQL runs many at once."""
+        with self.reading() as connection, connection.begin():
+            if self.is_local:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         """A transaction. Writers take turns, so ids rise in commit order, as pinning requires."""
-        with self.reading() as connection, connection.begin():
-            if connection.dialect.name == "sqlite":
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
+        with self.updating() as connection:
+            if not self.is_local:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_POSTGRES_WRITE_LOCK)))
             yield connection
+
+    @property
+    def now(self) -> sa.ColumnElement[float]:
+        """The Unix time by the database's clock, on which all servers agree."""
+        return sa.literal_column(_SQLITE_NOW if self.is_local else _POSTGRES_NOW, sa.Double)
 
 
 def _parse_url(text: str | None, resources: ExitStack) -> sa.URL:

@@ -26,8 +26,12 @@ def problem_from(key: str) -> Problem:
 
 
 @functools.lru_cache(maxsize=16384)
-def config_from(key: str | None) -> Config | None:
-    return None if key is None else Config.from_dict(json.loads(key))
+def config_from(key: str) -> Config:
+    return Config.from_dict(json.loads(key))
+
+
+def config_or_vendor(key: str | None) -> Config | None:
+    return None if key is None else config_from(key)
 
 
 def problem_ids(connection: sa.Connection, problems: Iterable[Problem]) -> dict[str, int]:

@@ -13,7 +13,17 @@ import sqlalchemy as sa
 from gemmwise.problem import Problem
 from gemmwise.store import keys
 from gemmwise.store.database import Database
-from gemmwise.store.schema import Target, configs, matching, problems, series, timings
+from gemmwise.store.schema import (
+    Horizon,
+    Target,
+    configs,
+    horizon,
+    is_usable,
+    matching,
+    problems,
+    series,
+    timings,
+)
 from gemmwise.timing import Conditions, Timing, TimingBatch
 
 MAX_FITTED_PROBLEMS = 2000
@@ -28,13 +38,12 @@ _GROUP = (timings.c.series_id, timings.c.problem_id, timings.c.config_id.is_(Non
 class Sample(NamedTuple):
     batches: list[TimingBatch]
     """One for each method and cache state."""
-    last_timing_id: int
-    """It was drawn from the timings up to this id."""
+    horizon: Horizon
 
 
 def is_timed(target: Target, *tests: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
     """A test on `problems`, which the index on `timings` answers."""
-    return sa.exists().where(_of(target), timings.c.problem_id == problems.c.id, *tests)
+    return sa.exists().where(of_target(target), timings.c.problem_id == problems.c.id, *tests)
 
 
 class Samples:
@@ -46,7 +55,8 @@ class Samples:
     ) -> set[Problem]:
         query = (
             sa.select(problems.c.key)
-            .where(*matching(problems, precision=precision, layout=layout), is_timed(target))
+            .where(*matching(problems, precision=precision, layout=layout))
+            .where(is_timed(target, is_usable()))
             .order_by(problems.c.digest)
             .limit(limit)
         )
@@ -61,8 +71,8 @@ class Samples:
     ) -> Sample:
         """Everything, if it is within the limits. If not, the most timed problems are thinned."""
         with self._database.reading() as connection:
-            last_id = connection.scalar(sa.select(sa.func.max(timings.c.id))) or 0
-            is_seen = timings.c.id <= last_id
+            seen = horizon(connection)
+            is_seen = (timings.c.id <= seen.last_timing_id) & is_usable(seen.last_retraction_id)
             drawn = (
                 sa.select(problems.c.id, problems.c.key)
                 .where(is_timed(target, is_seen))
@@ -70,14 +80,14 @@ class Samples:
                 .limit(max_problems)
             )
             chosen = {row.id: keys.problem_from(row.key) for row in connection.execute(drawn)}
-            tests = (_of(target), timings.c.problem_id.in_(chosen), is_seen)
+            tests = (of_target(target), timings.c.problem_id.in_(chosen), is_seen)
             sizes = sa.select(sa.func.count()).where(*tests).group_by(*_GROUP)
             share = _fair_share(connection.scalars(sizes).all(), max_timings)
 
             found: dict[int, list[Timing]] = {}
             for row in connection.execute(_thinned(tests, share)):
                 series_id, problem_id, key, *outcome = row[:]
-                timing = Timing(chosen[problem_id], keys.config_from(key), *outcome)
+                timing = Timing(chosen[problem_id], keys.config_or_vendor(key), *outcome)
                 found.setdefault(series_id, []).append(timing)
             headers = series.select().where(series.c.id.in_(found)).order_by(series.c.id)
             batches = [
@@ -87,10 +97,10 @@ class Samples:
                 )
                 for row in connection.execute(headers)
             ]
-        return Sample(batches, last_id)
+        return Sample(batches, seen)
 
 
-def _of(target: Target) -> sa.ColumnElement[bool]:
+def of_target(target: Target) -> sa.ColumnElement[bool]:
     own = sa.select(series.c.id).where(*matching(series, **target._asdict()))
     return timings.c.series_id.in_(own)
 

@@ -14,6 +14,16 @@ class Target(NamedTuple):
     kernel_version: str
 
 
+class Horizon(NamedTuple):
+    """A moment in the store's history: what had been committed and retracted by then."""
+
+    last_timing_id: int
+    last_retraction_id: int
+
+
+NOW = Horizon(2**63 - 1, 2**63 - 1)
+BEGINNING = Horizon(0, 0)
+
 metadata = sa.MetaData(
     naming_convention={
         "pk": "pk_%(table_name)s",
@@ -38,6 +48,10 @@ def _required(name: str, kind: Any, *more: Any, **options: Any) -> sa.Column[Any
 
 def _target() -> list[sa.Column[Any]]:
     return [_required(name, sa.Text) for name in Target._fields]
+
+
+def _partial_index(name: str, *columns: str, where: str) -> sa.Index:
+    return sa.Index(name, *columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
 
 
 # Keys can run to kilobytes, so their SHA-256 is what gets indexed.
@@ -76,6 +90,16 @@ series = sa.Table(
     sa.UniqueConstraint(*Target._fields, "method", "cache"),
 )
 
+retractions = sa.Table(
+    "retractions",
+    metadata,
+    _id(),
+    sa.Column("source", sa.Text),
+    sa.Column("worker", sa.Text),
+    _required("retracted_by", sa.Text),
+    _required("retracted_at", sa.DateTime(timezone=True)),
+)
+
 batches = sa.Table(
     "batches",
     metadata,
@@ -86,6 +110,9 @@ batches = sa.Table(
     _required("committed_at", sa.DateTime(timezone=True)),
     sa.Column("idempotency_key", sa.Text, unique=True),
     sa.Column("content_digest", sa.LargeBinary),
+    sa.Column("worker", sa.Text),
+    sa.Column("disturbance", sa.Text),
+    sa.Column("retraction_id", _ID, sa.ForeignKey("retractions.id")),
 )
 
 timings = sa.Table(
@@ -102,6 +129,7 @@ timings = sa.Table(
     sa.CheckConstraint("(runtime_s IS NULL) <> (failure IS NULL)", name="one_outcome"),
     sa.CheckConstraint("runtime_s > 0", name="positive_runtime"),
     sa.Index(None, "series_id", "problem_id"),
+    _partial_index("ix_timings_failures", "id", where="failure IS NOT NULL"),
     # Pinned revisions rely on ids that are never used again.
     sqlite_autoincrement=True,
 )
@@ -112,7 +140,7 @@ calibrations = sa.Table(
     _id(),
     *_target(),
     _required("revision", sa.Text),
-    _required("last_timing_id", _ID),
+    *(_required(name, _ID) for name in Horizon._fields),
     _required("timing_count", sa.BigInteger),
     _required("created_at", sa.DateTime(timezone=True)),
     _required("data", sa.LargeBinary),
@@ -141,6 +169,8 @@ refits = sa.Table(
     _required("timing_count", sa.BigInteger),
     _required("ended_at", sa.DateTime(timezone=True)),
     _required("automatic", sa.Boolean),
+    # Null for a refit that came to no verdict.
+    *(sa.Column(name, _ID) for name in Horizon._fields),
 )
 
 rollbacks = sa.Table(
@@ -163,6 +193,16 @@ pending_refits = sa.Table(
     sa.PrimaryKeyConstraint(*Target._fields),
 )
 
+# Deadlines, here and below, are Unix times by the database's clock, which all servers share.
+running_refits = sa.Table(
+    "running_refits",
+    metadata,
+    *_target(),
+    _required("owner", sa.Text),
+    _required("expires_at", sa.Double),
+    sa.PrimaryKeyConstraint(*Target._fields),
+)
+
 custom_gpus, custom_backends = (
     sa.Table(
         name,
@@ -175,10 +215,108 @@ custom_gpus, custom_backends = (
     for name in ("custom_gpus", "custom_backends")
 )
 
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    _id(),
+    _required("name", sa.Text, unique=True),
+    _required("digest", sa.LargeBinary, unique=True),
+    _required("scopes", sa.JSON),
+    _required("created_at", sa.DateTime(timezone=True)),
+    sa.Column("revoked_at", sa.DateTime(timezone=True)),
+)
+
+# What someone asked for. Its outcome is null until it ends.
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    _id(),
+    *_target(),
+    _required("kind", sa.Text),
+    _required("source", sa.Text),
+    _required("digest", sa.LargeBinary),
+    sa.Column("outcome", sa.Text),
+    sa.Column("reason", sa.Text),
+    *(_required(name, sa.BigInteger) for name in ("total", "timed", "failed", "skipped")),
+    _required("created_at", sa.DateTime(timezone=True)),
+    sa.Column("ended_at", sa.DateTime(timezone=True)),
+    _partial_index("ix_jobs_open", "digest", where="outcome IS NULL"),
+    sqlite_autoincrement=True,
+)
+
+# What one lease covers. Several jobs may wait for the same task.
+tasks = sa.Table(
+    "tasks",
+    metadata,
+    _id(),
+    *_target(),
+    _required("state", sa.Text),
+    _required("priority", sa.BigInteger),
+    *(_required(name, sa.BigInteger) for name in ("size", "lost_leases", "crashes")),
+    sa.Column("lease", sa.Text, unique=True),
+    sa.Column("worker", sa.Text),
+    sa.Column("source", sa.Text),
+    sa.Column("expires_at", sa.Double),
+    sa.Column("result_digest", sa.LargeBinary),
+    sa.Column("batch_id", _ID, sa.ForeignKey("batches.id")),
+    sa.CheckConstraint("(state = 'done') = (result_digest IS NOT NULL)", name="one_result"),
+    sa.Index(None, "state", *Target._fields, "priority", "id"),
+)
+
+entries = sa.Table(
+    "entries",
+    metadata,
+    _id(),
+    _required("job_id", _ID, sa.ForeignKey("jobs.id")),
+    _required("task_id", _ID, sa.ForeignKey("tasks.id"), index=True),
+    _required("problem_id", _ID, sa.ForeignKey("problems.id"), index=True),
+    _required("config_id", _ID, sa.ForeignKey("configs.id")),
+    sa.Index(None, "job_id", "task_id"),
+)
+
+workers = sa.Table(
+    "workers",
+    metadata,
+    _required("name", sa.Text, primary_key=True),
+    _required("gpu", sa.Text),
+    _required("backend", sa.Text),
+    _required("environment", sa.JSON),
+    _required("source", sa.Text),
+    _required("seen_at", sa.Double),
+    *(_required(name, sa.BigInteger) for name in ("timings", "lost_leases", "crashes")),
+    sa.Column("disturbance", sa.Text),
+)
+
+incidents = sa.Table(
+    "incidents",
+    metadata,
+    _id(),
+    _required("kind", sa.Text),
+    _required("gpu", sa.Text),
+    _required("worker", sa.Text),
+    _required("reason", sa.Text),
+    _required("happened_at", sa.DateTime(timezone=True)),
+)
+
 
 def matching(table: sa.Table, **values: object) -> list[sa.ColumnElement[bool]]:
     """Equality tests on the table's columns; None matches anything."""
     return [table.c[name] == value for name, value in values.items() if value is not None]
+
+
+def is_usable(last_retraction_id: Any = NOW.last_retraction_id) -> sa.ColumnElement[bool]:
+    """A test on `timings`: neither disturbed, nor withdrawn by the retractions up to this one."""
+    retraction = batches.c.retraction_id
+    return sa.exists().where(
+        batches.c.id == timings.c.batch_id,
+        batches.c.disturbance.is_(None),
+        retraction.is_(None) | (retraction > last_retraction_id),
+    )
+
+
+def horizon(connection: sa.Connection) -> Horizon:
+    latest = (sa.select(sa.func.max(t.c.id)).scalar_subquery() for t in (timings, retractions))
+    return Horizon(*(value or 0 for value in connection.execute(sa.select(*latest)).one()))
 
 
 def in_utc(moment: datetime) -> datetime:

@@ -17,20 +17,25 @@ from gemmwise.store import keys, pending
 from gemmwise.store.database import Database, Prepared
 from gemmwise.store.samples import is_timed
 from gemmwise.store.schema import (
+    NOW,
+    Horizon,
     Target,
     batches,
     configs,
+    entries,
     in_utc,
+    is_usable,
     matching,
     problems,
     series,
+    tasks,
     timings,
 )
 from gemmwise.timing import Conditions, Timing, TimingBatch
 
 _SERIES_COLUMNS = (*Target._fields, "method", "cache")
 _ROWS_PER_INSERT = 10_000
-_NO_LAST_ID = 2**63 - 1
+_NO_LIMIT = 2**63 - 1
 
 _OUTCOME = (configs.c.key.label("config"), timings.c.runtime_s, timings.c.failure)
 _OF_ONE_PROBLEM = (
@@ -39,11 +44,15 @@ _OF_ONE_PROBLEM = (
     .where(
         *(series.c[name] == sa.bindparam(name) for name in _SERIES_COLUMNS),
         problems.c.digest == sa.bindparam("digest"),
-        timings.c.id <= sa.bindparam("last_id"),
     )
     .order_by(timings.c.id)
 )
-_ASKED = Prepared(_OF_ONE_PROBLEM.limit(sa.bindparam("limit", type_=sa.BigInteger)))
+_ASKED = Prepared(
+    _OF_ONE_PROBLEM.where(
+        timings.c.id <= sa.bindparam("last_timing_id"),
+        is_usable(sa.bindparam("last_retraction_id")),
+    ).limit(sa.bindparam("limit", type_=sa.BigInteger))
+)
 
 
 class Timings:
@@ -54,7 +63,7 @@ class Timings:
         """Store all of the batch or none of it. A replay of a key stores nothing."""
         with self._database.writing() as connection:
             if idempotency_key is None or not _is_replay(connection, batch, idempotency_key):
-                _insert(connection, batch, source, idempotency_key)
+                insert_batch(connection, batch, source, idempotency_key)
 
     def is_replay(self, batch: TimingBatch, idempotency_key: str) -> bool:
         with self._database.reading() as connection:
@@ -65,7 +74,7 @@ class Timings:
         with self._database.writing() as connection:
             missing = _missing(connection, batch)
             if missing:
-                _insert(connection, TimingBatch(batch.conditions, missing), source, None)
+                insert_batch(connection, TimingBatch(batch.conditions, missing), source)
         return missing
 
     def of_problem(
@@ -74,19 +83,19 @@ class Timings:
         target: Target,
         method: str,
         cache: str,
-        last_id: int | None = None,
+        horizon: Horizon = NOW,
         limit: int | None = None,
     ) -> list[Timing]:
-        """One problem's timings in commit order, by one indexed read."""
+        """One problem's usable timings in commit order, by one indexed read."""
         parameters = target._asdict() | {
             "method": method,
             "cache": cache,
             "digest": keys.digest(problem.key),
-            "last_id": _NO_LAST_ID if last_id is None else last_id,
-            "limit": _NO_LAST_ID if limit is None else limit,
+            **horizon._asdict(),
+            "limit": _NO_LIMIT if limit is None else limit,
         }
         rows = self._database.fetch(_ASKED, parameters)
-        return [Timing(problem, keys.config_from(key), time, why) for key, time, why in rows]
+        return [Timing(problem, keys.config_or_vendor(key), time, why) for key, time, why in rows]
 
     def timed_m(self, largest: Problem, m_min: int, target: Target) -> list[int]:
         """Each M from `m_min` up at which a problem with the other sizes of `largest` was timed."""
@@ -97,32 +106,26 @@ class Timings:
         with self._database.reading() as connection:
             return list(connection.scalars(query.distinct()))
 
-    def page(self, filters: Mapping[str, Any], limit: int, offset: int) -> TimingPage:
-        """`filters` gives values for the columns of series and problems, and for `source`."""
-        tests = []
-        # Subqueries let the indexes on timings do the counting.
-        for table, names, reference in (
-            (series, _SERIES_COLUMNS, timings.c.series_id),
-            (problems, keys.PROBLEM_COLUMNS, timings.c.problem_id),
-            (batches, ("source",), timings.c.batch_id),
-        ):
-            if chosen := matching(table, **{name: filters.get(name) for name in names}):
-                tests.append(reference.in_(sa.select(table.c.id).where(*chosen)))
-        ids = (
-            sa.select(timings.c.id).where(*tests).order_by(timings.c.id).limit(limit).offset(offset)
-        )
+    def page(
+        self, filters: Mapping[str, Any], limit: int, offset: int, newest_first: bool = False
+    ) -> TimingPage:
+        """`filters` has columns of series, problems and batches, a `job`, and whether `failed`."""
+        tests = _tests(filters)
+        order = timings.c.id.desc() if newest_first else timings.c.id.asc()
+        ids = sa.select(timings.c.id).where(*tests).order_by(order).limit(limit).offset(offset)
         rows = (
             sa.select(
                 timings.c.id,
                 problems.c.key.label("problem"),
                 *_OUTCOME,
                 *series.c[_SERIES_COLUMNS],
-                *batches.c["environment", "source", "committed_at"],
+                *batches.c["environment", "source", "committed_at", "worker", "disturbance"],
+                batches.c.retraction_id.is_not(None).label("retracted"),
             )
             .select_from(timings.join(series).join(problems).outerjoin(configs))
             .join(batches, batches.c.id == timings.c.batch_id)
             .where(timings.c.id.in_(ids))
-            .order_by(timings.c.id)
+            .order_by(order)
         )
         with self._database.reading() as connection:
             page = tuple(map(_stored_timing, connection.execute(rows).mappings()))
@@ -130,10 +133,28 @@ class Timings:
             return TimingPage(connection.execute(count).scalar_one(), page)
 
 
+def _tests(filters: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
+    tests: list[sa.ColumnElement[bool]] = []
+    # Subqueries let the indexes on timings do the counting.
+    for table, names, reference in (
+        (series, _SERIES_COLUMNS, timings.c.series_id),
+        (problems, keys.PROBLEM_COLUMNS, timings.c.problem_id),
+        (batches, ("source", "worker"), timings.c.batch_id),
+    ):
+        if chosen := matching(table, **{name: filters.get(name) for name in names}):
+            tests.append(reference.in_(sa.select(table.c.id).where(*chosen)))
+    if (job := filters.get("job")) is not None:
+        own = sa.select(tasks.c.batch_id).join(entries).where(entries.c.job_id == job)
+        tests.append(timings.c.batch_id.in_(own))
+    if (failed := filters.get("failed")) is not None:
+        tests.append(timings.c.failure.is_not(None) if failed else timings.c.failure.is_(None))
+    return tests
+
+
 def _stored_timing(row: sa.RowMapping) -> StoredTiming:
     fields: dict[str, Any] = dict(row)
     fields["problem"] = keys.problem_from(row["problem"])
-    fields["config"] = keys.config_from(row["config"])
+    fields["config"] = keys.config_or_vendor(row["config"])
     fields["committed_at"] = in_utc(row["committed_at"])
     return StoredTiming(**fields)
 
@@ -147,8 +168,9 @@ def _identity(timing: Timing) -> tuple[str, str | None, float | None, str | None
     return timing.problem.key, config, timing.runtime_s, timing.failure
 
 
-def _content_digest(batch: TimingBatch) -> bytes:
-    conditions = [_series_of(batch.conditions), dict(batch.conditions.environment)]
+def content_digest(batch: TimingBatch) -> bytes:
+    given = batch.conditions
+    conditions = [_series_of(given), dict(given.environment), given.disturbance]
     return keys.digest(json.dumps([*conditions, *map(_identity, batch.timings)], sort_keys=True))
 
 
@@ -156,7 +178,7 @@ def _is_replay(connection: sa.Connection, batch: TimingBatch, idempotency_key: s
     earlier = connection.scalar(
         sa.select(batches.c.content_digest).where(batches.c.idempotency_key == idempotency_key)
     )
-    if earlier is not None and earlier != _content_digest(batch):
+    if earlier is not None and earlier != content_digest(batch):
         raise ConflictError(
             "Idempotency-Key",
             f"{shown(idempotency_key)} was used for a different batch; give each batch its own key",
@@ -166,7 +188,11 @@ def _is_replay(connection: sa.Connection, batch: TimingBatch, idempotency_key: s
 
 def _missing(connection: sa.Connection, batch: TimingBatch) -> tuple[Timing, ...]:
     in_series = _series_of(batch.conditions)
-    environments = sa.select(batches.c.id, batches.c.environment).join(series)
+    environments = (
+        sa.select(batches.c.id, batches.c.environment)
+        .join(series)
+        .where(batches.c.retraction_id.is_(None))
+    )
     alike = {
         row.id
         for row in connection.execute(environments.where(*matching(series, **in_series)))
@@ -180,7 +206,7 @@ def _missing(connection: sa.Connection, batch: TimingBatch) -> tuple[Timing, ...
         (key, *outcome)
         for key in {timing.problem.key for timing in batch.timings}
         for *outcome, batch_id in connection.execute(
-            query, {**in_series, "digest": keys.digest(key), "last_id": _NO_LAST_ID}
+            query, {**in_series, "digest": keys.digest(key)}
         )
         if batch_id in alike
     )
@@ -193,9 +219,14 @@ def _missing(connection: sa.Connection, batch: TimingBatch) -> tuple[Timing, ...
     return tuple(missing)
 
 
-def _insert(
-    connection: sa.Connection, batch: TimingBatch, source: str, idempotency_key: str | None
-) -> None:
+def insert_batch(
+    connection: sa.Connection,
+    batch: TimingBatch,
+    source: str,
+    idempotency_key: str | None = None,
+    worker: str | None = None,
+) -> int:
+    """Store a batch and give its id. The caller holds the write lock."""
     in_series = _series_of(batch.conditions)
     series_id = connection.scalar(sa.select(series.c.id).where(*matching(series, **in_series)))
     if series_id is None:
@@ -204,11 +235,13 @@ def _insert(
         series_id=series_id,
         environment=dict(batch.conditions.environment),
         source=source,
+        worker=worker,
+        disturbance=batch.conditions.disturbance,
         committed_at=datetime.now(UTC),
         idempotency_key=idempotency_key,
-        content_digest=None if idempotency_key is None else _content_digest(batch),
+        content_digest=None if idempotency_key is None else content_digest(batch),
     )
-    batch_id = connection.scalar(header.returning(batches.c.id))
+    batch_id: int = connection.scalar(header.returning(batches.c.id))
     problem_ids = keys.problem_ids(connection, (timing.problem for timing in batch.timings))
     config_ids = keys.config_ids(connection, (t.config for t in batch.timings if t.config))
     rows = (
@@ -224,5 +257,6 @@ def _insert(
     )
     while some := list(itertools.islice(rows, _ROWS_PER_INSERT)):
         connection.execute(timings.insert(), some)
-    if batch.timings:
+    if batch.timings and not batch.conditions.disturbance:
         pending.mark(connection, Target(*(in_series[name] for name in Target._fields)))
+    return batch_id

@@ -1,0 +1,200 @@
+"""Jobs: queuing them as tasks, following them and ending them early."""
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from gemmwise.config import Config
+from gemmwise.errors import NotFoundError, OverloadedError
+from gemmwise.fleet import Job, JobKind, JobPage, QueueDepth
+from gemmwise.problem import Problem
+from gemmwise.store import keys
+from gemmwise.store.database import Database
+from gemmwise.store.schema import Target, entries, in_utc, jobs, matching, tasks, workers
+from gemmwise.store.tasks import IS_OPEN, IS_WANTED, end_job
+from gemmwise.store.workers import is_alive
+
+MAX_OPEN_JOBS = 10_000
+MAX_OPEN_ENTRIES = 1_000_000
+MAX_AGE = timedelta(days=7)
+
+# A second or so of a GPU's time, once compiled: little to lose, and long beside a request.
+TASK_ENTRIES = 256
+TASK_PROBLEMS = 32
+
+_PRIORITIES = {"validate": 1, "discover": 2, "explore": 3}
+_FIRST = 0
+"""For a validation that fits one task, since someone is probably waiting for it."""
+
+Work = Mapping[Problem, Sequence[Config]]
+_Pair = tuple[int, int]
+"""The ids of a problem and a config."""
+
+
+class Jobs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, kind: JobKind, target: Target, work: Work, source: str) -> Job:
+        """Queue what no unfinished job has queued. The same request again gets the same job."""
+        wanted = [(problem, config) for problem, configs in work.items() for config in configs]
+        spelled = sorted({(problem.key, config.key) for problem, config in wanted})
+        digest = keys.digest(json.dumps([kind, target, source, spelled]))
+        same = sa.select(jobs.c.id).where(jobs.c.digest == digest, jobs.c.outcome.is_(None))
+        with self._database.writing() as connection:
+            if (job_id := connection.scalar(same)) is None:
+                problem_ids = keys.problem_ids(connection, work)
+                config_ids = keys.config_ids(connection, (config for _, config in wanted))
+                pairs = dict.fromkeys((problem_ids[p.key], config_ids[c.key]) for p, c in wanted)
+                row = {"kind": kind, "source": source, "digest": digest}
+                job_id = _queue(connection, target, row, list(pairs))
+            return self._get(connection, job_id)
+
+    def get(self, job_id: int) -> Job:
+        with self._database.reading() as connection:
+            return self._get(connection, job_id)
+
+    def page(self, gpu: str | None, limit: int, offset: int) -> JobPage:
+        tests = matching(jobs, gpu=gpu)
+        order = (jobs.c.outcome.is_not(None), jobs.c.id.desc())
+        ids = sa.select(jobs.c.id).where(*tests).order_by(*order).limit(limit).offset(offset)
+        count = sa.select(sa.func.count()).select_from(jobs).where(*tests)
+        with self._database.reading() as connection:
+            rows = connection.execute(self._described().where(jobs.c.id.in_(ids)).order_by(*order))
+            page = tuple(map(_job, rows))
+            return JobPage(connection.execute(count).scalar_one(), page)
+
+    def cancel(self, job_id: int) -> Job:
+        with self._database.writing() as connection:
+            end_job(connection, job_id, "cancelled")
+            return self._get(connection, job_id)
+
+    def give_up_on_old(self, max_age: timedelta = MAX_AGE) -> None:
+        """Or jobs for a GPU that nobody has would fill the queue for good."""
+        old = sa.select(jobs.c.id).where(
+            jobs.c.outcome.is_(None), jobs.c.created_at < datetime.now(UTC) - max_age
+        )
+        with self._database.reading() as connection:
+            ids = connection.scalars(old).all()
+        for job_id in ids:
+            with self._database.writing() as connection:
+                reason = f"no worker finished it within {max_age.days} days"
+                end_job(connection, job_id, "failed", reason)
+
+    def depths(self) -> tuple[QueueDepth, ...]:
+        sizes = (
+            sa.func.sum(sa.case((tasks.c.state == state, tasks.c.size), else_=0))
+            for state in ("queued", "leased")
+        )
+        names = tasks.c["gpu", "backend"]
+        query = sa.select(*names, *sizes).where(IS_OPEN).group_by(*names).order_by(*names)
+        with self._database.reading() as connection:
+            return tuple(
+                QueueDepth(gpu, backend, int(queued), int(leased))
+                for gpu, backend, queued, leased in connection.execute(query)
+            )
+
+    def _get(self, connection: sa.Connection, job_id: int) -> Job:
+        row = connection.execute(self._described().where(jobs.c.id == job_id)).first()
+        if row is None:
+            raise NotFoundError("id", f"there is no job {job_id}; GET /v1/jobs lists them")
+        return _job(row)
+
+    def _described(self) -> sa.Select[Any]:
+        is_leased = sa.exists().where(
+            tasks.c.state == "leased",
+            entries.c.task_id == tasks.c.id,
+            entries.c.job_id == jobs.c.id,
+        )
+        able = sa.select(sa.func.count()).where(
+            workers.c.gpu == jobs.c.gpu,
+            workers.c.backend == jobs.c.backend,
+            is_alive(self._database),
+        )
+        has_begun = (jobs.c.timed + jobs.c.failed + jobs.c.skipped > 0) | is_leased
+        state = sa.func.coalesce(jobs.c.outcome, sa.case((has_begun, "running"), else_="queued"))
+        return sa.select(jobs, state.label("state"), able.scalar_subquery().label("workers"))
+
+
+def _job(row: sa.Row[Any]) -> Job:
+    fields = {name: getattr(row, name) for name in Job.__dataclass_fields__}
+    fields["created_at"] = in_utc(row.created_at)
+    fields["ended_at"] = row.ended_at and in_utc(row.ended_at)
+    return Job(**fields)
+
+
+def _queue(
+    connection: sa.Connection, target: Target, job: dict[str, Any], pairs: Sequence[_Pair]
+) -> int:
+    task_of = _already_queued(connection, target, pairs)
+    new = [pair for pair in pairs if pair not in task_of]
+    _check_room(connection, len(new))
+    is_quick = job["kind"] == "validate" and len(pairs) <= TASK_ENTRIES
+    priority = _FIRST if is_quick else _PRIORITIES[job["kind"]]
+    for shared in sorted(set(task_of.values())):
+        hurried = tasks.update().where(tasks.c.id == shared, tasks.c.priority > priority)
+        connection.execute(hurried.values(priority=priority))
+
+    task = target._asdict() | {"state": "queued", "priority": priority}
+    for batch in _batched(new):
+        row = task | {"size": len(batch), "lost_leases": 0, "crashes": 0}
+        task_id = connection.scalar(tasks.insert().returning(tasks.c.id), row)
+        task_of.update(dict.fromkeys(batch, task_id))
+    counts = {"total": len(pairs), "timed": 0, "failed": 0, "skipped": 0}
+    header = target._asdict() | job | counts | {"created_at": datetime.now(UTC)}
+    job_id: int = connection.scalar(jobs.insert().returning(jobs.c.id), header)
+    rows = [
+        {"job_id": job_id, "task_id": task_of[pair], "problem_id": pair[0], "config_id": pair[1]}
+        for pair in pairs
+    ]
+    connection.execute(entries.insert(), rows)
+    return job_id
+
+
+def _already_queued(
+    connection: sa.Connection, target: Target, pairs: Sequence[_Pair]
+) -> dict[_Pair, int]:
+    wanted = set(pairs)
+    query = (
+        sa.select(*entries.c["problem_id", "config_id", "task_id"])
+        .join(tasks)
+        .where(entries.c.problem_id.in_({problem_id for problem_id, _ in pairs}), IS_WANTED)
+        .where(IS_OPEN, *matching(tasks, **target._asdict()))
+    )
+    return {
+        (problem_id, config_id): task_id
+        for problem_id, config_id, task_id in connection.execute(query)
+        if (problem_id, config_id) in wanted
+    }
+
+
+def _check_room(connection: sa.Connection, new_entries: int) -> None:
+    advice = "wait for the workers, or cancel some jobs"
+    open_jobs = sa.select(sa.func.count()).select_from(jobs).where(jobs.c.outcome.is_(None))
+    if connection.execute(open_jobs).scalar_one() >= MAX_OPEN_JOBS:
+        raise OverloadedError(f"{MAX_OPEN_JOBS:,} jobs are unfinished, the most allowed; {advice}")
+    waiting = connection.scalar(sa.select(sa.func.sum(tasks.c.size)).where(IS_OPEN)) or 0
+    if waiting + new_entries > MAX_OPEN_ENTRIES:
+        raise OverloadedError(
+            f"the queue holds {waiting:,} of at most {MAX_OPEN_ENTRIES:,} entries, and this job "
+            f"adds {new_entries:,}; {advice}"
+        )
+
+
+def _batched(pairs: Sequence[_Pair]) -> Iterator[list[_Pair]]:
+    """A problem's configs stay together, since only times that were interleaved compare well."""
+    batch: list[_Pair] = []
+    problems = 0
+    for _, group in itertools.groupby(pairs, key=lambda pair: pair[0]):
+        own = list(group)
+        if batch and (len(batch) + len(own) > TASK_ENTRIES or problems == TASK_PROBLEMS):
+            yield batch
+            batch, problems = [], 0
+        batch += own
+        problems += 1
+    if batch:
+        yield batch

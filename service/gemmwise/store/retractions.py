@@ -1,0 +1,46 @@
+"""Withdraws what one sender committed. The rows stay, for the revisions that saw them."""
+
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from gemmwise.store import calibrations, pending
+from gemmwise.store.database import Database
+from gemmwise.store.schema import Target, batches, matching, retractions, series, timings
+
+
+class Retractions:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, source: str | None, worker: str | None, by: str) -> dict[Target, int]:
+        """How many timings of each target were withdrawn. No fit that saw one is served now."""
+        sent = (*matching(batches, source=source, worker=worker), batches.c.retraction_id.is_(None))
+        affected = (
+            sa.select(*series.c[Target._fields], sa.func.count(), sa.func.min(timings.c.id))
+            .select_from(timings.join(series))
+            .where(timings.c.batch_id.in_(sa.select(batches.c.id).where(*sent)))
+            .group_by(*series.c[Target._fields])
+        )
+        record = retractions.insert().values(
+            source=source, worker=worker, retracted_by=by, retracted_at=datetime.now(UTC)
+        )
+        counts = {}
+        with self._database.writing() as connection:
+            for *names, count, first_timing_id in connection.execute(affected).all():
+                counts[target := Target(*names)] = count
+                calibrations.withdraw(connection, target, first_timing_id)
+                pending.mark(connection, target)
+            if counts:
+                retraction_id = connection.scalar(record.returning(retractions.c.id))
+                connection.execute(
+                    batches.update().where(*sent).values(retraction_id=retraction_id)
+                )
+        return counts
+
+    def senders(self) -> list[str]:
+        """The sources and workers whose timings count."""
+        query = sa.select(batches.c.source, batches.c.worker).distinct()
+        with self._database.reading() as connection:
+            rows = connection.execute(query.where(batches.c.retraction_id.is_(None)))
+            return sorted({name for row in rows for name in row if name})
