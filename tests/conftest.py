@@ -23,7 +23,7 @@ GEMMWISE = (sys.executable, "-m", "gemmwise")
 @pytest.fixture(autouse=True)
 def own_settings(monkeypatch, tmp_path_factory):
     """Keep away from the developer's server and database."""
-    for name in ("GEMMWISE_URL", "GEMMWISE_DATABASE_URL"):
+    for name in ("GEMMWISE_URL", "GEMMWISE_DATABASE_URL", "GEMMWISE_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / "data"))
 

@@ -18,19 +18,25 @@ from gemmwise.answers import (
 from gemmwise.config import Config
 from gemmwise.custom_gpus import custom_gpu
 from gemmwise.errors import (
+    AccessError,
     ConflictError,
     GemmwiseError,
     InputError,
+    NotFoundError,
+    OverloadedError,
     TooLargeError,
     UnavailableError,
 )
+from gemmwise.fleet import FleetStatus, Incident, Job, JobPage, QueueDepth, Worker
 from gemmwise.gpus import Gpu, find_gpu, list_gpus
 from gemmwise.problem import Problem
 from gemmwise.records import (
     BackendInfo,
     CalibrationHistory,
     ImportReport,
+    QueuedRefit,
     RefitReport,
+    Retraction,
     Revision,
     Rollback,
     Skipped,
@@ -52,6 +58,7 @@ if TYPE_CHECKING:
     from gemmwise.local import cover_range, discovery_set, estimate, rank, rank_workload
 
 __all__ = [
+    "AccessError",
     "BackendInfo",
     "CalibrationHistory",
     "Client",
@@ -61,18 +68,27 @@ __all__ = [
     "CoveringConfig",
     "DiscoveryEntry",
     "Estimate",
+    "FleetStatus",
     "GemmwiseError",
     "Gpu",
     "ImportReport",
+    "Incident",
     "InputError",
     "Interval",
+    "Job",
+    "JobPage",
     "Metrics",
+    "NotFoundError",
+    "OverloadedError",
     "Problem",
+    "QueueDepth",
+    "QueuedRefit",
     "RangeCover",
     "RankedConfig",
     "Ranking",
     "RefitReport",
     "Rejection",
+    "Retraction",
     "Revision",
     "Rollback",
     "Skipped",
@@ -83,6 +99,7 @@ __all__ = [
     "TooLargeError",
     "UnavailableError",
     "VendorTime",
+    "Worker",
     "Workload",
     "WorkloadEntry",
     "WorkloadTotals",

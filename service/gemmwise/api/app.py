@@ -11,7 +11,7 @@ from fastapi.responses import RedirectResponse
 
 import gemmwise
 from gemmwise.advisor import Advisor
-from gemmwise.api import asking, calibrations, catalog, errors, openapi, timings
+from gemmwise.api import asking, calibrations, catalog, errors, jobs, leases, openapi, timings
 from gemmwise.errors import UnavailableError
 
 REFRESH_INTERVAL_S = 1.0
@@ -46,8 +46,8 @@ def create_app(advisor: Advisor, refit_after_s: float | None = None) -> FastAPI:
     app.get("/healthz", tags=["operate"])(check_health)
     # Shadows the documented route with the same function, which needs none of FastAPI's parsing.
     app.add_route("/v1/configs", asking.get_configs, ["GET"], include_in_schema=False)
-    for router in (asking.router, timings.router, calibrations.router, catalog.router):
-        app.include_router(router)
+    for routes in (asking, timings, calibrations, catalog, jobs, leases):
+        app.include_router(routes.router)
     app.get("/", include_in_schema=False)(show_docs)
     return app
 
@@ -66,16 +66,11 @@ async def _watching(app: FastAPI) -> AsyncIterator[None]:
     """Take up other processes' changes and new timings, without making any request look."""
     advisor: Advisor = app.state.advisor
 
-    def look() -> None:
-        advisor.refresh()
-        if app.state.refit_after_s is not None:
-            advisor.calibrating.refit_if_due(app.state.refit_after_s)
-
     async def watch() -> None:
         while True:
             await asyncio.sleep(REFRESH_INTERVAL_S)
             try:
-                await asyncio.to_thread(look)
+                await asyncio.to_thread(advisor.tend, app.state.refit_after_s)
             except UnavailableError as error:
                 _log.warning("%s", error)
             except Exception:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
 from gemmwise._arguments import as_problem
-from gemmwise._fields import defaults_of, whole_number
+from gemmwise._fields import defaults_of
 from gemmwise.advisor import Advisor, Question
 from gemmwise.answers import DiscoveryEntry, Estimate, Ranking
 from gemmwise.api import limits, schemas
@@ -15,15 +15,17 @@ from gemmwise.api.openapi import operation
 from gemmwise.api.reading import (
     AnAdvisor,
     a_list,
-    a_name,
+    a_number,
+    as_text,
     body_of,
     json_fields,
+    optional_name,
     query_fields,
     within,
 )
 from gemmwise.api.responses import Json
 from gemmwise.config import Config
-from gemmwise.formats.typed import problem_fields, read_size
+from gemmwise.formats.typed import problem_fields
 from gemmwise.problem import Problem
 from gemmwise.workloads import RangeCover, Workload, as_span, as_workload
 
@@ -102,9 +104,15 @@ async def _best(request: Request, problem: Problem, fields: dict[str, Any]) -> J
     """A hop to a thread, or a dependency, costs a good part of a usual answer."""
     advisor: Advisor = request.app.state.advisor
     arguments = problem, _question(fields), _count(fields)
-    if ranking := advisor.asking.best_if_quick(*arguments):
+
+    def answer(ranking: Ranking) -> Json:
+        if advisor.demand:
+            advisor.demand.note(ranking)
         return Json(ranking)
-    return await run_in_threadpool(lambda: Json(advisor.asking.best(*arguments)))
+
+    if quick := advisor.asking.best_if_quick(*arguments):
+        return answer(quick)
+    return await run_in_threadpool(lambda: answer(advisor.asking.best(*arguments)))
 
 
 def _problem(fields: dict[str, Any]) -> Problem:
@@ -117,10 +125,10 @@ def _question(fields: dict[str, Any]) -> Question:
         backend=fields["backend"],
         method=fields["method"],
         cache=fields["cache"],
-        revision=None if fields["revision"] is None else a_name("revision", fields["revision"]),
+        revision=optional_name("revision", fields["revision"]),
+        toolchain=optional_name("toolchain", as_text(fields["toolchain"])),
     )
 
 
 def _count(fields: dict[str, Any]) -> int:
-    count = fields["count"]
-    return whole_number("count", read_size("count", count) if isinstance(count, str) else count)
+    return a_number("count", fields["count"])

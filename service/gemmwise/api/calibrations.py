@@ -1,29 +1,21 @@
-"""Routes that refit the model, roll it back and list its revisions."""
+"""Routes that refit the model, roll it back, retract its timings and list its revisions."""
 
 import asyncio
-from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
 from gemmwise.api import limits, schemas
+from gemmwise.api.access import source_of
 from gemmwise.api.openapi import answer_schema, operation
-from gemmwise.api.reading import AnAdvisor, a_name, body_of, json_fields, query_fields
+from gemmwise.api.reading import AnAdvisor, body_of, json_fields, optional_name, query_fields
 from gemmwise.api.responses import Json
 from gemmwise.formats.typed import read_flag
-from gemmwise.records import CalibrationHistory, RefitReport, Rollback
+from gemmwise.records import CalibrationHistory, QueuedRefit, RefitReport, Retraction, Rollback
 
 router = APIRouter(prefix="/v1", tags=["learn"])
 Body = Annotated[bytes, body_of(limits.MAX_QUESTION_BYTES, "application/json")]
-
-
-@dataclass(frozen=True)
-class QueuedRefit:
-    """`GET /v1/calibrations` shows how it ends."""
-
-    gpu: str
-    backend: str
 
 
 _REFIT = operation(RefitReport, query=schemas.RefitQuery, body=schemas.RefitRequest)
@@ -54,6 +46,14 @@ def roll_back(request: Request, body: Body, advisor: AnAdvisor) -> Json:
     """Serve a revision again. Automatic refits stop until someone asks for a refit."""
     query_fields(request)
     fields = json_fields(body, schemas.RollbackRequest)
-    if fields["revision"] is not None:
-        a_name("revision", fields["revision"])
+    optional_name("revision", fields["revision"])
     return Json(advisor.calibrating.roll_back(**fields))
+
+
+@router.post("/retractions", **operation(Retraction, body=schemas.RetractionRequest, errors=(404,)))
+def retract(request: Request, body: Body, advisor: AnAdvisor) -> Json:
+    """Withdraw all that a source or a worker has committed so far, and refit without it."""
+    query_fields(request)
+    fields = json_fields(body, schemas.RetractionRequest)
+    source, worker = (optional_name(name, fields[name]) for name in ("source", "worker"))
+    return Json(advisor.calibrating.retract(source, worker, source_of(request)))

@@ -10,7 +10,14 @@ from starlette.exceptions import HTTPException
 
 from gemmwise._fields import shown
 from gemmwise.api.responses import Json
-from gemmwise.errors import ConflictError, InputError, TooLargeError, UnavailableError
+from gemmwise.errors import (
+    ConflictError,
+    InputError,
+    NotFoundError,
+    OverloadedError,
+    TooLargeError,
+    UnavailableError,
+)
 
 MEDIA_TYPE = "application/problem+json"
 _log = logging.getLogger(__name__)
@@ -38,12 +45,13 @@ def documented_errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
 def install_handlers(app: FastAPI) -> None:
     app.exception_handler(InputError)(_bad_input)
     app.exception_handler(UnavailableError)(_unavailable)
+    app.exception_handler(OverloadedError)(_overloaded)
     app.exception_handler(HTTPException)(_no_such_route)
     app.exception_handler(Exception)(_bug)
 
 
 async def _bad_input(_: Request, error: InputError) -> Json:
-    status = {ConflictError: 409, TooLargeError: 413}.get(type(error), 422)
+    status = {NotFoundError: 404, ConflictError: 409, TooLargeError: 413}.get(type(error), 422)
     return _document(status, str(error), field=error.field, reason=error.reason)
 
 
@@ -52,6 +60,10 @@ async def _unavailable(_: Request, error: UnavailableError) -> Json:
     # The message names the database, which is no business of a client's.
     detail = "the database is busy or failing; try again" if error.__cause__ else str(error)
     return _document(503, detail, {"Retry-After": "5"})
+
+
+async def _overloaded(_: Request, error: OverloadedError) -> Json:
+    return _document(429, str(error), {"Retry-After": "30"})
 
 
 async def _no_such_route(request: Request, error: HTTPException) -> Json:

@@ -17,18 +17,8 @@ from gemmwise.config import Config
 from gemmwise.problem import Problem
 
 _REFERENCE = "#/components/schemas/{model}"
-_BODIES = (
-    schemas.ConfigsRequest,
-    schemas.RankRequest,
-    schemas.EstimateRequest,
-    schemas.CommitRequest,
-    schemas.RefitRequest,
-    schemas.RollbackRequest,
-    schemas.WorkloadRequest,
-    schemas.RangeRequest,
-    schemas.GpuRequest,
-    schemas.BackendRequest,
-)
+_bodies: dict[type[BaseModel], None] = {}
+"""Those that routes have declared, in order."""
 
 
 def operation(
@@ -47,9 +37,10 @@ def operation(
     if query:
         extra["parameters"] = _parameters(query)
     if body:
+        _bodies[body] = None
         schema = {"$ref": _REFERENCE.format(model=body.__name__)}
         extra["requestBody"] = {
-            "required": True,
+            "required": any(field.is_required() for field in body.model_fields.values()),
             "content": {"application/json": {"schema": schema}},
         }
     statuses = sorted({422, 503, *errors, *([413] if "requestBody" in extra else [])})
@@ -60,8 +51,9 @@ def operation(
 
 
 def request_components() -> dict[str, Any]:
+    models: list[type[BaseModel]] = [*_bodies, ProblemDocument]
     _, schema = models_json_schema(
-        [(model, "validation") for model in (*_BODIES, ProblemDocument)], ref_template=_REFERENCE
+        [(model, "validation") for model in models], ref_template=_REFERENCE
     )
     return dict(schema["$defs"])
 

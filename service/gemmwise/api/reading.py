@@ -13,10 +13,11 @@ from fastapi import Depends, Request
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from gemmwise._fields import nearest, shown
+from gemmwise._fields import MAX_SIZE, nearest, shown, whole_number
 from gemmwise.advisor import Advisor
 from gemmwise.api.limits import MIB
 from gemmwise.errors import InputError, TooLargeError
+from gemmwise.formats.typed import read_size
 
 T = TypeVar("T")
 
@@ -55,8 +56,9 @@ def body_of(max_bytes: int, content_type: str | None = None) -> Any:
 
 
 def json_fields(body: bytes, schema: type[BaseModel]) -> dict[str, Any]:
+    """An empty body will do where no field is required."""
     try:
-        document = json.loads(body)
+        document = json.loads(body) if body or _outline(schema)[1] else {}
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise InputError("body", f"is not valid JSON ({error}); send a UTF-8 JSON object") from None
     except RecursionError:
@@ -88,8 +90,8 @@ def fields_of(document: object, schema: type[BaseModel], place: str) -> dict[str
     defaults, required = _outline(schema)
     for name in document:
         if name not in defaults:
-            hint = nearest(name.lower(), defaults, 1)[0]
-            raise InputError(place, f"has no field {shown(name)}; did you mean {hint}?")
+            hint = "".join(f"; did you mean {near}?" for near in nearest(name.lower(), defaults, 1))
+            raise InputError(place, f"has no field {shown(name)}{hint}")
     for name in required:
         if document.get(name) is None:
             raise InputError(name, f"is missing; the {place} needs it")
@@ -101,7 +103,7 @@ def within(parent: str, read: Callable[[Any], T], value: object) -> T:
     try:
         return read(value)
     except InputError as error:
-        if error.field in (parent, "timing"):
+        if error.field in (parent, "timing", "entry"):
             raise type(error)(parent, error.reason) from None
         raise error.within(parent) from None
 
@@ -123,6 +125,17 @@ def a_name(field: str, value: object, limit: int = 255) -> str:
     if isinstance(value, str) and 0 < len(value) <= limit and value.isprintable():
         return value
     raise InputError(field, f"got {shown(value)}; give 1 to {limit} printable characters")
+
+
+def optional_name(field: str, value: object) -> str | None:
+    return None if value is None else a_name(field, value)
+
+
+def a_number(field: str, value: object, low: int = 1, high: int = MAX_SIZE) -> int:
+    """From a body, or from the text of a query or a path."""
+    return whole_number(
+        field, read_size(field, value) if isinstance(value, str) else value, low, high
+    )
 
 
 @functools.cache

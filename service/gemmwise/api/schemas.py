@@ -12,14 +12,14 @@ from gemmwise.api import limits
 from gemmwise.config import MAX_KNOBS
 from gemmwise.custom_gpus import BOUNDS, REFERENCES
 from gemmwise.problem import ACTIVATIONS, MAX_GROUPS, SCALINGS
-from gemmwise.timing import CACHE_STATES, MAX_FAILURE_LENGTH, METHODS
+from gemmwise.timing import CACHE_STATES, DISTURBANCES, MAX_FAILURE_LENGTH, METHODS
 
 
-def _one_of(choices: tuple[str, ...], description: str) -> Any:
+def one_of(choices: tuple[str, ...], description: str) -> Any:
     return Field(description=description, json_schema_extra={"enum": list(choices)})
 
 
-def _example(**fields: Any) -> ConfigDict:
+def example(**fields: Any) -> ConfigDict:
     return ConfigDict(json_schema_extra={"examples": [fields]})
 
 
@@ -34,19 +34,25 @@ Precision = Annotated[
     str, Field(description="A dtype (`bf16`, `fp8`) or its letters (`TST`).", examples=["bf16"])
 ]
 Layout = Annotated[str, Field(description="`TN` is `x @ w.T`; `TT` is `a @ b`.", examples=["TN"])]
-Method = Annotated[str, _one_of(METHODS, "How times are taken.")]
-Cache = Annotated[str, _one_of(CACHE_STATES, "The state of the L2 at each run.")]
+Method = Annotated[str, one_of(METHODS, "How times are taken.")]
+Cache = Annotated[str, one_of(CACHE_STATES, "The state of the L2 at each run.")]
+Disturbance = Annotated[str, one_of(DISTURBANCES, "Marks timings that are kept, but not used.")]
+Environment = Annotated[
+    dict[str, str], Field(description="Raw device name, driver, torch, Triton.")
+]
 Count = Annotated[Size, Field(description="How many of the best configs to return.")]
 
-_PROBLEM = {"m": 4096, "n": 4096, "k": 4096, "precision": "bf16"}
-_CONFIG = {"kernel": "tma", "tile_m": 128, "tile_n": 256, "tile_k": 64, "stages": 3, "warps": 8}
+ORDERS = ("oldest", "newest")
+
+PROBLEM = {"m": 4096, "n": 4096, "k": 4096, "precision": "bf16"}
+CONFIG = {"kernel": "tma", "tile_m": 128, "tile_n": 256, "tile_k": 64, "stages": 3, "warps": 8}
 
 
-class _Closed(BaseModel):
+class Closed(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Problem(_Closed):
+class Problem(Closed):
     """D[m,n] = A[m,k] @ B[k,n]."""
 
     m: Size = Field(examples=[4096])
@@ -60,16 +66,16 @@ class Problem(_Closed):
     ldd: Size | None = Field(None, description="D's leading dimension; dense by default.")
     bias: bool = Field(False, description="Whether a row vector is added.")
     beta: bool | float = Field(False, description="Whether a full C is read; 0 means no.")
-    activation: Annotated[str, _one_of(ACTIVATIONS, "A fused function.")] | None = None
-    scaling: Annotated[str, _one_of(SCALINGS, "The scales of 8-bit inputs.")] | None = None
+    activation: Annotated[str, one_of(ACTIVATIONS, "A fused function.")] | None = None
+    scaling: Annotated[str, one_of(SCALINGS, "The scales of 8-bit inputs.")] | None = None
     fast_accum: bool = Field(True, description="Fast accumulation, for fp8.")
     groups: list[int] | None = Field(
         None, max_length=MAX_GROUPS, description="The group sizes of a grouped mm."
     )
-    group_axis: Annotated[str, _one_of(("m", "n", "k"), "What the groups divide.")] | None = None
+    group_axis: Annotated[str, one_of(("m", "n", "k"), "What the groups divide.")] | None = None
 
 
-class Config(_Closed):
+class Config(Closed):
     """One way to run a GEMM. Tiles lie along the problem's own m and n, swapped or not."""
 
     kernel: str = Field(description="For Triton: `tiled`, `tma` or `persistent`.")
@@ -94,16 +100,19 @@ class Config(_Closed):
     knobs: dict[str, int] = Field({}, max_length=MAX_KNOBS, description="A custom kernel's.")
 
 
-class _Subject(_Closed):
+class Subject(Closed):
     gpu: GpuName
     backend: str = "triton"
 
 
-class _Question(_Subject):
+class _Question(Subject):
     method: Method = "profiler"
     cache: Cache = "cold"
     revision: str | None = Field(
         None, description="Pins a calibration, and the timings which its fit saw."
+    )
+    toolchain: str | None = Field(
+        None, description="Your Triton version. Wrong results under other ones are then ignored."
     )
 
 
@@ -112,33 +121,33 @@ class ConfigsQuery(_Question, Problem):
 
 
 class ConfigsRequest(_Question):
-    model_config = _example(problem=_PROBLEM, gpu="h100", count=3)
+    model_config = example(problem=PROBLEM, gpu="h100", count=3)
     problem: Problem
     count: Count = DEFAULT_COUNT
 
 
 class RankRequest(_Question):
-    model_config = _example(
-        problem=_PROBLEM, gpu="h100", candidates=[_CONFIG, _CONFIG | {"stages": 50}]
+    model_config = example(
+        problem=PROBLEM, gpu="h100", candidates=[CONFIG, CONFIG | {"stages": 50}]
     )
     problem: Problem
     candidates: list[Config] = Field(max_length=limits.MAX_CANDIDATES)
 
 
 class EstimateRequest(_Question):
-    model_config = _example(problem=_PROBLEM, gpu="h100", config=_CONFIG)
+    model_config = example(problem=PROBLEM, gpu="h100", config=CONFIG)
     problem: Problem
     config: Config
 
 
-class WorkloadItem(_Closed):
+class WorkloadItem(Closed):
     problem: Problem
     repeat: Size = Field(1, description="How often it runs.")
 
 
 class WorkloadRequest(_Question):
-    model_config = _example(
-        problems=[{"problem": _PROBLEM, "repeat": 32}, _PROBLEM | {"m": 16}], gpu="h100", count=1
+    model_config = example(
+        problems=[{"problem": PROBLEM, "repeat": 32}, PROBLEM | {"m": 16}], gpu="h100", count=1
     )
     problems: list[WorkloadItem | Problem] = Field(min_length=1, max_length=workloads.MAX_PROBLEMS)
     count: Count = Field(DEFAULT_COUNT, le=workloads.MAX_COUNT)
@@ -149,7 +158,7 @@ class ProblemOfAnyM(Problem):
 
 
 class RangeRequest(_Question):
-    model_config = _example(problem={"n": 4096, "k": 4096}, gpu="h100", m_max=256, max_loss=0.05)
+    model_config = example(problem={"n": 4096, "k": 4096}, gpu="h100", m_max=256, max_loss=0.05)
     problem: ProblemOfAnyM
     m_min: Size | None = Field(None, description="1 by default.")
     m_max: Size | None = Field(None, description="Included.")
@@ -170,13 +179,13 @@ class RangeRequest(_Question):
     )
 
 
-class DiscoveryQuery(_Subject):
+class DiscoveryQuery(Subject):
     precision: Precision = "TST"
     layout: Layout = "TN"
     count: Size = Field(DEFAULT_DISCOVERY_COUNT, description="How many timings to plan.")
 
 
-class Timing(_Closed):
+class Timing(Closed):
     """Either `runtime_s` or a `failure`."""
 
     problem: Problem
@@ -185,26 +194,31 @@ class Timing(_Closed):
     failure: str | None = Field(None, max_length=MAX_FAILURE_LENGTH, description="The reason.")
 
 
-class CommitRequest(_Subject):
-    model_config = _example(
+class CommitRequest(Subject):
+    model_config = example(
         gpu="h100",
-        timings=[{"problem": _PROBLEM, "config": _CONFIG, "runtime_s": 0.0002}],
+        timings=[{"problem": PROBLEM, "config": CONFIG, "runtime_s": 0.0002}],
         environment={"triton": "3.6.0"},
     )
     timings: list[Timing] = Field(max_length=limits.MAX_TIMINGS)
     method: Method = "profiler"
     cache: Cache = "cold"
     kernel_version: str | None = Field(None, description="The backend's current one by default.")
-    environment: dict[str, str] = Field({}, description="Raw device name, driver, torch, Triton.")
+    environment: Environment = {}
+    disturbance: Disturbance | None = None
 
 
-class TimingsQuery(_Closed):
+class TimingsQuery(Closed):
     gpu: GpuName | None = None
     backend: str = "triton"
     kernel_version: str | None = None
     method: Method | None = None
     cache: Cache | None = None
     source: str | None = Field(None, description="Who committed them.")
+    worker: str | None = None
+    job: int | None = Field(None, ge=1, description="The results that this job waited for.")
+    failed: bool | None = Field(None, description="Only failures, or only runtimes.")
+    order: Annotated[str, one_of(ORDERS, "Which come first.")] = "oldest"
     m: Size | None = None
     n: Size | None = None
     k: Size | None = None
@@ -215,32 +229,40 @@ class TimingsQuery(_Closed):
     offset: int = Field(0, ge=0)
 
 
-class ImportQuery(_Closed):
+class ImportQuery(Closed):
     gpu: GpuName | None = Field(None, description="Checked against the GPU that the file names.")
 
 
-class RefitRequest(_Subject):
-    model_config = _example(gpu="h100")
+class RefitRequest(Subject):
+    model_config = example(gpu="h100")
 
 
-class RollbackRequest(_Subject):
-    model_config = _example(gpu="h100", revision="shipped")
+class RollbackRequest(Subject):
+    model_config = example(gpu="h100", revision="shipped")
     revision: str | None = Field(
         None, description="A revision, or `shipped`; by default, the one before that served."
     )
 
 
-class RefitQuery(_Closed):
+class RetractionRequest(Closed):
+    """With both, only what that worker sent as that source."""
+
+    model_config = example(worker="node7-gpu0")
+    source: str | None = Field(None, description="As `GET /v1/timings` shows it.")
+    worker: str | None = None
+
+
+class RefitQuery(Closed):
     wait: bool = Field(False, description="Answer when the refit has ended.")
 
 
-class CalibrationsQuery(_Closed):
+class CalibrationsQuery(Closed):
     gpu: GpuName | None = None
     backend: str = "triton"
 
 
-class BackendRequest(_Closed):
-    model_config = _example(base="triton", description="Our fused kernel")
+class BackendRequest(Closed):
+    model_config = example(base="triton", description="Our fused kernel")
     base: str = Field(description="The built-in backend whose rules and model it starts from.")
     kernel_version: str = Field("1", description="Change it when older timings no longer apply.")
     description: str | None = Field(None, max_length=MAX_DESCRIPTION)
@@ -253,10 +275,10 @@ def _figure(name: str, description: str) -> Any:
 Rate = Annotated[float | None, Field(ge=0, description="Dense; by default scaled to the SMs.")]
 
 
-class GpuRequest(_Closed):
+class GpuRequest(Closed):
     """Give `like`, or else every figure from `arch` to `l2_mib`."""
 
-    model_config = _example(like="H100_SXM", sms=66, memory_gb=40, bandwidth_gbs=1675, l2_mib=25)
+    model_config = example(like="H100_SXM", sms=66, memory_gb=40, bandwidth_gbs=1675, l2_mib=25)
     like: GpuName | None = Field(None, description="The GPU whose figures it inherits.")
     device_name: str | None = Field(None, description="What CUDA calls it.")
     arch: int | None = Field(

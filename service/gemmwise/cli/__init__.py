@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import gemmwise
-from gemmwise.cli import ask, bench, define, export, learn, measure, serve, workloads
+from gemmwise.cli import ask, bench, define, export, jobs, learn, measure, serve, workloads
 from gemmwise.errors import GemmwiseError, InputError
 
 app = typer.Typer(
@@ -23,10 +23,15 @@ app.command()(workloads.workload)
 app.command("range")(workloads.cover_range)
 app.command()(serve.serve)
 app.command()(measure.measure)
+app.command()(jobs.validate)
+app.command()(jobs.discover)
+app.command()(jobs.fleet)
 app.command("import")(learn.import_files)
 app.command()(learn.calibrate)
 app.command()(learn.revisions)
 app.command()(learn.rollback)
+app.command()(learn.retract)
+app.add_typer(jobs.app, name="jobs")
 app.add_typer(define.gpus, name="gpus")
 app.add_typer(define.backends, name="backends")
 app.add_typer(export.app, name="export")

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from gemmwise.advisor import Advisor
 
 _SHOWN_SKIPS = 10
-_MOMENT = "%Y-%m-%d %H:%M:%S"
 
 
 def import_files(
@@ -111,6 +110,29 @@ def rollback(
     print("Automatic refits of it are paused until `gemmwise calibrate`.")
 
 
+def retract(
+    context: typer.Context,
+    source: Annotated[str | None, typer.Option(help="Such as token:ci or file:a.jsonl.")] = None,
+    worker: Annotated[str | None, typer.Option(help="A worker's name.")] = None,
+    url: options.Url = None,
+    database: options.Database = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Withdraw all that a source or a worker has committed, and refit without it."""
+    with options.opened(context) as to:
+        if isinstance(to, gemmwise.Client):
+            done = to.retract(source=source, worker=worker)
+        else:
+            done = to.calibrating.retract(source, worker, "command line")
+            to.calibrating.wait()
+    if as_json:
+        output.print_json(done)
+        return
+    print(f"Retracted {done.timings:,} timings")
+    for each in done.refits:
+        print(f"For its refit, see: gemmwise revisions --gpu {each.gpu} --backend {each.backend}")
+
+
 def _import(to: "gemmwise.Client | Advisor", path: Path, gpu: str | None) -> ImportReport:
     if isinstance(to, gemmwise.Client):
         return to.import_file(path, gpu)
@@ -121,7 +143,7 @@ def _import(to: "gemmwise.Client | Advisor", path: Path, gpu: str | None) -> Imp
 def _print_history(history: CalibrationHistory) -> None:
     rows = [["revision", "kernel version", "timings", "made (UTC)", "state"]]
     for each in history.calibrations:
-        made = f"{each.created_at:{_MOMENT}}" if each.created_at else "shipped"
+        made = output.moment(each.created_at) if each.created_at else "shipped"
         state = "served, held by a rollback" if each.held else "served" * each.served
         rows.append([each.revision, each.kernel_version, f"{each.timings:,}", made, state])
     output.print_table(rows, "<<><<")
@@ -136,7 +158,7 @@ def _print_history(history: CalibrationHistory) -> None:
     if events:
         print()
     for moment, text in sorted(events, reverse=True):
-        print(f"{moment:{_MOMENT}}  {text}")
+        print(f"{output.moment(moment)}  {text}")
 
 
 def _print_report(path: Path, report: ImportReport) -> None:

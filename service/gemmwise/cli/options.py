@@ -20,6 +20,10 @@ Precision = Annotated[
 Layout = Annotated[str, typer.Option(help="TN is x @ w.T; TT is a @ b.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the HTTP API does.")]
 Url = Annotated[str | None, typer.Option(envvar="GEMMWISE_URL", help="Use this Gemmwise server.")]
+ServerUrl = Annotated[
+    str | None,
+    typer.Option(envvar="GEMMWISE_URL", help="The server.", show_default="http://127.0.0.1:8000"),
+]
 Database = Annotated[
     str | None,
     typer.Option(

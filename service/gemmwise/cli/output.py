@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from gemmwise._wire import to_json
@@ -83,6 +84,15 @@ def print_table(rows: Sequence[Sequence[str]], alignments: str) -> None:
     ]
     for row in zip(*columns, strict=True):
         print("  ".join(row).rstrip())
+
+
+def one_line(text: str) -> str:
+    """Others' text, with nothing in it that a terminal would obey."""
+    return " ".join("".join(char if char.isprintable() else " " for char in text).split())
+
+
+def moment(when: datetime) -> str:
+    return f"{when:%Y-%m-%d %H:%M:%S}"
 
 
 def _unit_for(seconds: float) -> tuple[float, str]:

@@ -11,6 +11,7 @@ import typer
 
 from gemmwise.cli import options
 from gemmwise.errors import InputError, UnavailableError
+from gemmwise.fleet import DEFAULT_LEASE_S
 
 _SHUTDOWN_GRACE_S = 10
 
@@ -32,6 +33,21 @@ def serve(
             help="How long new timings must pause before that.",
         ),
     ] = 30,
+    lease_seconds: Annotated[
+        float,
+        typer.Option(
+            envvar="GEMMWISE_LEASE_SECONDS",
+            min=1,
+            max=3600,
+            help="How long a silent worker keeps its work.",
+        ),
+    ] = DEFAULT_LEASE_S,
+    explore: Annotated[
+        bool,
+        typer.Option(
+            envvar="GEMMWISE_EXPLORE", help="Have idle workers measure what users ask about."
+        ),
+    ] = False,
 ) -> None:
     """Start the HTTP service."""
     import uvicorn
@@ -42,7 +58,10 @@ def serve(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     # Uvicorn raises the signal again once it has stopped; the advisor must still get to close.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with _bound(host, port) as listener, Advisor(database) as advisor:
+    with (
+        _bound(host, port) as listener,
+        Advisor(database, lease_s=lease_seconds, explore=explore) as advisor,
+    ):
         config = uvicorn.Config(
             create_app(advisor, refit_after if auto_refit else None),
             log_config=None,

@@ -44,15 +44,10 @@ def workload(
     as_json: options.AsJson = False,
 ) -> None:
     """Show the best config of each of many GEMMs, and their total time."""
-    repeats: Counter[Problem] = Counter()
-    for source in sources:
-        found = None if Path(source).exists() else re.fullmatch(r"(.+):([0-9]{1,10})", source)
-        name, repeat = (found[1], int(found[2])) if found else (source, 1)
-        for problem in _problems(name, precision, layout):
-            repeats[problem] += repeat
+    repeats = read_repeats(sources, precision, layout)
     with ask.answering(context) as (answerer, question):
         answer = answerer.rank_workload(repeats.items(), **question, count=count)
-    (output.print_json if as_json else _print_workload)(answer)
+    (output.print_json if as_json else print_workload)(answer)
 
 
 def cover_range(
@@ -101,6 +96,16 @@ def cover_range(
     (output.print_json if as_json else _print_cover)(cover)
 
 
+def read_repeats(sources: list[str], precision: str, layout: str) -> Counter[Problem]:
+    repeats: Counter[Problem] = Counter()
+    for source in sources:
+        found = None if Path(source).exists() else re.fullmatch(r"(.+):([0-9]{1,10})", source)
+        name, repeat = (found[1], int(found[2])) if found else (source, 1)
+        for problem in _problems(name, precision, layout):
+            repeats[problem] += repeat
+    return repeats
+
+
 def _problems(source: str, precision: str, layout: str) -> list[Problem]:
     if source[:1].isdigit() and not Path(source).exists():
         return [Problem(*parse_shape(source), precision=precision, layout=layout)]
@@ -116,7 +121,7 @@ def _m_arguments(text: str) -> dict[str, Any]:
     raise InputError("m", f"got {shown(text)}; give a range such as 1-4096, or a list: 1,8,64")
 
 
-def _print_workload(answer: Workload) -> None:
+def print_workload(answer: Workload) -> None:
     output.print_heading(f"{len(answer.entries):,} problems", answer)
     totals = answer.totals
     rows = [["problem", "repeat", "best config", "time", "cuBLAS", "share", "basis"]]

@@ -1,12 +1,12 @@
-"""A typed client for a Gemmwise server."""
+"""The client for people who ask, commit and queue jobs."""
 
+import math
 import os
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
-
-import httpx
 
 from gemmwise._arguments import (
     DEFAULT_COUNT,
@@ -20,14 +20,17 @@ from gemmwise._arguments import (
 from gemmwise._fields import MAX_SIZE, shown, whole_number
 from gemmwise._wire import from_json, to_json
 from gemmwise.answers import DiscoveryEntry, Estimate, Ranking
+from gemmwise.client.connection import Connection, timings_body
 from gemmwise.custom_gpus import figures_of
-from gemmwise.errors import ConflictError, InputError, TooLargeError, UnavailableError
+from gemmwise.errors import InputError
+from gemmwise.fleet import MAX_ID, FleetStatus, Job, JobPage
 from gemmwise.gpus import Gpu
 from gemmwise.records import (
     BackendInfo,
     CalibrationHistory,
     ImportReport,
     RefitReport,
+    Retraction,
     Rollback,
     TimingPage,
 )
@@ -43,28 +46,23 @@ from gemmwise.workloads import (
     as_workload,
 )
 
-DEFAULT_URL = "http://127.0.0.1:8000"
-_ERRORS = {409: ConflictError, 413: TooLargeError, 422: InputError}
+_LONGEST_POLL_S = 30
 
 
 class Client:
     """Gives the answers and errors of the in-process functions, from a server's store.
 
-    `url` defaults to `GEMMWISE_URL`, then to this machine's port 8000. `timeout` is in seconds;
-    imports and refits wait as long as they take. Threads may share one client.
+    `url` defaults to `GEMMWISE_URL`, then to this machine's port 8000, and `token` to
+    `GEMMWISE_TOKEN`. `timeout` is in seconds; imports and refits wait as long as they take.
+    Threads may share one client.
     """
 
-    def __init__(self, url: str | None = None, *, timeout: float | None = 60.0) -> None:
-        url = url or os.environ.get("GEMMWISE_URL") or DEFAULT_URL
-        try:
-            base_url = httpx.URL(url if "://" in url else f"http://{url}")
-        except httpx.InvalidURL:
-            base_url = httpx.URL()
-        if base_url.scheme not in ("http", "https") or not base_url.host:
-            raise InputError("url", f"got {shown(url)}; give a URL such as {DEFAULT_URL}")
-        self._name = str(base_url.copy_with(userinfo=b""))
-        self._http = httpx.Client(base_url=base_url, timeout=timeout)
-        self._patient = httpx.Timeout(None, connect=timeout)
+    def __init__(
+        self, url: str | None = None, *, token: str | None = None, timeout: float | None = 60.0
+    ) -> None:
+        self._connection = Connection(url, token, timeout)
+        self._send = self._connection.send
+        self.url = self._connection.name
 
     def __enter__(self) -> Self:
         return self
@@ -73,7 +71,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self._connection.close()
 
     def rank(
         self,
@@ -86,9 +84,11 @@ class Client:
         method: str = "profiler",
         cache: str = "cold",
         revision: str | None = None,
+        toolchain: str | None = None,
     ) -> Ranking:
         """The backend's best `count` configs (None for all), or else all of `candidates`."""
         question = _question(problem, gpu, backend, method, cache, revision)
+        question |= _query(toolchain=toolchain)
 
         def ask(path: str, **fields: Any) -> Ranking:
             return from_json(Ranking, self._send("POST", path, json=question | to_json(fields)))
@@ -125,10 +125,11 @@ class Client:
         method: str = "profiler",
         cache: str = "cold",
         revision: str | None = None,
+        toolchain: str | None = None,
     ) -> Workload:
         """A ranking of each problem, and their total time. An item may be `(problem, repeat)`."""
         body = _query(gpu=gpu, backend=backend, method=method, cache=cache, revision=revision)
-        body["count"] = whole_number("count", count)
+        body |= _query(count=whole_number("count", count), toolchain=toolchain)
         body["problems"] = [
             {"problem": problem.to_dict(), "repeat": repeat}
             for problem, repeat in as_workload(problems)
@@ -149,12 +150,13 @@ class Client:
         method: str = "profiler",
         cache: str = "cold",
         revision: str | None = None,
+        toolchain: str | None = None,
     ) -> RangeCover:
         """The fewest configs that stay within `max_loss` of the best at each M, with intervals."""
         span = as_span(problem, m_min, m_max, m_values, max_loss, max_priced)
         # Only at the least M is a leading dimension sure to differ from the dense one.
         body = _question(span.at(span.values[0]), gpu, backend, method, cache, revision)
-        body |= {"max_loss": span.max_loss, "max_priced": span.max_priced}
+        body |= _query(max_loss=span.max_loss, max_priced=span.max_priced, toolchain=toolchain)
         if m_values is None:
             body |= {"m_min": span.values[0], "m_max": span.values[-1]}
         else:
@@ -177,9 +179,7 @@ class Client:
 
     def commit(self, batch: TimingBatch, *, idempotency_key: str | None = None) -> int:
         """Store all of the timings or none, and count them. With a key, retrying is safe."""
-        body = to_json(batch.conditions) | {
-            "timings": [{"config": None} | to_json(timing) for timing in batch.timings]
-        }
+        body = to_json(batch.conditions) | timings_body(batch.timings)
         headers = {} if idempotency_key is None else _key_header(idempotency_key)
         return int(self._send("POST", "/v1/timings", json=body, headers=headers)["accepted"])
 
@@ -206,7 +206,7 @@ class Client:
             params=_query(gpu=gpu),
             content=Path(path).read_bytes(),
             headers={"Content-Type": "application/octet-stream"},
-            timeout=self._patient,
+            allow_s=math.inf,
         )
         return from_json(ImportReport, answer)
 
@@ -217,7 +217,7 @@ class Client:
             "/v1/calibrations",
             params={"wait": True},
             json=_query(gpu=gpu, backend=backend),
-            timeout=self._patient,
+            allow_s=math.inf,
         )
         return from_json(RefitReport, answer)
 
@@ -263,28 +263,73 @@ class Client:
         body = _query(base=base, kernel_version=kernel_version, description=description)
         return from_json(BackendInfo, self._send("PUT", _path("backends", name), json=body))
 
-    def _send(self, method: str, path: str, **options: Any) -> dict[str, Any]:
-        try:
-            response = self._http.request(method, path, **options)
-        except httpx.HTTPError as error:
-            raise UnavailableError(
-                f"no answer from {self._name} ({error}); check the URL, or run `gemmwise serve`"
-            ) from error
-        try:
-            answer = response.json()
-        except ValueError:
-            answer = None
-        if not isinstance(answer, dict):
-            raise UnavailableError(
-                f"{self._name} answered {response.status_code}, but not as a Gemmwise server does"
-            )
-        if response.is_success:
-            return answer
-        if response.status_code in _ERRORS and answer.keys() >= {"field", "reason"}:
-            raise _ERRORS[response.status_code](answer["field"], answer["reason"])
-        raise UnavailableError(
-            f"{self._name} answered {response.status_code}: {answer.get('detail')}"
-        )
+    def validate(
+        self,
+        problems: Iterable[WorkloadItem],
+        gpu: Gpu | str | int,
+        *,
+        backend: str = "triton",
+        count: int = DEFAULT_COUNT,
+    ) -> Job:
+        """Have workers time each problem's best `count` configs."""
+        body = _query(kind="validate", gpu=gpu, backend=backend, count=count)
+        return self._submit(body | {"problems": _problems(problems)})
+
+    def discover(
+        self,
+        gpu: Gpu | str | int,
+        *,
+        backend: str = "triton",
+        precision: str | None = None,
+        layout: str | None = None,
+        count: int = DEFAULT_DISCOVERY_COUNT,
+        problems: Iterable[WorkloadItem] | None = None,
+    ) -> Job:
+        """Have workers time a discovery set; with `problems`, one that is drawn from those."""
+        body = _query(gpu=gpu, backend=backend, precision=precision, layout=layout, count=count)
+        if problems is not None:
+            body["problems"] = _problems(problems)
+        return self._submit(body | {"kind": "discover"})
+
+    def job(self, job_id: int, *, wait: float = 0) -> Job:
+        """The job once it has ended, or as it is after `wait` seconds, which may be infinite."""
+        deadline = time.monotonic() + wait
+        while True:
+            pause = round(min(max(deadline - time.monotonic(), 0), _LONGEST_POLL_S), 3)
+            answer = self._send("GET", _job_path(job_id), params={"wait": pause}, allow_s=pause)
+            job = from_json(Job, answer)
+            if job.ended_at or time.monotonic() >= deadline:
+                return job
+
+    def jobs(
+        self, gpu: Gpu | str | int | None = None, *, limit: int | None = None, offset: int = 0
+    ) -> JobPage:
+        """The unfinished jobs and then the others, each newest first."""
+        query = _query(gpu=gpu, limit=limit, offset=offset)
+        return from_json(JobPage, self._send("GET", "/v1/jobs", params=query))
+
+    def cancel(self, job_id: int) -> Job:
+        """Work that another job also waits for goes on."""
+        return from_json(Job, self._send("POST", f"{_job_path(job_id)}/cancel"))
+
+    def fleet(self) -> FleetStatus:
+        return from_json(FleetStatus, self._send("GET", "/v1/fleet"))
+
+    def retract(self, *, source: str | None = None, worker: str | None = None) -> Retraction:
+        """Withdraw all that a source or a worker has sent, and start refits without it."""
+        body = _query(source=source, worker=worker)
+        return from_json(Retraction, self._send("POST", "/v1/retractions", json=body))
+
+    def _submit(self, body: dict[str, Any]) -> Job:
+        return from_json(Job, self._send("POST", "/v1/jobs", json=body, allow_s=math.inf))
+
+
+def _problems(items: Iterable[WorkloadItem]) -> list[dict[str, Any]]:
+    return [problem.to_dict() for problem, _ in as_workload(items)]
+
+
+def _job_path(job_id: int) -> str:
+    return f"/v1/jobs/{whole_number('id', job_id, high=MAX_ID)}"
 
 
 def _path(collection: str, name: str | int) -> str:

@@ -1,0 +1,75 @@
+"""What the requests about jobs and leases carry."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from gemmwise import workloads
+from gemmwise._arguments import DEFAULT_COUNT, DEFAULT_DISCOVERY_COUNT
+from gemmwise.api import limits, schemas
+from gemmwise.timing import MAX_FAILURE_LENGTH
+
+JOB_KINDS = ("validate", "discover")
+Reason = Annotated[str, Field(min_length=1, max_length=MAX_FAILURE_LENGTH)]
+
+
+class JobRequest(schemas.Subject):
+    model_config = schemas.example(kind="validate", gpu="h100", problems=[schemas.PROBLEM], count=8)
+    kind: Annotated[str, schemas.one_of(JOB_KINDS, "Each problem's best, or a discovery set.")]
+    problems: list[schemas.WorkloadItem | schemas.Problem] | None = Field(
+        None,
+        min_length=1,
+        max_length=workloads.MAX_PROBLEMS,
+        description="`validate` needs them; `discover` chooses its own without them.",
+    )
+    count: schemas.Size | None = Field(
+        None,
+        description=f"Configs for each problem ({DEFAULT_COUNT}), or for `discover` entries in "
+        f"all ({DEFAULT_DISCOVERY_COUNT}).",
+    )
+    precision: schemas.Precision | None = None
+    layout: schemas.Layout | None = None
+
+
+class JobQuery(schemas.Closed):
+    wait: float = Field(
+        0, ge=0, description=f"Seconds to wait for its end; at most {limits.MAX_WAIT_S} pass."
+    )
+
+
+class JobsQuery(schemas.Closed):
+    gpu: schemas.GpuName | None = None
+    limit: int = Field(
+        limits.DEFAULT_JOBS_PAGE, ge=0, description=f"At most {limits.MAX_JOBS_PAGE} come."
+    )
+    offset: int = Field(0, ge=0)
+
+
+class LeaseRequest(schemas.Subject):
+    model_config = schemas.example(worker="node7-gpu0", gpu="h100")
+    worker: str = Field(min_length=1, max_length=limits.MAX_WORKER_NAME)
+    kernel_version: str | None = Field(None, description="Refused unless it is the server's.")
+    environment: schemas.Environment = Field({})
+
+
+class SkippedEntries(schemas.Closed):
+    problem: schemas.Problem
+    reason: Reason
+
+
+class ResultRequest(schemas.Closed):
+    """Only the lease's entries, and the vendor library on its problems."""
+
+    timings: list[schemas.Timing] = Field(max_length=limits.MAX_TIMINGS)
+    skipped: list[SkippedEntries] = Field(
+        [], max_length=limits.MAX_SKIPPED, description="What was left out, with no config to blame."
+    )
+    method: schemas.Method = "profiler"
+    cache: schemas.Cache = "cold"
+    environment: schemas.Environment = Field({}, description="By default, that of the claim.")
+    disturbance: schemas.Disturbance | None = None
+
+
+class ReleaseRequest(schemas.Closed):
+    reason: Reason | None = Field(None, description="Recorded as an incident.")
+    crashed: bool = Field(False, description="Whether these entries may be the cause.")

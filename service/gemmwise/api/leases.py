@@ -1,0 +1,103 @@
+"""Routes for workers."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Path, Request, Response
+
+from gemmwise._arguments import as_problem
+from gemmwise._fields import flag
+from gemmwise.api import fleet_schemas, limits
+from gemmwise.api.access import source_of
+from gemmwise.api.batches import Receipt, read_batch, read_conditions
+from gemmwise.api.openapi import operation
+from gemmwise.api.reading import (
+    AnAdvisor,
+    a_list,
+    a_name,
+    body_of,
+    fields_of,
+    json_fields,
+    query_fields,
+    within,
+)
+from gemmwise.api.responses import Json
+from gemmwise.errors import ConflictError
+from gemmwise.fleet import Lease, SkippedProblem
+from gemmwise.timing import MAX_FAILURE_LENGTH, check_text
+
+router = APIRouter(prefix="/v1/leases", tags=["work"])
+Body = Annotated[bytes, body_of(limits.MAX_QUESTION_BYTES, "application/json")]
+
+
+@dataclass(frozen=True)
+class LeaseTerm:
+    expires_in_s: float
+
+
+async def _token(request: Request, lease: Annotated[str, Path()]) -> str:
+    query_fields(request)
+    if not re.fullmatch("[0-9a-f]{32}", lease):
+        raise ConflictError("lease", "was never issued; take it from POST /v1/leases")
+    return lease
+
+
+Token = Annotated[str, Depends(_token)]
+
+_CLAIM = operation(Lease, body=fleet_schemas.LeaseRequest, errors=(409, 429))
+_CLAIM["responses"][204] = {"description": "No work for that GPU and backend"}
+
+
+@router.post("", **_CLAIM)
+def claim_lease(request: Request, body: Body, advisor: AnAdvisor) -> Response:
+    """Take the most urgent batch of entries. An unlisted GPU is registered from `environment`."""
+    query_fields(request)
+    fields = json_fields(body, fleet_schemas.LeaseRequest)
+    worker = a_name("worker", fields.pop("worker"), limits.MAX_WORKER_NAME)
+    lease = advisor.dispatching.claim(worker, read_conditions(fields), source_of(request))
+    return Json(lease) if lease else Response(status_code=204)
+
+
+@router.post("/{lease}/heartbeat", **operation(LeaseTerm, errors=(409,)))
+def renew_lease(lease: Token, advisor: AnAdvisor) -> Json:
+    """Keep a lease, or take back an expired one that nobody else has claimed."""
+    advisor.dispatching.heartbeat(lease)
+    return Json(LeaseTerm(advisor.dispatching.lease_s))
+
+
+@router.post(
+    "/{lease}/result", **operation(Receipt, body=fleet_schemas.ResultRequest, errors=(409,))
+)
+def commit_result(
+    request: Request,
+    lease: Token,
+    body: Annotated[bytes, body_of(limits.MAX_COMMIT_BYTES, "application/json")],
+    advisor: AnAdvisor,
+) -> Json:
+    """Store the timings and end the lease, both or neither. An identical replay stores nothing."""
+    held = advisor.store.leases.find(lease)
+    fields = json_fields(body, fleet_schemas.ResultRequest)
+    rows = a_list("skipped", fields.pop("skipped"), limits.MAX_SKIPPED)
+    skipped = [within(f"skipped[{index}]", _skipped, row) for index, row in enumerate(rows)]
+    batch = read_batch(fields | held.target._asdict())
+    advisor.dispatching.finish(lease, held, batch, skipped, source_of(request))
+    return Json(Receipt(len(batch.timings)))
+
+
+@router.post(
+    "/{lease}/release", **operation(LeaseTerm, body=fleet_schemas.ReleaseRequest, errors=(409,))
+)
+def release_lease(lease: Token, body: Body, advisor: AnAdvisor) -> Json:
+    """Hand the entries back, for any worker to take at once."""
+    fields = json_fields(body, fleet_schemas.ReleaseRequest)
+    if fields["reason"] is not None:
+        check_text("reason", fields["reason"], MAX_FAILURE_LENGTH)
+    advisor.store.leases.release(lease, fields["reason"], flag("crashed", fields["crashed"]))
+    return Json(LeaseTerm(0))
+
+
+def _skipped(row: Any) -> SkippedProblem:
+    fields = fields_of(row, fleet_schemas.SkippedEntries, "entry")
+    check_text("reason", fields["reason"], MAX_FAILURE_LENGTH)
+    return SkippedProblem(within("problem", as_problem, fields["problem"]), fields["reason"])

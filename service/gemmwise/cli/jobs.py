@@ -1,0 +1,206 @@
+"""Commands that give a server's workers something to time, and follow them."""
+
+from typing import Annotated
+
+import typer
+
+import gemmwise
+from gemmwise._arguments import DEFAULT_COUNT, DEFAULT_DISCOVERY_COUNT
+from gemmwise.cli import options, output, workloads
+from gemmwise.errors import GemmwiseError
+from gemmwise.fleet import FleetStatus, Job
+from gemmwise.problem import Problem
+from gemmwise.records import RefitReport
+
+app = typer.Typer(help="List, follow or cancel jobs.", no_args_is_help=True)
+
+Wait = Annotated[bool, typer.Option("--wait", help="Show its progress until it ends.")]
+JobId = Annotated[int, typer.Argument(metavar="ID")]
+_SHAPES = "Lists of shapes, or shapes such as 4096x4096x4096."
+_SHOWN_INCIDENTS = 10
+
+
+def validate(
+    sources: Annotated[list[str], typer.Argument(metavar="FILE_OR_SHAPE...", help=_SHAPES)],
+    gpu: options.Gpu,
+    count: Annotated[int, typer.Option("--count", "-n", help="Configs of each.")] = DEFAULT_COUNT,
+    precision: options.Precision = "bf16",
+    layout: options.Layout = "TN",
+    backend: options.Backend = "triton",
+    wait: Wait = False,
+    url: options.ServerUrl = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Have workers time the best configs of some GEMMs."""
+    problems = _problems(sources, precision, layout)
+    with gemmwise.Client(url) as client:
+        job = client.validate(problems, gpu, backend=backend, count=count)
+        job = _reported(client, job, wait, as_json)
+        if as_json:
+            output.print_json(job)
+        elif wait:
+            print()
+            workloads.print_workload(client.rank_workload(problems, gpu, backend=backend, count=1))
+
+
+def discover(
+    gpu: options.Gpu,
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FILE_OR_SHAPE]...", help=f"To choose among. {_SHAPES}"),
+    ] = None,
+    count: Annotated[
+        int, typer.Option("--count", "-n", help="Timings in all.")
+    ] = DEFAULT_DISCOVERY_COUNT,
+    precision: options.Precision = "bf16",
+    layout: options.Layout = "TN",
+    backend: options.Backend = "triton",
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Show its progress, then refit and show the gain.")
+    ] = False,
+    url: options.ServerUrl = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Have workers time what would teach the model most about their GPU."""
+    with gemmwise.Client(url) as client:
+        if sources:
+            problems = _problems(sources, precision, layout)
+            job = client.discover(gpu, backend=backend, count=count, problems=problems)
+        else:
+            job = client.discover(
+                gpu, backend=backend, count=count, precision=precision, layout=layout
+            )
+        job = _reported(client, job, wait, as_json)
+        refit = _refit(client, job) if wait else None
+    if as_json:
+        output.print_json({"job": job, "refit": refit})
+    elif refit:
+        _print_gain(refit)
+
+
+def fleet(url: options.ServerUrl = None, as_json: options.AsJson = False) -> None:
+    """List a server's workers, its queues and the latest incidents."""
+    with gemmwise.Client(url) as client:
+        (output.print_json if as_json else _print_fleet)(client.fleet())
+
+
+@app.command("list")
+def list_jobs(
+    gpu: Annotated[str | None, typer.Option("--gpu", "-g", help="Only this GPU's.")] = None,
+    limit: int = 20,
+    url: options.ServerUrl = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """List the unfinished jobs and then the others, each newest first."""
+    with gemmwise.Client(url) as client:
+        page = client.jobs(gpu, limit=limit)
+    if as_json:
+        output.print_json(page)
+        return
+    rows = [["id", "kind", "gpu", "backend", "state", "entries", "from", "reason"]]
+    rows += (
+        [str(j.id), j.kind, j.gpu, j.backend, j.state, f"{j.settled:,}/{j.total:,}", j.source,
+         output.one_line(j.reason or "")]
+        for j in page.jobs
+    )  # fmt: skip
+    output.print_table(rows, "><<<<><<")
+    print(f"{len(page.jobs):,} of {page.total:,} jobs")
+
+
+@app.command()
+def show(
+    job_id: JobId,
+    wait: Wait = False,
+    url: options.ServerUrl = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show one job."""
+    with gemmwise.Client(url) as client:
+        job = _reported(client, client.job(job_id), wait, as_json)
+    if as_json:
+        output.print_json(job)
+
+
+@app.command()
+def cancel(job_id: JobId, url: options.ServerUrl = None, as_json: options.AsJson = False) -> None:
+    """Cancel a job. What it has timed so far stays."""
+    with gemmwise.Client(url) as client:
+        job = client.cancel(job_id)
+    if as_json:
+        output.print_json(job)
+    else:
+        print(_summary(job))
+
+
+def _problems(sources: list[str], precision: str, layout: str) -> list[Problem]:
+    return list(workloads.read_repeats(sources, precision, layout))
+
+
+def _reported(client: gemmwise.Client, job: Job, wait: bool, as_json: bool) -> Job:
+    from gemmwise.cli.following import console, follow
+
+    if not (job.ended_at or job.workers):
+        console.print(
+            f"No worker for {job.backend} on {job.gpu} is running. On such a node, start one with: "
+            f"gemmwise worker --url {client.url}"
+        )
+    if wait:
+        job = follow(client, job)
+        if job.state != "done":
+            raise GemmwiseError(_summary(job))
+    if not as_json:
+        print(_summary(job))
+    return job
+
+
+def _refit(client: gemmwise.Client, job: Job) -> RefitReport:
+    from gemmwise.cli.following import console
+
+    with console.status("Refitting"):
+        return client.calibrate(job.gpu, backend=job.backend)
+
+
+def _summary(job: Job) -> str:
+    return (
+        f"Job {job.id}, {job.kind} {job.backend} on {job.gpu}, is {job.state}: of {job.total:,} "
+        f"entries, {job.timed:,} timed, {job.failed:,} failed and {job.skipped:,} skipped"
+    ) + (f" ({output.one_line(job.reason)})" if job.reason else "")
+
+
+def _print_gain(refit: RefitReport) -> None:
+    scores = refit.scores
+    if held_out := scores.get("held_out_problems"):
+        rows = [[f"on {held_out:,.0f} held-out problems", "before", "after"]]
+        for label, name, form in (
+            ("runtime error", "runtime_error", ".1%"),
+            ("top-1 efficiency", "top1_efficiency", ".3f"),
+        ):
+            rows.append([label, *(format(scores[p + name], form) for p in ("current_", ""))])
+        print()
+        output.print_table(rows, "<>>")
+        print()
+    if refit.promoted:
+        print(f"Now serving revision {refit.revision}")
+    else:
+        print(f"Kept revision {refit.revision}: {refit.reason}")
+
+
+def _print_fleet(status: FleetStatus) -> None:
+    rows = [
+        ["worker", "gpu", "backend", "state", "timings", "lost leases", "crashes", "seen (UTC)"]
+    ]
+    for each in status.workers:
+        state = ", ".join(filter(None, (each.state, each.disturbance)))
+        counts = (f"{count:,}" for count in (each.timings, each.lost_leases, each.crashes))
+        rows.append(
+            [each.name, each.gpu, each.backend, state, *counts, output.moment(each.seen_at)]
+        )
+    if status.workers:
+        output.print_table(rows, "<<<<>>><")
+    else:
+        print("No worker has joined. Start one on a GPU node with: gemmwise worker --url URL")
+    for queue in status.queues:
+        print(f"{queue.backend} on {queue.gpu}: {queue.queued:,} queued, {queue.leased:,} leased")
+    for incident in status.incidents[:_SHOWN_INCIDENTS]:
+        what = f"{incident.worker} {incident.kind}: {output.one_line(incident.reason)}"
+        print(f"{output.moment(incident.happened_at)}  {what}")
