@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack, contextmanager
 
 import httpx
@@ -13,11 +14,26 @@ import pytest
 from hypothesis import settings
 
 import gemmwise
+from gemmwise.bench.scratch_postgres import INSTALL_HINT, ScratchPostgres, find_programs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 GEMMWISE = (sys.executable, "-m", "gemmwise")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgresql", action="store_true", help="Run unmarked tests on PostgreSQL.")
+
+
+def pytest_generate_tests(metafunc):
+    if "database" in metafunc.fixturenames:
+        if metafunc.definition.get_closest_marker("sqlite"):
+            metafunc.parametrize("database", ["sqlite"], indirect=True)
+        elif metafunc.definition.get_closest_marker("postgresql"):
+            metafunc.parametrize("database", ["postgresql"], indirect=True)
+        elif metafunc.definition.get_closest_marker("both_databases"):
+            metafunc.parametrize("database", ["sqlite", "postgresql"], indirect=True)
 
 
 @pytest.fixture(autouse=True)
@@ -28,9 +44,36 @@ def own_settings(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / "data"))
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    """This process's cluster. A test that stops it must start it again."""
+    if find_programs() is None and not os.environ.get("CI"):
+        pytest.skip(INSTALL_HINT)
+    # An odd zone shows up code that takes the server's for UTC.
+    with ScratchPostgres(durable=False, settings={"timezone": "Asia/Kathmandu"}) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def migrated_postgres(postgres):
+    from gemmwise.store import Store
+
+    template = postgres.create_database()
+    Store(template).close()
+    return template
+
+
 @pytest.fixture
-def database(tmp_path):
-    return f"sqlite:///{tmp_path / 'gemmwise.db'}"
+def database(request, tmp_path):
+    """A fresh database's URL: SQLite, unless marked `postgresql` or `both_databases`."""
+    default = "postgresql" if request.config.getoption("postgresql") else "sqlite"
+    if getattr(request, "param", default) == "sqlite":
+        yield f"sqlite:///{tmp_path / 'gemmwise.db'}"
+        return
+    postgres = request.getfixturevalue("postgres")
+    url = postgres.create_database(like=request.getfixturevalue("migrated_postgres"))
+    yield url
+    postgres.drop_database(url)
 
 
 @contextmanager
@@ -82,22 +125,26 @@ def empty_http(tmp_path_factory):
 
 
 @pytest.fixture
-def start_server(database):
-    """Start `gemmwise serve` as a process; gives the process and its URL."""
+def start_server(database, tmp_path_factory):
+    """Start `gemmwise serve` as a process; gives the process and its URL.
+
+    `arguments` come last, so they may name another port. Its stderr is in the file `process.log`.
+    """
     with ExitStack() as running:
 
-        def start(command=GEMMWISE, **options):
-            arguments = [*command, "serve", "--port", "0", "--database", database]
-            process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, **options)
-            running.enter_context(process)
+        def start(command=GEMMWISE, arguments=(), **options):
+            serve = [*command, "serve", "--port", "0", "--database", database, *map(str, arguments)]
+            log = tmp_path_factory.mktemp("server") / "stderr"
+            with log.open("w") as stderr:
+                process = running.enter_context(subprocess.Popen(serve, stderr=stderr, **options))
             running.callback(process.kill)
-            said = []
-            for line in process.stderr:
-                if found := re.search(r"serving at (\S+)", line):
-                    httpx.get(f"{found[1]}/healthz", timeout=120).raise_for_status()
-                    return process, found[1]
-                said.append(line)
-            pytest.fail("".join(said))
+            process.log = log
+            while not (found := re.search(r'serving at ([^\s"]+)[\s"]', log.read_text())):
+                if process.poll() is not None:
+                    pytest.fail(log.read_text())
+                time.sleep(0.02)
+            httpx.get(f"{found[1]}/healthz", timeout=120).raise_for_status()
+            return process, found[1]
 
         yield start
 

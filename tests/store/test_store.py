@@ -10,6 +10,8 @@ from gemmwise import Conditions, Config, Problem, RefitReport, Timing, TimingBat
 from gemmwise.advisor import Advisor, Question
 from gemmwise.store import Horizon, Store, StoredCalibration, Target
 
+pytestmark = pytest.mark.both_databases
+
 TARGET = Target("H100_SXM", "triton", "1")
 CONDITIONS = Conditions("H100_SXM", kernel_version="1")
 PROBLEM = Problem(64, 64, 64)
@@ -39,6 +41,7 @@ def test_a_problem_sees_only_its_own_series_in_commit_order(store):
     assert last_id == store.timings.page({}, 100, 0).timings[-1].id
 
 
+@pytest.mark.sqlite
 def test_asking_is_one_read_that_scans_nothing(database):
     statements = []
 
