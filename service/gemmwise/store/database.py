@@ -3,24 +3,23 @@
 import sqlite3
 import tempfile
 import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from gemmwise.errors import InputError, UnavailableError
-from gemmwise.store.migrate import migrate
+from gemmwise.store import engines
+from gemmwise.store.migrate import Versions, migrate, versions
+from gemmwise.store.urls import parse_url, without_secrets
 
-BUSY_TIMEOUT_S = 60
 _POSTGRES_WRITE_LOCK = int.from_bytes(b"gemmwise")
 _SQLITE_NOW = "((julianday('now') - 2440587.5) * 86400)"
 _POSTGRES_NOW = "date_part('epoch', clock_timestamp())"
-_URL_HINT = "give a file's path, or a URL such as sqlite:///gemmwise.db"
+_NO_PRIVILEGE = "42501"
 
 
 class Prepared:
@@ -34,22 +33,36 @@ class Prepared:
 
 
 class Database:
-    def __init__(self, url: str | None) -> None:
+    def __init__(
+        self, url: str | None, *, create: bool = True, upgrade: bool = True, field: str = "database"
+    ) -> None:
+        """Opening changes nothing if `create` and `upgrade` are off. Errors name the `field`."""
         with ExitStack() as resources:
-            self._url = _parse_url(url, resources)
-            self._engine = _create_engine(self._url)
-            resources.callback(self._engine.dispose)
+            self._url = parse_url(url, field)
             self.is_local = self._url.get_backend_name() == "sqlite"
             """Whether a read involves no network, and so never waits."""
+            if self.is_local:
+                path = _sqlite_file(self._url, resources)
+                if create:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                elif not path.is_file():
+                    raise InputError(field, f"there is no file {path}")
+                self._url = self._url.set(database=str(path))
+                self._engine = engines.sqlite_engine(self._url, write_ahead=upgrade)
+            else:
+                self._engine = engines.postgres_engine(self._url)
+            resources.callback(self._engine.dispose)
             self._direct_lock = threading.Lock()
-            with self.writing() as connection:
-                migrate(connection, str(self))
+            self._write_lock = threading.Lock()
+            # Even when nothing is to be upgraded, so that a database of no use is refused here.
+            if not self.versions().is_current and upgrade:
+                self.upgrade()
             if self.is_local:
                 self._direct = resources.enter_context(closing(self._engine.raw_connection()))
             self._resources = resources.pop_all()
 
     def __str__(self) -> str:
-        return self._url.render_as_string(hide_password=True)
+        return without_secrets(self._url)
 
     @property
     def url_with_password(self) -> str:
@@ -58,18 +71,33 @@ class Database:
     def close(self) -> None:
         self._resources.close()
 
+    def versions(self) -> Versions:
+        with self._blaming_the_database(), self.reading() as connection:
+            return versions(connection, str(self))
+
+    def upgrade(self) -> Versions:
+        """Apply the pending migrations, and tell how the database stood before."""
+        with self.upgrading() as (_, before):
+            return before
+
+    @contextmanager
+    def upgrading(self) -> Iterator[tuple[sa.Connection, Versions]]:
+        """As `writing`, with the pending migrations as the transaction's first steps."""
+        with self._blaming_the_database(), self.writing() as connection:
+            yield connection, migrate(connection, str(self))
+
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
         """A connection that never waits for a writer. Each statement sees the latest commit."""
         try:
             with self._engine.connect() as connection:
                 yield connection
-        except (sa.exc.IntegrityError, sa.exc.ProgrammingError):
-            raise
-        except sa.exc.DatabaseError as error:
-            raise UnavailableError(f"the database {self} cannot be used: {error.orig}") from error
+        except sa.exc.DBAPIError as error:
+            if _is_our_mistake(error):
+                raise
+            raise self._unusable(error.orig) from error
         except sa.exc.TimeoutError as error:
-            raise UnavailableError(f"the database {self} is busy; try again") from error
+            raise self._unusable("every connection is busy") from error
 
     def fetch(self, query: Prepared, parameters: Mapping[str, Any]) -> Sequence[Any]:
         """For the read in every answer, which the pool and the result wrappers slow tenfold."""
@@ -79,76 +107,78 @@ class Database:
                 cursor.execute(query.sqlite, query.constants | dict(parameters))
                 return cursor.fetchall()
             except sqlite3.DatabaseError as error:
-                raise UnavailableError(f"the database {self} cannot be used: {error}") from error
+                raise self._unusable(error) from error
             finally:
                 self._direct_lock.release()
         with self.reading() as connection:
             return connection.execute(query.statement, parameters).all()
 
     @contextmanager
+    def snapshot(self) -> Iterator[sa.Connection]:
+        """A connection that sees one moment for as long as it likes, and holds up no writer."""
+        with self._blaming_the_database(), self.reading() as connection, connection.begin():
+            if self.is_local:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+            yield connection
+
+    @contextmanager
     def updating(self) -> Iterator[sa.Connection]:
         """A transaction that relies on row locks alone, so that PostgreSQL runs many at once."""
-        with self.reading() as connection, connection.begin():
-            if self.is_local:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+        with self.writing() if self.is_local else self._transaction() as connection:
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         """A transaction. Writers take turns, so ids rise in commit order, as pinning requires."""
-        with self.updating() as connection:
-            if not self.is_local:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_POSTGRES_WRITE_LOCK)))
-            yield connection
+        # Threads queue here, where they hold none of the connections that readers need.
+        if not self._write_lock.acquire(timeout=engines.LOCK_TIMEOUT_S):
+            raise self._unusable("other writers keep it busy") from TimeoutError()
+        try:
+            with self._transaction() as connection:
+                if not self.is_local:
+                    lock = sa.func.pg_advisory_xact_lock(_POSTGRES_WRITE_LOCK)
+                    connection.execute(sa.select(lock))
+                yield connection
+        finally:
+            self._write_lock.release()
 
     @property
     def now(self) -> sa.ColumnElement[float]:
         """The Unix time by the database's clock, on which all servers agree."""
         return sa.literal_column(_SQLITE_NOW if self.is_local else _POSTGRES_NOW, sa.Double)
 
+    @contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        with self.reading() as connection, connection.begin():
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_local else "BEGIN")
+            yield connection
 
-def _parse_url(text: str | None, resources: ExitStack) -> sa.URL:
-    text = text or str(platformdirs.user_data_path("gemmwise", appauthor=False) / "gemmwise.db")
-    try:
-        url = sa.make_url(text) if "://" in text else sa.URL.create("sqlite", database=text)
-    except (sa.exc.ArgumentError, ValueError):
-        raise InputError("database", f"is not a database URL; {_URL_HINT}") from None
-    if url.get_backend_name() == "postgresql":
-        return url
-    if url.get_backend_name() != "sqlite" or url.host:
-        raise InputError("database", f"cannot use {url.render_as_string()}; {_URL_HINT}")
-    if url.database and url.database != ":memory:":
-        path = Path(url.database).expanduser().absolute()
-        path.parent.mkdir(parents=True, exist_ok=True)
-    else:
-        # Threads and the refit's process cannot share a database that lives in memory.
-        path = Path(resources.enter_context(tempfile.TemporaryDirectory())) / "gemmwise.db"
-    return url.set(drivername="sqlite", database=str(path))
-
-
-def _create_engine(url: sa.URL) -> sa.Engine:
-    if url.get_backend_name() == "sqlite":
-        # Writers that wait their turn must not use up the connections that readers need.
-        engine = sa.create_engine(url, connect_args={"timeout": BUSY_TIMEOUT_S}, max_overflow=-1)
-        sa.event.listen(engine, "connect", _prepare_sqlite)
-        return engine
-    try:
-        return sa.create_engine(url, pool_pre_ping=True)
-    except (ImportError, sa.exc.NoSuchModuleError) as error:
-        raise InputError("database", f"needs a driver that is not installed: {error}") from None
-
-
-def _prepare_sqlite(connection: sqlite3.Connection, _: Any) -> None:
-    connection.isolation_level = None  # Or the driver would open deferred transactions.
-    deadline = time.monotonic() + BUSY_TIMEOUT_S
-    while True:
+    @contextmanager
+    def _blaming_the_database(self) -> Iterator[None]:
+        """For work on a database that may hold anything, such as another program's tables."""
         try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:
-            # Switching to WAL ignores the busy timeout when two first starts collide.
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)
-    connection.execute("PRAGMA synchronous = FULL")
-    connection.execute("PRAGMA foreign_keys = ON")
+            yield
+        except sa.exc.DBAPIError as error:
+            raise self._unusable(error.orig) from error
+
+    def _unusable(self, cause: object) -> UnavailableError:
+        reason = " ".join(str(cause).split())
+        return UnavailableError(f"the database {self} cannot be used: {reason}")
+
+
+def _sqlite_file(url: sa.URL, resources: ExitStack) -> Path:
+    if url.database and url.database != ":memory:":
+        return Path(url.database).expanduser().absolute()
+    # Threads and the refit's process cannot share a database that lives in memory.
+    return Path(resources.enter_context(tempfile.TemporaryDirectory())) / "gemmwise.db"
+
+
+def _is_our_mistake(error: sa.exc.DBAPIError) -> bool:
+    """Such errors keep their traceback, and are not passed off as an outage."""
+    return (
+        isinstance(error, sa.exc.IntegrityError | sa.exc.ProgrammingError | sa.exc.DataError)
+        and getattr(error.orig, "sqlstate", None) != _NO_PRIVILEGE
+    )
