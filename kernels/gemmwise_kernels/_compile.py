@@ -12,9 +12,12 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from gemmwise.backends.triton.resources import TENSOR_MEMORY_COLUMNS
 from gemmwise_kernels._binary import Binary
 from gemmwise_kernels._device.gemm import gemm, reduce_splits
+from gemmwise_kernels._pool import Compiled
 from gemmwise_kernels._spec import ReduceSpec, Spec
+from gemmwise_kernels._usage import usage_of
 
 _WAIT = "wgmma.wait_group.sync.aligned 0;"
 # Between them stand only comments, debug marks and register moves.
@@ -62,6 +65,15 @@ def compile_binary(binary: Binary, arch: int) -> Any:
     }
     with _merging_waits():
         return triton.compile(source, target=GPUTarget("cuda", arch, 32), options=options)
+
+
+def build(binary: Binary, arch: int, usage: bool) -> Compiled:
+    """What the processes of a `CompilePool` run."""
+    kernel = compile_binary(binary, arch)
+    metadata = kernel.metadata
+    if (metadata.tmem_size or 0) > TENSOR_MEMORY_COLUMNS:
+        return Compiled(failure=f"needs {metadata.tmem_size} columns of tensor memory")
+    return Compiled(metadata.shared, usage=usage_of(kernel.asm["cubin"]) if usage else None)
 
 
 def merge_waits(ptx: str) -> str:

@@ -16,13 +16,14 @@ from gemmwise.config import Config
 from gemmwise.errors import GemmwiseError
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
-from gemmwise.timing import Conditions, Timing
+from gemmwise.timing import WRONG_RESULT, Conditions, Timing
 from gemmwise_kernels._check import Checker
 from gemmwise_kernels._device_info import cuda_device, environment, gpu_of
 from gemmwise_kernels._launcher import Launcher
-from gemmwise_kernels._loading import device_arch
+from gemmwise_kernels._loading import device_arch, load
 from gemmwise_kernels._plan import BACKEND, Plan, make_plans
 from gemmwise_kernels._pool import CompilePool
+from gemmwise_kernels._reasons import is_out_of_memory
 from gemmwise_kernels._reference import random_inputs
 from gemmwise_kernels._tensors import dense_batch_strides
 from gemmwise_kernels._timer import Timer
@@ -57,6 +58,8 @@ class BaseMeasurer(abc.ABC):
     """Checks and samples alike for every backend. A subclass compiles and loads the kernels."""
 
     backend: Backend
+    most_runs = 11
+    """Of one config: its check, and ten timed ones."""
 
     def __init__(self, device: torch.device, gpu: Gpu) -> None:
         self._device = device
@@ -66,6 +69,10 @@ class BaseMeasurer(abc.ABC):
     @abc.abstractmethod
     def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> object:
         """Start compiling in the background."""
+
+    @abc.abstractmethod
+    def await_compiled(self, problem: Problem, configs: Sequence[Config]) -> None:
+        """Do the slow part of `prepare`, in which no config runs."""
 
     @abc.abstractmethod
     def _load(
@@ -94,11 +101,15 @@ class BaseMeasurer(abc.ABC):
         for problem, configs in work.items():
             try:
                 timings = self.measure(self.prepare(problem, configs))
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 timings = []
             yield problem, timings
 
-    def prepare(self, problem: Problem, configs: Sequence[Config]) -> Prepared:
+    def prepare(
+        self, problem: Problem, configs: Sequence[Config], *, with_vendor: bool = True
+    ) -> Prepared:
         """Compile legal configs, run each once on a poisoned output, and check every element."""
         checker = Checker(problem, self._device)
         wrong = torch.zeros(len(configs), dtype=torch.int64, device=self._device)
@@ -115,13 +126,13 @@ class BaseMeasurer(abc.ABC):
         for config, count in zip(configs, wrong.tolist(), strict=True):
             if count:
                 del calls[config]
-                failures[config] = f"wrong result: {count:,} elements are out of tolerance"
+                failures[config] = _wrong_result(count)
         if problem.types.is_fp8:
             # The inputs that make fp8 checkable draw less power than real ones, and so run faster.
             realistic = random_inputs(problem, checker.operands.d)
             checker.operands.a.copy_(realistic.a)
             checker.operands.b.copy_(realistic.b)
-        if vendor := vendor_call(problem, checker.operands):
+        if with_vendor and (vendor := vendor_call(problem, checker.operands)):
             calls[None] = vendor
         rows = (Timing(problem, config, failure=reason) for config, reason in failures.items())
         return Prepared(problem, calls, tuple(rows))
@@ -144,6 +155,34 @@ class BaseMeasurer(abc.ABC):
         medians = run(order[: _LEADERS + 1], 7)
         timed = (Timing(prepared.problem, config, time) for config, time in medians.items())
         return [*timed, *prepared.failures]
+
+    def examine(
+        self, problem: Problem, config: Config | None, before_run: Callable[[], object]
+    ) -> str | None:
+        """Run one config alone on fresh operands, waiting for each run. Gives its failure, if any.
+
+        Whatever goes wrong after `before_run` is this config's doing.
+        """
+        checker = Checker(problem, self._device)
+        checker.count_wrong()  # Compiles the check, and waits for the reference.
+        before_run()
+        if config is None:
+            call = vendor_call(problem, checker.operands)
+            for _ in range(self.most_runs):
+                before_run()
+                if call:
+                    call()
+                checker.count_wrong()
+            return None
+        (loaded,) = self._load(problem, [config], checker)
+        if isinstance(loaded, str):
+            return loaded
+        for _ in range(self.most_runs):
+            before_run()
+            loaded.write_output()
+            if count := checker.count_wrong():
+                return _wrong_result(count)
+        return None
 
     def duel(self, problem: Problem, config: Config, repeats: int) -> tuple[float, float | None]:
         """Fresh median times of a config and of the vendor library, taken in turn and alike."""
@@ -182,11 +221,11 @@ class Measurer(BaseMeasurer):
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls) -> Iterator["Measurer"]:
+    def open(cls, processes: int | None = None) -> Iterator["Measurer"]:
         """A measurer for the current CUDA device."""
         device = cuda_device()
         gpu = gpu_of(device)
-        with CompilePool(device_arch(device)) as pool:
+        with CompilePool(device_arch(device), processes) as pool:
             yield cls(device, gpu, pool)
 
     def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> list[Plan]:
@@ -194,19 +233,17 @@ class Measurer(BaseMeasurer):
         self._pool.submit(binary for plan in plans for binary in plan.binaries)
         return plans
 
+    def await_compiled(self, problem: Problem, configs: Sequence[Config]) -> None:
+        for plan in self.compile_ahead(problem, configs):
+            if not self._compile_failure(plan):
+                for binary in plan.binaries:
+                    load(binary, self._device)
+
     def _load(
         self, problem: Problem, configs: Sequence[Config], checker: Checker
     ) -> Iterator[Loaded | str]:
-        strides = dense_batch_strides(problem)
         for plan in self.compile_ahead(problem, configs):
-            if failure := self._compile_failure(plan):
-                yield failure
-                continue
-            launcher = Launcher(problem, plan, self._device, strides)
-            yield Loaded(
-                functools.partial(checker.run, launcher),
-                functools.partial(launcher, checker.operands),
-            )
+            yield self._compile_failure(plan) or load_plan(problem, plan, checker)
 
     def _compile_failure(self, plan: Plan) -> str | None:
         limit = self.gpu.smem_per_block_kib * 1024
@@ -217,6 +254,17 @@ class Measurer(BaseMeasurer):
             if compiled.smem_bytes > limit:
                 return f"needs {compiled.smem_bytes:,} bytes of shared memory; {limit:,} fit"
         return None
+
+
+def load_plan(problem: Problem, plan: Plan, checker: Checker) -> Loaded:
+    launcher = Launcher(problem, plan, checker.operands.d.device, dense_batch_strides(problem))
+    return Loaded(
+        functools.partial(checker.run, launcher), functools.partial(launcher, checker.operands)
+    )
+
+
+def _wrong_result(count: int) -> str:
+    return f"{WRONG_RESULT}: {count:,} elements are out of tolerance"
 
 
 def _host_lead(config: Config | None) -> int:

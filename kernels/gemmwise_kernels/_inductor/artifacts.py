@@ -32,11 +32,5 @@ class Subgraph:
 class Failure:
     reason: str
 
-    @classmethod
-    def of(cls, stage: str, error: BaseException) -> "Failure":
-        while error.__cause__ is not None:
-            error = error.__cause__
-        return cls(f"{stage}: {type(error).__name__}: {str(error)[-500:]}")
-
 
 Artifact = TemplateKernel | Subgraph | Failure

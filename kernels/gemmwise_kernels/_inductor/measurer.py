@@ -16,6 +16,7 @@ from gemmwise_kernels._inductor.artifacts import Artifact, Failure, Subgraph
 from gemmwise_kernels._inductor.loading import load_subgraph, load_template
 from gemmwise_kernels._inductor.pool import COMPILE_LIMIT_S, TemplatePool
 from gemmwise_kernels._measure import BaseMeasurer, Loaded
+from gemmwise_kernels._reasons import is_out_of_memory, reason_for
 
 
 class InductorMeasurer(BaseMeasurer):
@@ -27,15 +28,22 @@ class InductorMeasurer(BaseMeasurer):
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, compile_limit_s: float = COMPILE_LIMIT_S) -> Iterator["InductorMeasurer"]:
+    def open(
+        cls, compile_limit_s: float = COMPILE_LIMIT_S, processes: int | None = None
+    ) -> Iterator["InductorMeasurer"]:
         """A measurer for the current CUDA device."""
         device = cuda_device()
         gpu = gpu_of(device)
-        with TemplatePool(limit_s=compile_limit_s) as pool:
+        with TemplatePool(processes, compile_limit_s) as pool:
             yield cls(device, gpu, pool)
 
     def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> None:
         self._pool.submit((problem, self.gpu, config) for config in configs)
+
+    def await_compiled(self, problem: Problem, configs: Sequence[Config]) -> None:
+        self.compile_ahead(problem, configs)
+        for config in configs:
+            self._pool.result((problem, self.gpu, config))
 
     def _load(
         self, problem: Problem, configs: Sequence[Config], checker: Checker
@@ -52,7 +60,9 @@ class InductorMeasurer(BaseMeasurer):
                 # If a kernel has crashed the GPU, this raises too, and blames no later config.
                 if self._device.type == "cuda":
                     torch.cuda.synchronize(self._device)
-                loaded = Failure.of("launch error", error).reason
+                if is_out_of_memory(error):
+                    raise
+                loaded = reason_for("launch error", error)
             yield loaded
 
     def _load_one(self, problem: Problem, artifact: Artifact, checker: Checker) -> Loaded | str:
