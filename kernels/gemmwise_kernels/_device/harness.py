@@ -13,6 +13,19 @@ def displace_l2(ballast, BLOCK: tl.constexpr):
     tl.store(start, total, mask=total != 0)
 
 
+@triton.jit(do_not_specialize=["span_ns"])
+def watch_clock(lost_share, span_ns, LEAST_GAP_NS: tl.constexpr):
+    """Keep reading the clock. It leaps where the GPU gave another process its turn."""
+    start = tl.extra.cuda.globaltimer()
+    last = start
+    lost = start - start
+    while last - start < span_ns:
+        now = tl.extra.cuda.globaltimer()
+        lost += tl.where(now - last > LEAST_GAP_NS, now - last, 0)
+        last = now
+    tl.store(lost_share, lost.to(tl.float32) / (last - start).to(tl.float32))
+
+
 @triton.jit
 def do_nothing(
     a, b, d, m, n, k, a_row, a_column, b_row, b_column, d_row, d_column,

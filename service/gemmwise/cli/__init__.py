@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import gemmwise
-from gemmwise.cli import ask, bench, define, export, jobs, learn, measure, serve, workloads
+from gemmwise.cli import ask, bench, define, export, jobs, learn, measure, serve, worker, workloads
 from gemmwise.errors import GemmwiseError, InputError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command()(workloads.workload)
 app.command("range")(workloads.cover_range)
 app.command()(serve.serve)
 app.command()(measure.measure)
+app.command()(worker.worker)
 app.command()(jobs.validate)
 app.command()(jobs.discover)
 app.command()(jobs.fleet)

@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 Work = dict[Problem, list[Config]]
 
+BACKENDS = ("triton", "inductor")
+Backend = Annotated[
+    str, typer.Option(help="triton for our kernels, or inductor for PyTorch's templates.")
+]
 Sources = Annotated[
     list[str],
     typer.Argument(
@@ -42,9 +46,7 @@ def measure(
     precision: Annotated[str, typer.Option(help="For shapes that name none.")] = "bf16",
     layout: Annotated[str, typer.Option(help="For shapes that name none.")] = "TN",
     top: Top = None,
-    backend: Annotated[
-        str, typer.Option(help="triton for our kernels, or inductor for PyTorch's templates.")
-    ] = "triton",
+    backend: Backend = "triton",
 ) -> None:
     """Check and time configs on this machine's GPU, with cuBLAS beside them. Needs no server."""
     entries = read_entries(sources, {"precision": precision, "layout": layout})
@@ -106,7 +108,7 @@ def require_gpu_extra() -> None:
 
 
 def open_measurer(backend: str = "triton") -> AbstractContextManager["BaseMeasurer"]:
-    backend = one_of("backend", backend, ("triton", "inductor"))
+    backend = one_of("backend", backend, BACKENDS)
     require_gpu_extra()
     if backend == "inductor":
         from gemmwise_kernels._inductor.measurer import InductorMeasurer

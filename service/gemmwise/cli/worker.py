@@ -1,0 +1,66 @@
+"""`gemmwise worker`."""
+
+import math
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gemmwise._fields import one_of
+from gemmwise.cli import options
+from gemmwise.cli.measure import BACKENDS, Backend, require_gpu_extra
+from gemmwise.errors import GemmwiseError, InputError
+
+
+def worker(
+    url: options.ServerUrl = None,
+    name: Annotated[
+        str | None,
+        typer.Option(help="Its name in the fleet.", show_default="the host's and the GPU's"),
+    ] = None,
+    device: Annotated[
+        list[int] | None,
+        typer.Option(min=0, help="A GPU's index; may be repeated.", show_default="all visible"),
+    ] = None,
+    backend: Backend = "triton",
+    spool: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="GEMMWISE_SPOOL",
+            help="The folder in which results wait.",
+            show_default="~/.local/state/gemmwise/spool",
+        ),
+    ] = None,
+    exit_when_idle: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="SECONDS", help="Exit after this long without work."),
+    ] = None,
+    wait_when_disturbed: Annotated[
+        float,
+        typer.Option(
+            min=0,
+            metavar="SECONDS",
+            help="How long to wait for a busy or throttled GPU, before taking marked timings.",
+        ),
+    ] = 60,
+    log_format: Annotated[
+        str, typer.Option(envvar="GEMMWISE_LOG_FORMAT", help="text or json.")
+    ] = "text",
+) -> None:
+    """Time a server's jobs on this machine's GPUs. The token comes from GEMMWISE_TOKEN."""
+    if sys.platform != "linux":
+        raise GemmwiseError("a worker needs Linux, as Triton does")
+    from gemmwise.logs import configure_logging
+    from gemmwise_kernels._worker.node import run_node
+    from gemmwise_kernels._worker.pace import Pace
+
+    waits = {"--exit-when-idle": exit_when_idle, "--wait-when-disturbed": wait_when_disturbed}
+    for option, seconds in waits.items():
+        if math.isnan(seconds or 0):
+            raise InputError(option, "is not a number; give seconds")
+    backend = one_of("--backend", backend, BACKENDS)
+    configure_logging(log_format)
+    require_gpu_extra()
+    pace = Pace(calm_wait_s=wait_when_disturbed, idle_exit_s=exit_when_idle)
+    run_node(url, name, device or (), backend, spool, pace)
