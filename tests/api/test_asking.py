@@ -52,19 +52,38 @@ def test_every_openapi_example_is_answered_as_documented(http):
     def resolved(content):
         return components[content["application/json"]["schema"]["$ref"].rpartition("/")[2]]
 
-    routes = {path: methods for path, methods in document["paths"].items() if path != "/healthz"}
-    del routes["/v1/imports"]
-    for path, methods in routes.items():
-        for method, operation in methods.items():
-            parameters = operation.get("parameters", [])
-            query = {each["name"]: each["example"] for each in parameters if "example" in each}
-            body = operation.get("requestBody")
-            example = resolved(body["content"])["examples"][0] if body else None
-            names = {p["name"]: p["schema"]["examples"][0] for p in parameters if p["in"] == "path"}
-            response = http.request(method, path.format(**names), params=query, json=example)
-            assert response.is_success, response.text
-            answer = resolved(operation["responses"][str(response.status_code)]["content"])
-            assert set(answer["required"]) <= response.json().keys() <= answer["properties"].keys()
+    operations = {
+        operation["operationId"]: (method, path, operation)
+        for path, methods in document["paths"].items()
+        for method, operation in methods.items()
+        if path.startswith("/v1/") and path != "/v1/imports"
+    }
+
+    def answer_to(name, **linked):
+        method, path, operation = operations[name]
+        parameters = operation.get("parameters", [])
+        query = {each["name"]: each["example"] for each in parameters if "example" in each}
+        body = operation.get("requestBody")
+        example = resolved(body["content"])["examples"][0] if body else None
+        names = linked or {
+            each["name"]: each["schema"]["examples"][0]
+            for each in parameters
+            if each["in"] == "path"
+        }
+        response = http.request(method, path.format(**names), params=query, json=example)
+        assert response.is_success, response.text
+        answer = resolved(operation["responses"][str(response.status_code)]["content"])
+        assert set(answer["required"]) <= response.json().keys() <= answer["properties"].keys()
+        return response.json()
+
+    on_a_lease = operations["claim_lease"][2]["responses"]["200"]["links"]
+    for name in on_a_lease:
+        job = answer_to("submit_job")
+        answer_to(name, lease=answer_to("claim_lease")["lease"])
+        answer_to("cancel_job", id=job["id"])
+    for name in operations:
+        if name not in ("claim_lease", *on_a_lease):
+            answer_to(name)
 
 
 def test_the_root_leads_to_the_docs(empty_http):

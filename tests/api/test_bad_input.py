@@ -101,12 +101,16 @@ def test_no_odd_value_anywhere_in_a_body_is_a_server_error(http, method, path, s
 def test_no_odd_value_in_any_query_is_a_server_error(empty_http):
     needed = PROBLEM | {"gpu": "h100", "count": 1}
     for path, methods in empty_http.get("/openapi.json").json()["paths"].items():
-        names = [each["name"] for each in methods.get("get", {}).get("parameters", [])]
+        parameters = methods.get("get", {}).get("parameters", [])
+        names = [each["name"] for each in parameters if each["in"] == "query"]
+        place = {p["name"]: p["schema"]["examples"][0] for p in parameters if p["in"] == "path"}
         sound = {name: value for name, value in needed.items() if name in names}
         for name in names:
             for odd in ("", "-1", "nan", "1e400", "9" * 30, "\0", "\N{SUPERSCRIPT TWO}", "[,]"):
-                response = empty_http.get(path, params=sound | {name: odd})
-                assert response.status_code in (200, 422), (path, name, odd)
+                response = empty_http.get(path.format(**place), params=sound | {name: odd})
+                # A sound `wait` leads on to the job, and this store has none.
+                has_no_job = response.status_code == 404 and response.json()["field"] == "id"
+                assert has_no_job or response.status_code in (200, 422), (path, name, odd)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +149,8 @@ def test_limits_are_enforced(empty_http):
 
 def test_a_body_declared_too_large_is_refused_before_it_is_sent(empty_http):
     with socket.create_connection((empty_http.base_url.host, empty_http.base_url.port)) as stream:
-        stream.sendall(b"POST /v1/timings HTTP/1.1\r\nHost: x\r\nContent-Length: 999999999\r\n\r\n")
+        stream.sendall(b"POST /v1/timings HTTP/1.1\r\nHost: localhost\r\n")
+        stream.sendall(b"Content-Length: 999999999\r\n\r\n")
         assert stream.recv(100).startswith(b"HTTP/1.1 413")
 
 

@@ -6,7 +6,6 @@ import gemmwise
 from gemmwise import Ranking, VendorTime
 from gemmwise._wire import from_json
 from gemmwise.cli.output import print_ranking
-from gemmwise.cli.serve import exposure_warning
 from gemmwise.formats.shapes import read_work
 from gemmwise.formats.timings_file import write_timings
 
@@ -95,8 +94,3 @@ def test_a_port_in_use_is_named(run_gemmwise, url, database):
     result = run_gemmwise("serve", "--port", url.rpartition(":")[2], "--database", database)
     assert result.returncode == 1
     assert "cannot listen on 127.0.0.1" in result.stderr
-
-
-def test_only_listening_beyond_loopback_is_warned_of():
-    assert "no authentication" in exposure_warning("0.0.0.0")
-    assert exposure_warning("127.0.0.1") is exposure_warning("::1") is None

@@ -11,6 +11,7 @@ from gemmwise.advisor.dispatching import Dispatching
 from gemmwise.advisor.intake import Intake
 from gemmwise.advisor.planning import Planning
 from gemmwise.advisor.revisions import Revisions
+from gemmwise.advisor.tokens import Keyring
 from gemmwise.errors import UnavailableError
 from gemmwise.fleet import DEFAULT_LEASE_S
 from gemmwise.store import Store
@@ -28,6 +29,7 @@ class Advisor:
     ) -> None:
         """With `explore`, idle workers measure the problems that `demand` has been told of."""
         self.store = Store(database)
+        self.tokens = Keyring(self.store)
         self.catalog = Catalog(self.store)
         self._revisions = Revisions(self.store)
         self._barred = Barred(self.store)

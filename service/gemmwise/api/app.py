@@ -1,17 +1,33 @@
-"""The application: routes, error handlers and the watch on the database."""
+"""The application: routes, middleware, error handlers and the watches on the database."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
 from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
+from starlette.types import ASGIApp
 
 import gemmwise
 from gemmwise.advisor import Advisor
-from gemmwise.api import asking, calibrations, catalog, errors, jobs, leases, openapi, timings
+from gemmwise.api import (
+    asking,
+    calibrations,
+    catalog,
+    errors,
+    jobs,
+    leases,
+    openapi,
+    operating,
+    timings,
+)
+from gemmwise.api.access import Access
+from gemmwise.api.capacity import Capacity
+from gemmwise.api.gate import Gate
+from gemmwise.api.metrics import Metrics
+from gemmwise.api.observing import Observer
 from gemmwise.errors import UnavailableError
 
 REFRESH_INTERVAL_S = 1.0
@@ -20,15 +36,24 @@ _log = logging.getLogger(__name__)
 
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        document = super().openapi()
-        document["components"]["schemas"] |= openapi.request_components()
-        return document
+        return openapi.completed(super().openapi(), self.state.advisor.tokens.is_required)
+
+    def build_middleware_stack(self) -> ASGIApp:
+        # Outside even the handler of bugs, so that a 500 carries its request's id.
+        return Observer(super().build_middleware_stack(), self.state.metrics, self.state.access_log)
 
 
-def create_app(advisor: Advisor, refit_after_s: float | None = None) -> FastAPI:
+def create_app(
+    advisor: Advisor,
+    refit_after_s: float | None = None,
+    *,
+    allowed_hosts: Iterable[str] = (),
+    access_log: bool = False,
+) -> FastAPI:
     """Serve an advisor, which the caller opens and closes.
 
-    With `refit_after_s`, new timings start a refit once they have paused for that long.
+    With `refit_after_s`, new timings start a refit once they have paused for that long. Until
+    there is a token, it answers only to loopback's names and to `allowed_hosts`.
     """
     app = _Api(
         title="Gemmwise",
@@ -39,22 +64,22 @@ def create_app(advisor: Advisor, refit_after_s: float | None = None) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
     )
+    capacity = Capacity()
     app.state.advisor = advisor
     app.state.refit_after_s = refit_after_s
+    app.state.access = Access(advisor.tokens, allowed_hosts)
+    app.state.access_log = access_log
+    app.state.metrics = Metrics(advisor.store, capacity)
+    app.add_middleware(Gate, access=app.state.access, capacity=capacity)
     errors.install_handlers(app)
-    app.get("/healthz", tags=["operate"])(check_health)
     # Shadows the documented route with the same function, which needs none of FastAPI's parsing.
     app.add_route("/v1/configs", asking.get_configs, ["GET"], include_in_schema=False)
-    for routes in (asking, timings, calibrations, catalog, jobs, leases):
+    for routes in (asking, timings, calibrations, catalog, jobs, leases, operating):
         app.include_router(routes.router)
     app.get("/", include_in_schema=False)(show_docs)
     return app
-
-
-async def check_health() -> dict[str, str]:
-    """Answers once requests can be served."""
-    return {"status": "ok"}
 
 
 async def show_docs() -> RedirectResponse:
@@ -64,20 +89,33 @@ async def show_docs() -> RedirectResponse:
 @asynccontextmanager
 async def _watching(app: FastAPI) -> AsyncIterator[None]:
     """Take up other processes' changes and new timings, without making any request look."""
-    advisor: Advisor = app.state.advisor
 
-    async def watch() -> None:
-        while True:
-            await asyncio.sleep(REFRESH_INTERVAL_S)
-            try:
-                await asyncio.to_thread(advisor.tend, app.state.refit_after_s)
-            except UnavailableError as error:
-                _log.warning("%s", error)
-            except Exception:
-                _log.exception("the watch on the database goes on after an error")
+    async def tend() -> None:
+        await asyncio.to_thread(app.state.advisor.tend, app.state.refit_after_s)
 
-    task = asyncio.create_task(watch())
+    # Apart, since tending may wait for a writer, and a revocation must not.
+    tasks = [asyncio.create_task(_watch(step)) for step in (tend, app.state.access.catch_up)]
     try:
         yield
     finally:
-        task.cancel()
+        for task in tasks:
+            task.cancel()
+
+
+async def _watch(step: Callable[[], Awaitable[None]]) -> None:
+    """Logs an outage when it begins and when it ends, rather than every second."""
+    is_out = False
+    while True:
+        await asyncio.sleep(REFRESH_INTERVAL_S)
+        try:
+            await step()
+        except UnavailableError as error:
+            if not is_out:
+                _log.warning("%s", error)
+            is_out = True
+        except Exception:
+            _log.exception("the watch on the database goes on after an error")
+        else:
+            if is_out:
+                _log.info("the database can be used again")
+            is_out = False

@@ -1,6 +1,7 @@
 """Every failure as an RFC 9457 problem document."""
 
 import logging
+from collections.abc import Callable, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -23,6 +24,15 @@ MEDIA_TYPE = "application/problem+json"
 _log = logging.getLogger(__name__)
 
 
+class Refusal(Exception):
+    """A request that is turned away for how it came, rather than for what it asks."""
+
+    def __init__(self, status: int, detail: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.headers = headers
+
+
 class ProblemDocument(BaseModel):
     """An error, as RFC 9457 lays it out."""
 
@@ -43,35 +53,51 @@ def documented_errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def install_handlers(app: FastAPI) -> None:
-    app.exception_handler(InputError)(_bad_input)
-    app.exception_handler(UnavailableError)(_unavailable)
-    app.exception_handler(OverloadedError)(_overloaded)
-    app.exception_handler(HTTPException)(_no_such_route)
-    app.exception_handler(Exception)(_bug)
+    def install(kind: type[Exception], answer: Callable[[Any], Json]) -> None:
+        @app.exception_handler(kind)
+        async def handle(_: Request, error: Exception) -> Json:
+            return answer(error)
+
+    install(InputError, _bad_input)
+    install(UnavailableError, unavailable)
+    install(OverloadedError, _overloaded)
+    install(Refusal, refused)
+    install(Exception, _bug)
+    app.exception_handler(HTTPException)(_unrouted)
 
 
-async def _bad_input(_: Request, error: InputError) -> Json:
-    status = {NotFoundError: 404, ConflictError: 409, TooLargeError: 413}.get(type(error), 422)
-    return _document(status, str(error), field=error.field, reason=error.reason)
+def no_such_route(method: str, path: str, allowed: Sequence[str] = ()) -> Refusal:
+    """`allowed` has the methods that the path does take."""
+    detail = f"there is no {method} {shown(path)}; /docs lists the routes"
+    return Refusal(405, detail, {"Allow": ", ".join(allowed)}) if allowed else Refusal(404, detail)
 
 
-async def _unavailable(_: Request, error: UnavailableError) -> Json:
+def refused(refusal: Refusal) -> Json:
+    return _document(refusal.status, str(refusal), refusal.headers)
+
+
+def unavailable(error: UnavailableError) -> Json:
     _log.error("%s", error)
     # The message names the database, which is no business of a client's.
     detail = "the database is busy or failing; try again" if error.__cause__ else str(error)
     return _document(503, detail, {"Retry-After": "5"})
 
 
-async def _overloaded(_: Request, error: OverloadedError) -> Json:
+def _bad_input(error: InputError) -> Json:
+    status = {NotFoundError: 404, ConflictError: 409, TooLargeError: 413}.get(type(error), 422)
+    return _document(status, str(error), field=error.field, reason=error.reason)
+
+
+def _overloaded(error: OverloadedError) -> Json:
     return _document(429, str(error), {"Retry-After": "30"})
 
 
-async def _no_such_route(request: Request, error: HTTPException) -> Json:
-    detail = f"there is no {request.method} {shown(request.scope['path'])}; /docs lists the routes"
+async def _unrouted(request: Request, error: HTTPException) -> Json:
+    detail = str(no_such_route(request.method, request.scope["path"]))
     return _document(error.status_code, detail, dict(error.headers or {}))
 
 
-async def _bug(_: Request, __: Exception) -> Json:
+def _bug(_: Exception) -> Json:
     return _document(500, "this is a bug in Gemmwise; the server's log has the traceback")
 
 

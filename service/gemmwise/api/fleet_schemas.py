@@ -60,6 +60,9 @@ class SkippedEntries(schemas.Closed):
 class ResultRequest(schemas.Closed):
     """Only the lease's entries, and the vendor library on its problems."""
 
+    model_config = schemas.example(
+        timings=[{"problem": schemas.PROBLEM, "config": None, "runtime_s": 0.00018}]
+    )
     timings: list[schemas.Timing] = Field(max_length=limits.MAX_TIMINGS)
     skipped: list[SkippedEntries] = Field(
         [], max_length=limits.MAX_SKIPPED, description="What was left out, with no config to blame."
@@ -71,5 +74,6 @@ class ResultRequest(schemas.Closed):
 
 
 class ReleaseRequest(schemas.Closed):
+    model_config = schemas.example(reason="the GPU fell off the bus")
     reason: Reason | None = Field(None, description="Recorded as an incident.")
     crashed: bool = Field(False, description="Whether these entries may be the cause.")

@@ -1,4 +1,4 @@
-"""What one request may carry. `docs/api.md` states these."""
+"""What one request may carry, and one process hold. The docs state these."""
 
 MIB = 2**20
 
@@ -6,6 +6,12 @@ MAX_QUESTION_BYTES = 4 * MIB
 MAX_COMMIT_BYTES = 32 * MIB
 MAX_IMPORT_BYTES = 64 * MIB
 """Both as sent and unpacked."""
+
+MAX_BODY_SILENCE_S = 60
+MAX_REQUESTS_IN_FLIGHT = 1000
+MAX_BODY_BYTES_IN_FLIGHT = 128 * MIB
+SMALL_BODY_BYTES = 128 * 2**10
+"""Bodies up to this size are not counted as in flight."""
 
 MAX_CANDIDATES = 10_000
 MAX_TIMINGS = 100_000

@@ -1,5 +1,6 @@
 """The OpenAPI document. Answers are described from the dataclasses that produce them."""
 
+import copy
 import dataclasses
 import functools
 import types
@@ -13,12 +14,24 @@ from gemmwise._fields import defaults_of
 from gemmwise._wire import field_types
 from gemmwise.api import schemas
 from gemmwise.api.errors import ProblemDocument, documented_errors
+from gemmwise.api.rules import RULES, Rule
 from gemmwise.config import Config
 from gemmwise.problem import Problem
 
 _REFERENCE = "#/components/schemas/{model}"
 _bodies: dict[type[BaseModel], None] = {}
 """Those that routes have declared, in order."""
+_SECURITY_SCHEME = {
+    "type": "http",
+    "scheme": "bearer",
+    "description": "From `gemmwise token create`. Once one exists, each route needs the scope that "
+    "it names. `write` includes `read`, and `admin` includes all.",
+}
+_LINKS = {
+    "submit_job": ("id", ("get_job", "cancel_job")),
+    "claim_lease": ("lease", ("renew_lease", "commit_result", "release_lease")),
+}
+"""The field of an operation's answer that other operations take in their paths."""
 
 
 def operation(
@@ -43,14 +56,42 @@ def operation(
             "required": any(field.is_required() for field in body.model_fields.values()),
             "content": {"application/json": {"schema": schema}},
         }
-    statuses = sorted({422, 503, *errors, *([413] if "requestBody" in extra else [])})
+    statuses = sorted({422, 503, *errors, *([408, 413] if "requestBody" in extra else [])})
     responses = documented_errors(*statuses)
     if also:
         responses[also] = {"model": answer_schema(answer)}
     return {"response_model": answer_schema(answer), "responses": responses, "openapi_extra": extra}
 
 
-def request_components() -> dict[str, Any]:
+def completed(generated: dict[str, Any], needs_token: bool) -> dict[str, Any]:
+    """FastAPI's document, with what it cannot see: the bodies, and the gate before the routes."""
+    document = copy.deepcopy(generated)
+    document["components"]["schemas"] |= _request_components()
+    document["components"]["securitySchemes"] = {"token": _SECURITY_SCHEME}
+    for route, operations in document["paths"].items():
+        for method, described in operations.items():
+            _describe_gate(described, RULES[method.upper(), route], needs_token)
+            if link := _LINKS.get(described["operationId"]):
+                field, names = link
+                parameters = {field: f"$response.body#/{field}"}
+                links = {name: {"operationId": name, "parameters": parameters} for name in names}
+                described["responses"]["200"]["links"] = links
+    return document
+
+
+def _describe_gate(described: dict[str, Any], rule: Rule, needs_token: bool) -> None:
+    if rule.scope is None:
+        return
+    described["security"] = [{"token": [rule.scope]}, *([] if needs_token else [{}])]
+    described["description"] += f"\n\nScope: `{rule.scope}`."
+    statuses = [401, 403, 503, *([429] if rule.is_capped else [])]
+    if "{" in rule.route:
+        statuses.append(404)
+    added = {str(status): each for status, each in documented_errors(*statuses).items()}
+    described["responses"] = dict(sorted((added | described["responses"]).items()))
+
+
+def _request_components() -> dict[str, Any]:
     models: list[type[BaseModel]] = [*_bodies, ProblemDocument]
     _, schema = models_json_schema(
         [(model, "validation") for model in models], ref_template=_REFERENCE

@@ -4,6 +4,7 @@ The vocabulary checks every value, so that HTTP, Python and the command line acc
 input and refuse it in the same words. The pydantic schemas supply names, defaults and the docs.
 """
 
+import asyncio
 import functools
 import json
 from collections.abc import Callable, Collection, Mapping
@@ -15,7 +16,8 @@ from starlette.requests import ClientDisconnect
 
 from gemmwise._fields import MAX_SIZE, nearest, shown, whole_number
 from gemmwise.advisor import Advisor
-from gemmwise.api.limits import MIB
+from gemmwise.api import limits
+from gemmwise.api.errors import Refusal
 from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats.typed import read_size
 
@@ -35,16 +37,24 @@ def body_of(max_bytes: int, content_type: str | None = None) -> Any:
     which a web page cannot send to another origin unasked."""
 
     async def read(request: Request) -> bytes:
-        too_large = TooLargeError("body", f"is over {max_bytes // MIB} MiB; send it in parts")
+        too_large = TooLargeError(
+            "body", f"is over {max_bytes // limits.MIB} MiB; send it in parts"
+        )
         declared = request.headers.get("content-length", "")
         if declared.isdecimal() and float(declared) > max_bytes:
             raise too_large
-        body = bytearray()
+        body, now = bytearray(), asyncio.get_running_loop().time
         try:
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > max_bytes:
-                    raise too_large
+            # Or a sender that had vanished would hold its share of the server for good.
+            async with asyncio.timeout(limits.MAX_BODY_SILENCE_S) as silence:
+                async for chunk in request.stream():
+                    body += chunk
+                    if len(body) > max_bytes:
+                        raise too_large
+                    silence.reschedule(now() + limits.MAX_BODY_SILENCE_S)
+        except TimeoutError:
+            detail = f"body: nothing came for {limits.MAX_BODY_SILENCE_S} s; send it again"
+            raise Refusal(408, detail, {"Connection": "close"}) from None
         except ClientDisconnect:
             raise InputError("body", "was cut short; send it again") from None
         given = request.headers.get("content-type", "").partition(";")[0].strip().lower()

@@ -6,7 +6,19 @@ from typing import Annotated
 import typer
 
 import gemmwise
-from gemmwise.cli import ask, bench, define, export, jobs, learn, measure, serve, worker, workloads
+from gemmwise.cli import (
+    ask,
+    bench,
+    define,
+    export,
+    jobs,
+    learn,
+    measure,
+    serve,
+    tokens,
+    worker,
+    workloads,
+)
 from gemmwise.errors import GemmwiseError, InputError
 
 app = typer.Typer(
@@ -35,6 +47,7 @@ app.command()(learn.retract)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(define.gpus, name="gpus")
 app.add_typer(define.backends, name="backends")
+app.add_typer(tokens.app, name="token")
 app.add_typer(export.app, name="export")
 app.add_typer(bench.app, name="bench", no_args_is_help=True)
 

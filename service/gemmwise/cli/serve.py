@@ -1,19 +1,29 @@
 """`gemmwise serve`."""
 
 import ipaddress
+import itertools
 import logging
+import os
+import shlex
+import shutil
 import signal
 import socket
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gemmwise.cli import options
 from gemmwise.errors import InputError, UnavailableError
 from gemmwise.fleet import DEFAULT_LEASE_S
+from gemmwise.logs import configure_logging
+
+if TYPE_CHECKING:
+    from gemmwise.advisor import Advisor
 
 _SHUTDOWN_GRACE_S = 10
+_OPEN_FILES = 8192
+_log = logging.getLogger(__name__)
 
 
 def serve(
@@ -48,44 +58,89 @@ def serve(
             envvar="GEMMWISE_EXPLORE", help="Have idle workers measure what users ask about."
         ),
     ] = False,
+    allowed_host: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="GEMMWISE_ALLOWED_HOSTS",
+            metavar="NAME",
+            help="A proxy's name, which a server without tokens then answers to. May be repeated.",
+        ),
+    ] = None,
+    log_format: Annotated[
+        str, typer.Option(envvar="GEMMWISE_LOG_FORMAT", metavar="text|json", help="Of the log.")
+    ] = "text",
+    access_log: Annotated[
+        bool, typer.Option(envvar="GEMMWISE_ACCESS_LOG", help="Log every request.")
+    ] = False,
 ) -> None:
-    """Start the HTTP service."""
+    """Start the HTTP service. Listening beyond loopback needs a token to exist."""
     import uvicorn
 
     from gemmwise.advisor import Advisor
     from gemmwise.api import create_app
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    configure_logging(log_format)
+    _allow_open_files()
     # Uvicorn raises the signal again once it has stopped; the advisor must still get to close.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with (
         _bound(host, port) as listener,
         Advisor(database, lease_s=lease_seconds, explore=explore) as advisor,
     ):
+        address, port = listener.getsockname()[:2]
+        is_live = any(not token.revoked_at for token in advisor.tokens.all())
+        if not (is_live or ipaddress.ip_address(address).is_loopback):
+            raise InputError(
+                "--host",
+                f"{host} can be reached from other machines, and {advisor.store.database} has no "
+                f"live token; {_how_to_make_a_token(advisor, database)}",
+            )
+        app = create_app(
+            advisor,
+            refit_after if auto_refit else None,
+            allowed_hosts=allowed_host or (),
+            access_log=access_log,
+        )
         config = uvicorn.Config(
-            create_app(advisor, refit_after if auto_refit else None),
+            app,
             log_config=None,
             access_log=False,
+            # Or any local client could name the address that its timings are recorded under.
+            proxy_headers=False,
             timeout_graceful_shutdown=_SHUTDOWN_GRACE_S,
         )
         listener.listen(config.backlog)
-        address, port = listener.getsockname()[:2]
-        if warning := exposure_warning(address):
-            print(warning, file=sys.stderr)
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        print(f"Gemmwise is serving at {url} (API docs: {url}/docs)", file=sys.stderr)
-        print(f"Database: {advisor.store.database}", file=sys.stderr)
+        _log.info("Gemmwise is serving at %s (API docs: %s/docs)", url, url)
+        _log.info("Database: %s", advisor.store.database)
+        if advisor.tokens.is_required and not is_live:
+            _log.warning("Every token is revoked; %s", _how_to_make_a_token(advisor, database))
         uvicorn.Server(config).run([listener])
 
 
-def exposure_warning(address: str) -> str | None:
-    if ipaddress.ip_address(address).is_loopback:
-        return None
-    return (
-        f"WARNING: listening on {address}, beyond this machine, with no authentication. Anyone who "
-        "can reach the port can commit timings and so change every answer. Keep to a network "
-        "that you trust, or put an authenticating proxy in front."
-    )
+def _how_to_make_a_token(advisor: "Advisor", given: str | None) -> str:
+    taken = {token.name for token in advisor.tokens.all()}
+    names = itertools.chain(["admin"], (f"admin-{number}" for number in itertools.count(2)))
+    program = ["gemmwise"] if shutil.which("gemmwise") else [sys.executable, "-m", "gemmwise"]
+    words = [*program, "token", "create", next(name for name in names if name not in taken)]
+    words += ["--scope", "admin"]
+    note = ""
+    if given and given != os.environ.get("GEMMWISE_DATABASE_URL"):
+        words += ["--database", str(advisor.store.database)]
+        if "***" in words[-1] or "?" in given:
+            note = ", with the URL's password and options put back"
+    return f"make one{note}: {shlex.join(words)}"
+
+
+def _allow_open_files() -> None:
+    """The usual 1,024 would run out before the cap on requests was reached."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _OPEN_FILES:
+            wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _bound(host: str, port: int) -> socket.socket:

@@ -11,10 +11,11 @@ from gemmwise.store.retractions import Retractions
 from gemmwise.store.samples import Samples
 from gemmwise.store.schema import Horizon, Target
 from gemmwise.store.timings import Timings
+from gemmwise.store.tokens import Token, Tokens
 from gemmwise.store.workers import Workers
 from gemmwise.store.wrong_results import WrongResults
 
-__all__ = ["Horizon", "Store", "StoredCalibration", "Target"]
+__all__ = ["Horizon", "Store", "StoredCalibration", "Target", "Token"]
 
 
 class Store:
@@ -33,6 +34,7 @@ class Store:
         self.jobs = Jobs(self.database)
         self.leases = Leases(self.database)
         self.workers = Workers(self.database)
+        self.tokens = Tokens(self.database)
 
     def close(self) -> None:
         self.database.close()
