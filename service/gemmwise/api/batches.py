@@ -1,5 +1,7 @@
 """Batches of timings, as commits and workers' results carry them."""
 
+import functools
+import marshal
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,6 +14,10 @@ from gemmwise.errors import InputError
 from gemmwise.timing import Conditions, Timing, TimingBatch
 
 T = TypeVar("T")
+
+_USUAL_FIELDS = {"problem", "config", "runtime_s"}
+_MARSHAL_VERSION = 2  # Later ones spell equal values differently, by their reference counts.
+_MAX_REMEMBERED_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -31,16 +37,22 @@ def read_conditions(fields: dict[str, Any]) -> Conditions:
 def read_batch(fields: dict[str, Any]) -> TimingBatch:
     rows = a_list("timings", fields.pop("timings"), limits.MAX_TIMINGS)
     conditions = read_conditions(fields)
-    problem, config = _once_each(as_problem), _once_each(Config.from_dict)
+    problem, config = _once_each("problem", as_problem), _once_each("config", Config.from_dict)
 
     def timing(row: Any) -> Timing:
-        given = fields_of(row, schemas.Timing, "timing")
-        if "config" not in row:
-            raise InputError("config", "is missing; give a config, or null for the vendor library")
-        failure = given["failure"]
+        # Nearly every row has just these fields, and so needs no closer look.
+        if type(row) is dict and row.keys() == _USUAL_FIELDS and row["problem"] is not None:
+            given, failure = row, None
+        else:
+            given = fields_of(row, schemas.Timing, "timing")
+            if "config" not in row:
+                raise InputError(
+                    "config", "is missing; give a config, or null for the vendor library"
+                )
+            failure = given["failure"]
         return Timing(
-            within("problem", problem, given["problem"]),
-            None if given["config"] is None else within("config", config, given["config"]),
+            problem(given["problem"]),
+            None if given["config"] is None else config(given["config"]),
             given["runtime_s"],
             failure.get("reason", failure) if isinstance(failure, dict) else failure,
         )
@@ -49,17 +61,26 @@ def read_batch(fields: dict[str, Any]) -> TimingBatch:
     return TimingBatch(conditions, tuple(timings))
 
 
-def _once_each(read: Callable[[Any], T]) -> Callable[[Any], T]:
-    """A batch repeats few problems and configs many times, and checking one is what costs."""
-    seen: dict[str, T] = {}
+def _once_each(field: str, read: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Batches repeat few problems and configs many times, and checking one is what costs."""
+    seen: dict[bytes, T] = {}
 
     def cached(value: Any) -> T:
         try:
-            spelling = repr(value)
-        except RecursionError:
-            return read(value)
-        if spelling not in seen:
-            seen[spelling] = read(value)
-        return seen[spelling]
+            # Quicker than repr, and likewise tells 1 from true, which equality does not.
+            spelling = marshal.dumps(value, _MARSHAL_VERSION)
+        except ValueError:
+            return within(field, read, value)
+        if (found := seen.get(spelling)) is None:
+            recall = _remembered if len(spelling) <= _MAX_REMEMBERED_BYTES else _read_spelling
+            found = seen[spelling] = recall(field, read, spelling)
+        return found
 
     return cached
+
+
+def _read_spelling(field: str, read: Callable[[Any], Any], spelling: bytes) -> Any:
+    return within(field, read, marshal.loads(spelling))
+
+
+_remembered = functools.lru_cache(maxsize=32_768)(_read_spelling)

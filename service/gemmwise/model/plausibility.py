@@ -12,7 +12,6 @@ from gemmwise.model.calibration import Calibration
 from gemmwise.model.prediction import Predictor, predict
 from gemmwise.model.scales import scale_name
 from gemmwise.model.setting import setting_of
-from gemmwise.problem import Problem
 from gemmwise.timing import Conditions, Timing, TimingBatch
 
 MIN_SHARE_OF_ROOFLINE = 0.5
@@ -24,26 +23,28 @@ _UNITS_HINT = "check the units: runtime_s is in seconds"
 
 def check_timings(batch: TimingBatch, gpu: Gpu, backend: Backend, calibration: Calibration) -> None:
     """Raise InputError for the first timing with a bad problem, config or runtime."""
-    by_problem: defaultdict[Problem, dict[int, Timing]] = defaultdict(dict)
+    # By key, whose hash is kept, unlike a problem's.
+    by_problem: defaultdict[str, dict[int, Timing]] = defaultdict(dict)
     for index, timing in enumerate(batch.timings):
-        by_problem[timing.problem][index] = timing
+        by_problem[timing.problem.key][index] = timing
     faults = (
         fault
-        for problem, timings in by_problem.items()
-        for fault in _faults(problem, timings, batch.conditions, gpu, backend, calibration)
+        for timings in by_problem.values()
+        for fault in _faults(timings, batch.conditions, gpu, backend, calibration)
     )
     if first := min(faults, key=lambda fault: fault[0], default=None):
         raise first[1].within(f"timings[{first[0]}]")
 
 
 def _faults(
-    problem: Problem,
     timings: Mapping[int, Timing],
     conditions: Conditions,
     gpu: Gpu,
     backend: Backend,
     calibration: Calibration,
 ) -> Iterator[tuple[int, InputError]]:
+    """Of one problem's timings, by their places in the batch."""
+    problem = next(iter(timings.values())).problem
     try:
         backend.check_problem(problem, gpu)
         require_kernel(backend.missing_kernel(problem))

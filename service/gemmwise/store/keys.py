@@ -3,17 +3,16 @@
 import functools
 import hashlib
 import json
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 import sqlalchemy as sa
 
 from gemmwise.config import Config
 from gemmwise.problem import Problem
 from gemmwise.store import schema
+from gemmwise.store.rows import insert_columns, select_among
 
 PROBLEM_COLUMNS = ("m", "n", "k", "batch", "precision", "layout")
-_LOOKUPS_PER_QUERY = 500
 
 
 def digest(key: str) -> bytes:
@@ -36,36 +35,28 @@ def config_or_vendor(key: str | None) -> Config | None:
 
 def problem_ids(connection: sa.Connection, problems: Iterable[Problem]) -> dict[str, int]:
     distinct = {problem.key: problem for problem in problems}
-    rows = {
-        key: {column: getattr(problem, column) for column in PROBLEM_COLUMNS}
-        for key, problem in distinct.items()
-    }
-    return _ids(connection, schema.problems, rows)
+    return _ids(connection, schema.problems, distinct, PROBLEM_COLUMNS)
 
 
 def config_ids(connection: sa.Connection, configs: Iterable[Config]) -> dict[str, int]:
-    return _ids(connection, schema.configs, {config.key: {} for config in configs})
+    return _ids(connection, schema.configs, {config.key: config for config in configs})
 
 
 def _ids(
-    connection: sa.Connection, table: sa.Table, rows: dict[str, dict[str, Any]]
+    connection: sa.Connection,
+    table: sa.Table,
+    by_key: Mapping[str, object],
+    attributes: Sequence[str] = (),
 ) -> dict[str, int]:
     """Each key's id, adding the rows that are new. The caller holds the write lock."""
-    ids = _look_up(connection, table, rows)
-    if new := [key for key in rows if key not in ids]:
-        values = [{"digest": digest(key), "key": key, **rows[key]} for key in new]
-        connection.execute(table.insert(), values)
+    ids = _look_up(connection, table, by_key)
+    if new := [key for key in by_key if key not in ids]:
+        columns = {name: [getattr(by_key[key], name) for key in new] for name in attributes}
+        insert_columns(connection, table, {"digest": list(map(digest, new)), "key": new, **columns})
         ids |= _look_up(connection, table, new)
     return ids
 
 
-def _look_up(connection: sa.Connection, table: sa.Table, keys: Collection[str]) -> dict[str, int]:
-    digests = [digest(key) for key in keys]
-    query = sa.select(table.c.key, table.c.id)
-    return {
-        row.key: row.id
-        for start in range(0, len(digests), _LOOKUPS_PER_QUERY)
-        for row in connection.execute(
-            query.where(table.c.digest.in_(digests[start : start + _LOOKUPS_PER_QUERY]))
-        )
-    }
+def _look_up(connection: sa.Connection, table: sa.Table, keys: Iterable[str]) -> dict[str, int]:
+    found = select_among(connection, table.c["key", "id"], table.c.digest, list(map(digest, keys)))
+    return dict(found)

@@ -1,7 +1,7 @@
 """Append-only timings. Conditions arrive here canonical, with their kernel version filled in."""
 
-import itertools
 import json
+import struct
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -15,6 +15,7 @@ from gemmwise.problem import Problem
 from gemmwise.records import StoredTiming, TimingPage
 from gemmwise.store import keys, pending
 from gemmwise.store.database import Database, Prepared
+from gemmwise.store.rows import insert_columns
 from gemmwise.store.samples import is_timed
 from gemmwise.store.schema import (
     NOW,
@@ -169,9 +170,16 @@ def _identity(timing: Timing) -> tuple[str, str | None, float | None, str | None
 
 
 def content_digest(batch: TimingBatch) -> bytes:
-    given = batch.conditions
+    given, rows = batch.conditions, batch.timings
     conditions = [_series_of(given), dict(given.environment), given.disturbance]
-    return keys.digest(json.dumps([*conditions, *map(_identity, batch.timings)], sort_keys=True))
+    # Only the first line can hold any text, and JSON leaves no line break in it or in a key.
+    lines = [
+        json.dumps([*conditions, [timing.failure for timing in rows]], sort_keys=True),
+        struct.pack(f"<{len(rows)}d", *[timing.runtime_s or 0 for timing in rows]).hex(),
+        *[timing.problem.key for timing in rows],
+        *[timing.config.key if timing.config else "" for timing in rows],
+    ]
+    return keys.digest("\n".join(lines))
 
 
 def _is_replay(connection: sa.Connection, batch: TimingBatch, idempotency_key: str) -> bool:
@@ -244,19 +252,17 @@ def insert_batch(
     batch_id: int = connection.scalar(header.returning(batches.c.id))
     problem_ids = keys.problem_ids(connection, (timing.problem for timing in batch.timings))
     config_ids = keys.config_ids(connection, (t.config for t in batch.timings if t.config))
-    rows = (
-        {
-            "batch_id": batch_id,
-            "series_id": series_id,
-            "problem_id": problem_ids[timing.problem.key],
-            "config_id": config_ids[timing.config.key] if timing.config else None,
-            "runtime_s": timing.runtime_s,
-            "failure": timing.failure,
+    for start in range(0, len(batch.timings), _ROWS_PER_INSERT):
+        some = batch.timings[start : start + _ROWS_PER_INSERT]
+        columns: dict[str, Sequence[Any]] = {
+            "batch_id": [batch_id] * len(some),
+            "series_id": [series_id] * len(some),
+            "problem_id": [problem_ids[timing.problem.key] for timing in some],
+            "config_id": [timing.config and config_ids[timing.config.key] for timing in some],
+            "runtime_s": [timing.runtime_s for timing in some],
+            "failure": [timing.failure for timing in some],
         }
-        for timing in batch.timings
-    )
-    while some := list(itertools.islice(rows, _ROWS_PER_INSERT)):
-        connection.execute(timings.insert(), some)
+        insert_columns(connection, timings, columns)
     if batch.timings and not batch.conditions.disturbance:
         pending.mark(connection, Target(*(in_series[name] for name in Target._fields)))
     return batch_id
