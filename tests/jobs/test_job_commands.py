@@ -1,0 +1,46 @@
+import json
+import re
+import threading
+
+import gemmwise
+from gemmwise.client.leases import LeaseClient, result_body
+
+
+def work_until(url, stop):
+    """A GPU that is twice as slow as the model expects."""
+    worker, conditions = LeaseClient(url), gemmwise.Conditions("h100")
+    while not stop.wait(0.05):
+        if lease := worker.claim("slow", conditions):
+            timings = tuple(
+                gemmwise.Timing(entry.problem, entry.config, 2 * estimate.metrics.runtime_s)
+                for entry in lease.entries
+                for estimate in [gemmwise.estimate(entry.problem, "h100", entry.config)]
+            )
+            worker.finish(lease.lease, result_body(gemmwise.TimingBatch(conditions, timings)))
+
+
+def test_from_a_job_with_no_worker_to_the_gain_of_a_discovery(url, run_gemmwise):
+    def run(*arguments):
+        result = run_gemmwise(*arguments, GEMMWISE_URL=url)
+        assert result.returncode == 0, result.stderr
+        return result
+
+    queued = run("validate", "512x512x512", "--gpu", "a100", "--json")
+    assert f"gemmwise worker --url {url}" in queued.stderr
+    assert "is cancelled" in run("jobs", "cancel", json.loads(queued.stdout)["id"]).stdout
+    waited = run_gemmwise("jobs", "show", 1, "--wait", GEMMWISE_URL=url)
+    assert (waited.returncode, "is cancelled" in waited.stderr) == (1, True)
+
+    stop = threading.Event()
+    worker = threading.Thread(target=work_until, args=(url, stop))
+    worker.start()
+    try:
+        printed = run("discover", "--gpu", "h100", "--count", 120, "--wait").stdout
+    finally:
+        stop.set()
+        worker.join()
+    before, after = map(float, re.search(r"runtime error +(\S+)% +(\S+)%", printed).groups())
+    assert after < 10 < 90 < before and "Now serving revision" in printed
+    assert re.search(r"2 +discover .* done +120/120", run("jobs", "list").stdout)
+    assert re.search(r"slow +H100_SXM +triton +idle +120", run("fleet").stdout)
+    assert "Retracted 120 timings" in run("retract", "--worker", "slow").stdout
