@@ -9,6 +9,7 @@ import gemmwise
 from gemmwise.cli import (
     ask,
     bench,
+    db,
     define,
     export,
     jobs,
@@ -48,6 +49,7 @@ app.add_typer(jobs.app, name="jobs")
 app.add_typer(define.gpus, name="gpus")
 app.add_typer(define.backends, name="backends")
 app.add_typer(tokens.app, name="token")
+app.add_typer(db.app, name="db")
 app.add_typer(export.app, name="export")
 app.add_typer(bench.app, name="bench", no_args_is_help=True)
 

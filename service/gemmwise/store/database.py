@@ -72,7 +72,7 @@ class Database:
         self._resources.close()
 
     def versions(self) -> Versions:
-        with self._blaming_the_database(), self.reading() as connection:
+        with self.taking_the_blame(), self.reading() as connection:
             return versions(connection, str(self))
 
     def upgrade(self) -> Versions:
@@ -83,7 +83,7 @@ class Database:
     @contextmanager
     def upgrading(self) -> Iterator[tuple[sa.Connection, Versions]]:
         """As `writing`, with the pending migrations as the transaction's first steps."""
-        with self._blaming_the_database(), self.writing() as connection:
+        with self.taking_the_blame(), self.writing() as connection:
             yield connection, migrate(connection, str(self))
 
     @contextmanager
@@ -116,7 +116,7 @@ class Database:
     @contextmanager
     def snapshot(self) -> Iterator[sa.Connection]:
         """A connection that sees one moment for as long as it likes, and holds up no writer."""
-        with self._blaming_the_database(), self.reading() as connection, connection.begin():
+        with self.taking_the_blame(), self.reading() as connection, connection.begin():
             if self.is_local:
                 connection.exec_driver_sql("BEGIN")
             else:
@@ -151,18 +151,18 @@ class Database:
         return sa.literal_column(_SQLITE_NOW if self.is_local else _POSTGRES_NOW, sa.Double)
 
     @contextmanager
-    def _transaction(self) -> Iterator[sa.Connection]:
-        with self.reading() as connection, connection.begin():
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_local else "BEGIN")
-            yield connection
-
-    @contextmanager
-    def _blaming_the_database(self) -> Iterator[None]:
-        """For work on a database that may hold anything, such as another program's tables."""
+    def taking_the_blame(self) -> Iterator[None]:
+        """Report every SQL error as this database's, which may hold another program's tables."""
         try:
             yield
         except sa.exc.DBAPIError as error:
             raise self._unusable(error.orig) from error
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        with self.reading() as connection, connection.begin():
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_local else "BEGIN")
+            yield connection
 
     def _unusable(self, cause: object) -> UnavailableError:
         reason = " ".join(str(cause).split())
