@@ -1,16 +1,11 @@
 """How fast and how large a real server is, with an empty store and with a full one."""
 
-import http.client
 import json
 import random
-import re
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +14,7 @@ from rich.table import Table
 from gemmwise.advisor import Advisor
 from gemmwise.bench import filler
 from gemmwise.bench.reporting import new_table
+from gemmwise.bench.server_process import LeanClient, serving
 from gemmwise.client import Client
 from gemmwise.errors import GemmwiseError
 from gemmwise.formats.timings_file import read_timings
@@ -50,29 +46,6 @@ class RefitTime:
     seconds: float
 
 
-class _Server:
-    def __init__(self, process: subprocess.Popen[str], port: int) -> None:
-        self.url = f"http://127.0.0.1:{port}"
-        self._pid = process.pid
-        # The leanest client at hand: what it costs is added to both sides of the ratio.
-        self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
-
-    def get(self, path: str) -> tuple[float, bytes]:
-        start = time.perf_counter()
-        self.connection.request("GET", path)
-        response = self.connection.getresponse()
-        body = response.read()
-        seconds = time.perf_counter() - start
-        if response.status != 200:
-            raise GemmwiseError(f"GET {path} answered {response.status}: {body.decode()}")
-        return seconds, body
-
-    def peak_resident_bytes(self) -> int | None:
-        status = Path(f"/proc/{self._pid}/status")
-        found = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
-        return int(found[1]) * 1024 if found else None
-
-
 def measure_latencies(rows: int, requests: int) -> Latencies:
     """No shape is asked twice of one server, and the four kinds of request take turns."""
     with tempfile.TemporaryDirectory() as folder:
@@ -84,40 +57,49 @@ def measure_latencies(rows: int, requests: int) -> Latencies:
         count = min(requests + _WARM_UP, len(timed))
         asked = zip(filler.shapes(count, draws, False), draws.sample(timed, count), strict=True)
         times: list[list[float]] = [[], [], [], []]
-        with _serving(Path(folder, "empty.db")) as empty, _serving(full_path) as full:
-            for server in (empty, full):
+        with (
+            serving(Path(folder, "empty.db")) as empty_server,
+            serving(full_path) as full_server,
+            closing(LeanClient(empty_server.url)) as empty,
+            closing(LeanClient(full_server.url)) as full,
+        ):
+            servers = empty_server, full_server
+            for server in servers:
                 # So that the memory includes the solver, which loads on first use.
                 with Client(server.url) as client:
                     client.cover_range((4096, 4096), GPU, m_max=128, max_loss=0.01)
             for new, known in asked:
-                turns = [(empty, "/healthz"), (empty, _ask(new)), (full, _ask(new))]
-                turns.append((full, _ask(known)))
+                turns = [(empty, "/healthz"), (empty, configs_path(new)), (full, configs_path(new))]
+                turns.append((full, configs_path(known)))
                 for kind in draws.sample(range(len(turns)), len(turns)):
-                    server, path = turns[kind]
+                    asker, path = turns[kind]
                     # Wakes the server first, which would otherwise flatter the ratio to bare.
-                    server.get("/healthz")
-                    times[kind].append(server.get(path)[0])
+                    asker.get("/healthz")
+                    times[kind].append(asker.get(path)[0])
             _check_measured(full, known)
-            sizes = [size for each in (empty, full) if (size := each.peak_resident_bytes())]
+            sizes = [size for each in servers if (size := each.peak_resident_bytes())]
     bare_s, empty_s, full_s, timed_s = (statistics.median(each[_WARM_UP:]) for each in times)
     return Latencies(rows, bare_s, empty_s, full_s, timed_s, max(sizes, default=None))
 
 
 def measure_refit(sweep: Path, rows: int) -> RefitTime:
     """From the request to its answer, for rows drawn evenly from a recorded sweep."""
-    recorded = read_timings(sweep)
-    places = range(len(recorded.timings))
-    drawn = sorted(random.Random(0).sample(places, min(rows, len(places))))
-    batch = TimingBatch(recorded.conditions, tuple(recorded.timings[place] for place in drawn))
+    batch = drawn_evenly(read_timings(sweep), rows)
     with (
         tempfile.TemporaryDirectory() as folder,
-        _serving(Path(folder, "refit.db")) as server,
+        serving(Path(folder, "refit.db")) as server,
         Client(server.url, timeout=None) as client,
     ):
         client.commit(batch)
         start = time.perf_counter()
         report = client.calibrate(batch.conditions.gpu, backend=batch.conditions.backend)
         return RefitTime(report.timings, time.perf_counter() - start)
+
+
+def drawn_evenly(recorded: TimingBatch, rows: int) -> TimingBatch:
+    places = range(len(recorded.timings))
+    drawn = sorted(random.Random(0).sample(places, min(rows, len(places))))
+    return TimingBatch(recorded.conditions, tuple(recorded.timings[place] for place in drawn))
 
 
 def render(latencies: Latencies, refit: RefitTime | None) -> Table:
@@ -151,32 +133,12 @@ def render(latencies: Latencies, refit: RefitTime | None) -> Table:
     return table
 
 
-def _ask(problem: Problem) -> str:
-    return f"/v1/configs?m={problem.m}&n={problem.n}&k={problem.k}&gpu={GPU}"
+def configs_path(problem: Problem, gpu: str = GPU) -> str:
+    return f"/v1/configs?m={problem.m}&n={problem.n}&k={problem.k}&gpu={gpu}"
 
 
-def _check_measured(server: _Server, problem: Problem) -> None:
+def _check_measured(asker: LeanClient, problem: Problem) -> None:
     """Or the line for problems with timings would measure nothing of the kind."""
-    configs = json.loads(server.get(f"{_ask(problem)}&count=100000")[1])["configs"]
+    configs = json.loads(asker.get(f"{configs_path(problem)}&count=100000")[1])["configs"]
     if not any(entry["basis"] == "measured" for entry in configs):
         raise GemmwiseError(f"the server did not use the stored timings of {problem}")
-
-
-@contextmanager
-def _serving(database: Path) -> Iterator[_Server]:
-    command = [sys.executable, "-m", "gemmwise", "serve", "--port", "0", "--no-auto-refit"]
-    command += ["--database", str(database)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            said = []
-            for line in process.stderr or ():
-                if found := re.search(r"serving at \S+:(\d+)", line):
-                    break
-                said.append(line)
-            else:
-                raise GemmwiseError(f"the server did not start: {''.join(said)}")
-            server = _Server(process, int(found[1]))
-            with closing(server.connection):
-                yield server
-        finally:
-            process.terminate()
