@@ -1,5 +1,6 @@
 """Kernel tests run on the GPU if there is one, and otherwise in Triton's interpreter."""
 
+import dataclasses
 import os
 
 import pytest
@@ -12,20 +13,36 @@ if not HAS_GPU:
 
 @pytest.fixture(scope="session", autouse=True)
 def quick_interpreter():
-    """Triton patches its whole language again on each nested call: most of these tests' time."""
-    from triton.runtime.interpreter import InterpretedFunction
+    """Leave out work that changes no result, and that took most of these tests' time."""
+    from triton.runtime import interpreter
+    from triton.runtime.interpreter import InterpretedFunction, interpreter_builder
 
     patching_call = InterpretedFunction.__call__
     patched_for = set()
 
     def call(function, *args, **kwargs):
+        """Triton patches its whole language again on each nested call."""
         if function in patched_for:
             return function.rewrite()(*args, **kwargs)
         patched_for.add(function)
         return patching_call(function, *args, **kwargs)
 
+    look_up, numpy_types = interpreter._get_np_dtype, {}
+
+    def numpy_type(kind):
+        """Triton builds its whole table again for each answer."""
+        if (name := kind.scalar.name) not in numpy_types:
+            numpy_types[name] = look_up(kind)
+        return numpy_types[name]
+
+    # Triton tests each integer operation for overflow, but heeds the answer only when debugging.
+    options = interpreter_builder.options
+    options = dataclasses.replace(options, sanitize_overflow=options.debug)
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(InterpretedFunction, "__call__", call)
+        patch.setattr(interpreter, "_get_np_dtype", numpy_type)
+        patch.setattr(interpreter_builder, "options", options)
         yield
 
 

@@ -197,7 +197,13 @@ def test_is_a_well_formed_custom_op(randn):
     assert set(results.values()) == {"SUCCESS"}
 
 
-def test_compiles_whole_with_dynamic_shapes(randn):
+def test_compiles_whole_with_dynamic_shapes(randn, monkeypatch):
+    from torch._inductor import config
+
+    # On a CPU, trying each vector instruction set and precompiling headers takes half a minute.
+    monkeypatch.setattr(config.cpp, "vec_isa_ok", False)
+    monkeypatch.setattr(config, "cpp_cache_precompile_headers", False)
+
     def layer(x, w):
         return matmul(x, w.T, activation="relu")
 
