@@ -17,6 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import gemmwise
 from gemmwise.advisor import Advisor
 from gemmwise.api import limits, sharing
+from gemmwise.api.capacity import Capacity
 from gemmwise.errors import UnavailableError
 from gemmwise.store.jobs import Jobs
 
@@ -137,6 +138,37 @@ def test_uploads_that_fill_the_server_shut_out_only_large_bodies(empty_http, mon
         assert statuses() == [200, 429, 429, 413]
     wait_until(lambda: metric(empty_http, "http_body_bytes_in_flight") == 0)
     assert statuses() == [200, 200, 200, 413]
+
+
+def test_large_bodies_take_turns_and_small_ones_pass_them(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_BODY_BYTES_AT_WORK", 2 * limits.MIB)
+    capacity, events = Capacity(), []
+
+    async def route(request, receive, _):
+        await receive()
+        events.append(f"+{request['name']}")
+        await asyncio.sleep(0)
+        events.append(f"-{request['name']}")
+
+    async def post(name, size):
+        async def receive():
+            return {"type": "http.request", "body": bytes(size)}
+
+        await capacity.run(route, {"name": name}, {}, receive, None)
+
+    async def check():
+        sizes = {
+            "a": limits.MIB,
+            "huge": 3 * limits.MIB,
+            "b": limits.MIB,
+            "c": limits.MIB,
+            "small": 9,
+        }
+        await asyncio.gather(*(post(*each) for each in sizes.items()))
+
+    asyncio.run(check())
+    assert events[:6] == ["+a", "+small", "-a", "-small", "+huge", "-huge"]
+    assert (len(events), capacity.body_bytes) == (10, 0)
 
 
 def test_a_sender_that_falls_silent_loses_its_place(empty_http, monkeypatch):

@@ -10,6 +10,8 @@ MAX_IMPORT_BYTES = 64 * MIB
 MAX_BODY_SILENCE_S = 60
 MAX_REQUESTS_IN_FLIGHT = 1000
 MAX_BODY_BYTES_IN_FLIGHT = 128 * MIB
+MAX_BODY_BYTES_AT_WORK = 16 * MIB
+"""Further bodies wait as bytes, since a parsed one takes several times the memory."""
 SMALL_BODY_BYTES = 128 * 2**10
 """Bodies up to this size are not counted as in flight."""
 
