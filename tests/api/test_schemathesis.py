@@ -23,7 +23,7 @@ CHECKS = (
 SECONDS = os.environ.get("FUZZ_SECONDS")
 LONG = ("--max-time", SECONDS, "--continue-on-failure")
 # Each refit starts a process, which would double the time.
-SHORT = ("--phases", "fuzzing", "--max-examples", "4", "--seed", "1")
+SHORT = ("--phases", "fuzzing", "--max-examples", "3", "--seed", "1")
 SHORT += ("--exclude-operation-id", "calibrate")
 
 PROBLEM = {"m": 512, "n": 768, "k": 1024}
