@@ -13,6 +13,8 @@ from gemmwise.answers import (
     RankedConfig,
     Ranking,
     Rejection,
+    Roofline,
+    TimeBreakdown,
     VendorTime,
 )
 from gemmwise.config import Config
@@ -43,6 +45,8 @@ from gemmwise.records import (
     StoredTiming,
     TimingPage,
 )
+from gemmwise.shapes import ShapeEntry, ShapeList
+from gemmwise.sweeps import Padding, Paddings, Sweep, SweepPoint
 from gemmwise.timing import Conditions, Timing, TimingBatch
 from gemmwise.workloads import (
     CoveringConfig,
@@ -55,7 +59,16 @@ from gemmwise.workloads import (
 
 if TYPE_CHECKING:
     from gemmwise.client import Client
-    from gemmwise.local import cover_range, discovery_set, estimate, rank, rank_workload
+    from gemmwise.formats.shapes import read_shapes
+    from gemmwise.local import (
+        cover_range,
+        discovery_set,
+        estimate,
+        find_paddings,
+        rank,
+        rank_workload,
+        sweep,
+    )
 
 __all__ = [
     "AccessError",
@@ -80,6 +93,8 @@ __all__ = [
     "Metrics",
     "NotFoundError",
     "OverloadedError",
+    "Padding",
+    "Paddings",
     "Problem",
     "QueueDepth",
     "QueuedRefit",
@@ -91,8 +106,14 @@ __all__ = [
     "Retraction",
     "Revision",
     "Rollback",
+    "Roofline",
+    "ShapeEntry",
+    "ShapeList",
     "Skipped",
     "StoredTiming",
+    "Sweep",
+    "SweepPoint",
+    "TimeBreakdown",
     "Timing",
     "TimingBatch",
     "TimingPage",
@@ -108,14 +129,18 @@ __all__ = [
     "discovery_set",
     "estimate",
     "find_gpu",
+    "find_paddings",
     "list_gpus",
     "rank",
     "rank_workload",
+    "read_shapes",
+    "sweep",
 ]
 
 # Loaded on first use: a compile worker needs neither the model nor an HTTP client.
-_LAZY = {"Client": "client"} | dict.fromkeys(
-    ("cover_range", "discovery_set", "estimate", "rank", "rank_workload"), "local"
+_LAZY = {"Client": "client", "read_shapes": "formats.shapes"} | dict.fromkeys(
+    ("cover_range", "discovery_set", "estimate", "find_paddings", "rank", "rank_workload", "sweep"),
+    "local",
 )
 
 __version__: str

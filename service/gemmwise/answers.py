@@ -71,6 +71,31 @@ class Metrics:
 
 
 @dataclass(frozen=True)
+class TimeBreakdown:
+    """The physics' terms, on the scale of the runtime. The first six overlap; the rest add on."""
+
+    math_s: float
+    smem_s: float
+    feed_s: float
+    latency_s: float
+    l2_s: float
+    dram_s: float
+    spill_s: float
+    fill_s: float
+    epilogue_s: float
+    reduction_s: float
+    launch_s: float
+
+
+@dataclass(frozen=True)
+class Roofline:
+    flops_per_byte: float
+    """Of DRAM traffic."""
+    peak_tflops: float
+    bandwidth_gbs: float
+
+
+@dataclass(frozen=True)
 class Estimate:
     problem: Problem
     gpu: str
@@ -86,6 +111,13 @@ class Estimate:
     waves: float
     ctas_per_sm: int
     tflops: float
+    limit: str
+    """The bottleneck in a sentence, for people. Its wording may change."""
+    breakdown: TimeBreakdown
+    tiles: int
+    """Work items: a tile that is split along k counts once for each part."""
+    sms: int
+    roofline: Roofline
 
 
 @dataclass(frozen=True)

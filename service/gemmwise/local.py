@@ -1,7 +1,7 @@
 """Answers from the shipped calibrations, in this process: no server, database or GPU."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from gemmwise import model
 from gemmwise._arguments import (
@@ -17,7 +17,8 @@ from gemmwise.answers import DiscoveryEntry, Estimate, Ranking
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
 from gemmwise.gpus import Gpu, find_gpu
-from gemmwise.model import workloads
+from gemmwise.model import paddings, sweeps, workloads
+from gemmwise.sweeps import Paddings, Sweep, as_grid
 from gemmwise.workloads import (
     DEFAULT_MAX_LOSS,
     DEFAULT_PRICED,
@@ -95,6 +96,33 @@ def cover_range(
     """The fewest configs that stay within `max_loss` of the best at each M, with intervals."""
     span = as_span(problem, m_min, m_max, m_values, max_loss, max_priced)
     return workloads.cover_range(span, *_shipped(gpu, backend), method=method, cache=cache)
+
+
+def sweep(
+    problem: ProblemLike,
+    gpu: Gpu | str | int,
+    axes: Mapping[str, Sequence[int]],
+    *,
+    backend: str = "triton",
+    method: str = "profiler",
+    cache: str = "cold",
+) -> Sweep:
+    """The best config at each combination of the sizes in `axes`: one or two of m, n and k."""
+    return sweeps.sweep(as_grid(problem, axes), *_shipped(gpu, backend), method=method, cache=cache)
+
+
+def find_paddings(
+    problem: ProblemLike,
+    gpu: Gpu | str | int,
+    *,
+    backend: str = "triton",
+    method: str = "profiler",
+    cache: str = "cold",
+) -> Paddings:
+    """Slightly larger shapes that would take less time, the fastest first."""
+    return paddings.find_paddings(
+        as_problem(problem), *_shipped(gpu, backend), method=method, cache=cache
+    )
 
 
 def discovery_set(

@@ -32,6 +32,8 @@ OpenProblem = Problem | Mapping[str, Any] | Sequence[int]
 class WorkloadEntry:
     repeat: int
     ranking: Ranking
+    energy_joules: float
+    """Of one run of the best config."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class WorkloadTotals:
     mixed_runtime_s: float
     """With cuBLAS for each problem on which it is faster."""
     flops: float
+    energy_joules: float
 
 
 @dataclass(frozen=True)

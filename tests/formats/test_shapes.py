@@ -36,7 +36,7 @@ def test_shapes_as_people_type_them(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "4x4", "4x4x4x4", "0x4x4", "4kx4x4", "m=1 m=2 k=3", "4.096x4x4"]
+    "text", ["", "4x4", "4x4x4x4", "0x4x4", "0.3kx4x4", "m=1 m=2 k=3", "4.096x4x4"]
 )
 def test_what_is_no_certain_shape_is_refused(text):
     with pytest.raises(InputError):

@@ -12,11 +12,12 @@ from gemmwise.advisor.revisions import Revisions
 from gemmwise.answers import DiscoveryEntry, Estimate, Ranking
 from gemmwise.config import Config
 from gemmwise.layout import parse_layout
-from gemmwise.model import workloads
+from gemmwise.model import paddings, sweeps, workloads
 from gemmwise.precision import parse_precision
 from gemmwise.problem import Problem
 from gemmwise.store import Horizon, Store
 from gemmwise.store.schema import NOW
+from gemmwise.sweeps import Grid, Paddings, Sweep
 from gemmwise.timing import CACHE_STATES, METHODS, Timing
 from gemmwise.workloads import RangeCover, Span, Workload
 
@@ -98,11 +99,7 @@ class Asking:
     def workload(
         self, items: Sequence[tuple[Problem, int]], question: Question, count: int
     ) -> Workload:
-        evidence = self._evidence(question)
-        timings_of = functools.partial(self._timings, evidence)
-        return workloads.rank_workload(
-            items, **evidence.arguments(), count=count, timings_of=timings_of
-        )
+        return workloads.rank_workload(items, **self._about_many(question), count=count)
 
     def cover(self, span: Span, question: Question) -> RangeCover:
         evidence = self._evidence(question)
@@ -114,6 +111,12 @@ class Asking:
             timings_of=functools.partial(self._timings, evidence),
             failures_of=functools.partial(self._bars, evidence),
         )
+
+    def sweep(self, grid: Grid, question: Question) -> Sweep:
+        return sweeps.sweep(grid, **self._about_many(question))
+
+    def paddings(self, problem: Problem, question: Question) -> Paddings:
+        return paddings.find_paddings(problem, **self._about_many(question))
 
     def discovery_set(
         self,
@@ -174,3 +177,7 @@ class Asking:
         evidence = self._evidence(question)
         timings = self._timings(evidence, problem)
         return evidence.arguments() | {"problem": problem, "timings": timings}
+
+    def _about_many(self, question: Question) -> dict[str, Any]:
+        evidence = self._evidence(question)
+        return evidence.arguments() | {"timings_of": functools.partial(self._timings, evidence)}

@@ -62,12 +62,13 @@ def print_estimate(estimate: Estimate) -> None:
         ["time", f"{runtime} (90% range {low} to {high}, {estimate.basis})"],
         ["TFLOP/s", _figure(estimate.tflops)],
         ["bottleneck", estimate.bottleneck],
-        ["waves", f"{estimate.waves:.2f}"],
+        ["waves", f"{estimate.waves:.2f} ({estimate.tiles:,} work items, {estimate.sms} SMs)"],
         ["CTAs per SM", str(estimate.ctas_per_sm)],
         ["", ""],
         *([name, f"{value:.4g}"] for name, value in dataclasses.asdict(estimate.metrics).items()),
     ]
     print_table(rows, "<<")
+    print(f"\n{estimate.limit}")
 
 
 def print_heading(subject: object, answer: Ranking | Estimate | Workload | RangeCover) -> None:

@@ -1,6 +1,7 @@
 """`gemmwise workload` and `gemmwise range`."""
 
 import re
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,8 +11,8 @@ import typer
 from gemmwise._fields import shown
 from gemmwise.cli import ask, options, output
 from gemmwise.errors import InputError
-from gemmwise.formats.shapes import parse_shape, read_work
-from gemmwise.formats.typed import problem_fields, read_size
+from gemmwise.formats.shapes import in_file, read_shapes, split_repeat
+from gemmwise.formats.typed import parse_counts, problem_fields, read_size
 from gemmwise.problem import Problem
 from gemmwise.workloads import DEFAULT_MAX_LOSS, DEFAULT_PRICED, Interval, RangeCover, Workload
 
@@ -29,12 +30,16 @@ def workload(
         list[str],
         typer.Argument(
             metavar="FILE_OR_SHAPE[:REPEAT]...",
-            help="Lists of shapes, or shapes: 16x4096x4096:32 runs 32 times.",
+            help="Lists of shapes, a config.json, or shapes: 16x4096x4096:32 runs 32 times.",
         ),
     ],
     gpu: options.Gpu,
     precision: options.Precision = "bf16",
     layout: options.Layout = "TN",
+    tokens: Annotated[
+        str | None, typer.Option(help="For a model: the tokens of each forward pass, as in 1,512.")
+    ] = None,
+    tensor_parallel: Annotated[int, typer.Option(help="For a model: how many GPUs share it.")] = 1,
     count: Annotated[int, typer.Option("--count", "-n", help="Configs of each, in JSON.")] = 1,
     backend: options.Backend = "triton",
     method: ask.Method = "profiler",
@@ -44,7 +49,8 @@ def workload(
     as_json: options.AsJson = False,
 ) -> None:
     """Show the best config of each of many GEMMs, and their total time."""
-    repeats = read_repeats(sources, precision, layout)
+    counts = None if tokens is None else parse_counts("tokens", tokens)
+    repeats = read_repeats(sources, precision, layout, counts, tensor_parallel)
     with ask.answering(context) as (answerer, question):
         answer = answerer.rank_workload(repeats.items(), **question, count=count)
     (output.print_json if as_json else print_workload)(answer)
@@ -96,21 +102,33 @@ def cover_range(
     (output.print_json if as_json else _print_cover)(cover)
 
 
-def read_repeats(sources: list[str], precision: str, layout: str) -> Counter[Problem]:
+def read_repeats(
+    sources: list[str],
+    precision: str,
+    layout: str,
+    tokens: list[int] | None = None,
+    tensor_parallel: int = 1,
+) -> Counter[Problem]:
+    """What a model's shapes assume goes to standard error."""
     repeats: Counter[Problem] = Counter()
     for source in sources:
-        found = None if Path(source).exists() else re.fullmatch(r"(.+):([0-9]{1,10})", source)
-        name, repeat = (found[1], int(found[2])) if found else (source, 1)
-        for problem in _problems(name, precision, layout):
-            repeats[problem] += repeat
+        name, repeat = (source, 1) if Path(source).exists() else split_repeat(source)
+        is_shape = name[:1].isdigit() and not Path(name).exists()
+        try:
+            listed = read_shapes(
+                name if is_shape else Path(name).read_bytes(),
+                precision=precision,
+                layout=layout,
+                tokens=tokens,
+                tensor_parallel=tensor_parallel,
+            )
+        except InputError as error:
+            raise error if is_shape else in_file(error, name) from None
+        for note in listed.notes:
+            print(note, file=sys.stderr)
+        for entry in listed.entries:
+            repeats[entry.problem] += repeat * entry.repeat
     return repeats
-
-
-def _problems(source: str, precision: str, layout: str) -> list[Problem]:
-    if source[:1].isdigit() and not Path(source).exists():
-        return [Problem(*parse_shape(source), precision=precision, layout=layout)]
-    work = read_work(source, {"precision": precision, "layout": layout})
-    return list(dict.fromkeys(problem for problem, _ in work))
 
 
 def _m_arguments(text: str) -> dict[str, Any]:
@@ -132,8 +150,8 @@ def print_workload(answer: Workload) -> None:
         problem = str(entry.ranking.problem)
         rows.append([problem, f"{entry.repeat:,}", str(best.config), *times, share, best.basis])
     output.print_table(rows, "<><>>><")
-    low, high = map(output.duration, totals.runtime_range_s)
-    print(f"\nTotal: {output.duration(totals.runtime_s)} ({low} to {high})")
+    total, low, high = map(output.duration, (totals.runtime_s, *totals.runtime_range_s))
+    print(f"\nTotal: {total} ({low} to {high}), {totals.energy_joules:.3g} J")
     if totals.vendor_runtime_s is not None:
         vendor_s, mixed_s = map(output.duration, (totals.vendor_runtime_s, totals.mixed_runtime_s))
         print(f"cuBLAS alone: {vendor_s}; the faster of the two for each problem: {mixed_s}")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gemmwise._fields import flag, shown
+from gemmwise._fields import flag, shown, whole_number
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 
@@ -14,9 +14,36 @@ _FLAGS = ("bias", "beta", "fast_accum")
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "y"), True) | dict.fromkeys(
     ("false", "no", "off", "n"), False
 )
+_THOUSANDS = re.compile(r"\b[0-9]{1,3},[0-9]{3}\b")
+_LEADING_ZERO = re.compile(r"0[0-9]{2}\b")
 _GROUPED = re.compile(
     r"[1-9][0-9]{0,2}([,.'_\s\N{RIGHT SINGLE QUOTATION MARK}])[0-9]{3}(\1[0-9]{3})*"
 )
+
+
+def split_shape(text: str) -> list[str]:
+    """The texts of m, n and k."""
+    body = text.strip().strip("\"'()[]").strip().lower()
+    if "=" in body:
+        before, *pairs = re.split(r"\b([mnk])\s*=", body)
+        named = {name: size.strip(" \t,;") for name, size in zip(*[iter(pairs)] * 2, strict=True)}
+        is_whole = not before and len(pairs) == 6 and len(named) == 3
+        parts = [named[name] for name in "mnk"] if is_whole else []
+    else:
+        parts = _unnamed_sizes(body)
+    if len(parts) != 3:
+        raise InputError("shape", f"got {shown(text)}; give m, n and k, such as 4096x4096x4096")
+    return parts
+
+
+def parse_counts(field: str, text: str) -> list[int]:
+    """Read a list such as `1,512,4k`, in which a comma always separates."""
+    words = re.findall(r"[^\s,;]+", text)
+    if any(map(_LEADING_ZERO.match, words)):
+        raise InputError(
+            field, f"got {shown(text)}; commas separate its numbers, so write 4,096 as 4096"
+        )
+    return [whole_number(field, read_extent(field, word)) for word in words]
 
 
 def problem_fields(texts: Mapping[str, str]) -> dict[str, Any]:
@@ -66,13 +93,39 @@ def read_size(name: str, text: str) -> int | float | str:
     return _number(text)
 
 
+def read_extent(name: str, text: str) -> int | float | str:
+    """As `read_size`, and also `4k` or `1.5K`, where k is 1,024."""
+    if scaled := re.fullmatch(r"([0-9]{1,10}(?:\.[0-9]{1,10})?)\s?[kK]", text.strip()):
+        size = float(scaled[1]) * 1024
+        return int(size) if size.is_integer() else text.strip()
+    return read_size(name, text)
+
+
 def read_flag(name: str, text: str) -> bool:
     return flag(name, _TRUTHS.get(text.lower(), _number(text)))
 
 
+def _unnamed_sizes(body: str) -> list[str]:
+    """Split at the least ambiguous separator, so that a size can hold commas or spaces."""
+    if len(parts := re.split(r"[x*\N{MULTIPLICATION SIGN}]", body)) > 1:
+        return parts
+    if len(parts := re.findall(r"[^;\t]+", body)) == 3:
+        return [part.strip(" ,") for part in parts]
+    words = [bare for word in re.findall(r"[^\s;]+", body) if (bare := word.strip(","))]
+    parts = words if len(words) == 3 else re.findall(r"[^\s,;]+", body)
+    is_mixed = len(words) != 3 and (len(words) > 1 or len(parts) > 3)
+    if any(map(_LEADING_ZERO.fullmatch, parts)) or (is_mixed and _THOUSANDS.search(body)):
+        raise InputError(
+            "shape",
+            f"got {shown(body)}, whose {'commas' if ',' in body else 'spaces'} may separate sizes "
+            "or mark thousands; give m, n and k with an x between them",
+        )
+    return parts
+
+
 def _value(name: str, text: str) -> Any:
     if name in _SIZES:
-        return read_size(name, text)
+        return read_extent(name, text)
     if name in _FLAGS:
         return _TRUTHS.get(text.lower(), _number(text))
     if name == "groups":

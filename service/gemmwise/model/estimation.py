@@ -2,37 +2,26 @@
 
 from collections.abc import Sequence
 
-from gemmwise.answers import Estimate
+from gemmwise._fields import defaults_of
+from gemmwise.answers import Estimate, Roofline, TimeBreakdown
 from gemmwise.backends.base import Backend, lineup_of
 from gemmwise.backends.table import ConfigTable
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.model.calibration import Calibration
+from gemmwise.model.explanation import Explanation
 from gemmwise.model.measurements import summarise
 from gemmwise.model.metrics import silicon_metrics
-from gemmwise.model.physics import Breakdown, price
+from gemmwise.model.physics import price
 from gemmwise.model.prediction import Predictor
 from gemmwise.model.scales import scale_name
-from gemmwise.model.work import Work, count_work
+from gemmwise.model.work import count_waves, count_work
 from gemmwise.problem import Problem
 from gemmwise.timing import Timing
 
-_BOTTLENECKS = {
-    "math_s": "arithmetic",
-    "smem_s": "shared memory",
-    "feed_s": "SM feed",
-    "latency_s": "pipeline latency",
-    "l2_s": "L2 bandwidth",
-    "dram_s": "DRAM bandwidth",
-    "spill_s": "register spills",
-    "fill_s": "pipeline fill",
-    "epilogue_s": "epilogue",
-    "reduction_s": "split-K reduction",
-    "launch_s": "launch",
-}
-_ARITHMETIC_MARGIN = 1.15
-"""The terms are too rough to blame another for a kernel that arithmetic limits nearly as much."""
+_ROUNDING = 1 + 1e-12
+"""Keeps a point that touches the roof under it, in whatever order its figures are multiplied."""
 
 
 def estimate(
@@ -60,7 +49,22 @@ def estimate(
     setting, (tiling, footprint) = predictor.setting, lineup.entry(0)
     work = count_work(setting, tiling, footprint)
     breakdown = price(calibration.physics, setting, footprint, work)
-    ctas_per_sm = max(int(footprint.ctas_per_sm), 1)
+    metrics = silicon_metrics(gpu, setting, work, breakdown, runtime)
+    stretch = runtime / float(breakdown.runtime_s)
+    times = TimeBreakdown(
+        *(stretch * float(getattr(breakdown, name)) for name in defaults_of(TimeBreakdown))
+    )
+    # The metrics count every write, but what DRAM had no time for must have stayed in L2.
+    dram_bytes = min(
+        metrics.gmem_load_bytes + metrics.gmem_store_bytes,
+        runtime * setting.dram_bytes_per_s / _ROUNDING,
+    )
+    tflops = problem.flops / runtime / 1e12
+    # A stored timing can beat the datasheet, as on an overclocked part.
+    peak_tflops = max(gpu.peak_flops(problem.types) / 1e12, tflops)
+    explanation = Explanation(
+        setting, tiling, footprint, work, times, runtime, dram_bytes, peak_tflops, tflops
+    )
     return Estimate(
         problem=problem,
         gpu=gpu.name,
@@ -71,17 +75,14 @@ def estimate(
         revision=calibration.revision,
         basis="measured" if measurement else prediction.basis,
         runtime_range_s=bounds,
-        metrics=silicon_metrics(gpu, setting, work, breakdown, runtime),
-        bottleneck=_bottleneck(work, breakdown),
-        waves=float(work.items) / (gpu.sms * ctas_per_sm),
-        ctas_per_sm=ctas_per_sm,
-        tflops=problem.flops / runtime / 1e12,
+        metrics=metrics,
+        bottleneck=explanation.bottleneck,
+        waves=count_waves(footprint, gpu.sms),
+        ctas_per_sm=max(int(footprint.ctas_per_sm), 1),
+        tflops=tflops,
+        limit=explanation.limit,
+        breakdown=times,
+        tiles=round(float(work.items)),
+        sms=gpu.sms,
+        roofline=Roofline(problem.flops / dram_bytes, peak_tflops, gpu.bandwidth_gbs),
     )
-
-
-def _bottleneck(work: Work, breakdown: Breakdown) -> str:
-    terms = {name: float(getattr(breakdown, name)) for name in _BOTTLENECKS}
-    # A CTA's chain of steps includes its arithmetic; only the excess is spent waiting.
-    terms["latency_s"] -= terms["math_s"] / float(work.resident)
-    terms["math_s"] *= _ARITHMETIC_MARGIN
-    return _BOTTLENECKS[max(terms, key=terms.__getitem__)]

@@ -2,11 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from gemmwise.config import Config
+from gemmwise.problem import Problem
 from gemmwise.timing import Timing
+
+TimingsOf = Callable[[Problem], Sequence[Timing]]
 
 _REPEAT_SPREAD = 0.03
 """Half the 90% range of the log runtime when one kernel is timed again."""
@@ -36,6 +39,10 @@ class Measurements(NamedTuple):
     failures: dict[Config, str]
     """The latest reason, for the configs that never ran."""
     vendor: Measurement | None
+
+
+def no_timings(_: Problem) -> Sequence[Timing]:
+    return ()
 
 
 def summarise(timings: Iterable[Timing]) -> Measurements:

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gemmwise._fields import whole_number
 from gemmwise.answers import RankedConfig, Ranking, Rejection, VendorTime
@@ -17,6 +18,7 @@ from gemmwise.model.measurements import Measurement, Measurements, summarise
 from gemmwise.model.prediction import Prediction, Predictor
 from gemmwise.model.repertoire import proposals
 from gemmwise.model.scales import scale_name
+from gemmwise.model.work import count_waves
 from gemmwise.problem import Problem
 from gemmwise.timing import Timing
 
@@ -46,15 +48,14 @@ def rank(
 
     rejected: dict[int, str] = {}
     if candidates is None:
-        entries = _best(predictor, backend, measured, count)
+        lineup = _contenders(predictor, backend, measured, count)
+        entries = _best(predictor, backend, measured, lineup, count)
     else:
         rejected = _rejections(problem, gpu, backend, candidates, measured)
         accepted = {i: config for i, config in enumerate(candidates) if i not in rejected}
         entries = _in_order(predictor, backend, measured, accepted)
 
-    vendor = (
-        VendorTime(measured.vendor.runtime_s, "measured") if measured.vendor else predictor.vendor()
-    )
+    vendor = _vendor(predictor, measured)
     prefer_vendor, advice = advise(entries, vendor, backend.missing_kernel(problem))
     method, _, cache = scale.partition("/")
     return Ranking(
@@ -72,9 +73,57 @@ def rank(
     )
 
 
-def _best(
+class Pick(NamedTuple):
+    best: RankedConfig
+    waves: float
+    vendor: VendorTime | None
+
+
+class Picker:
+    """The first entry of `rank`'s answer for each of many problems, with its waves."""
+
+    def __init__(
+        self, gpu: Gpu, backend: Backend, calibration: Calibration, method: str, cache: str
+    ) -> None:
+        self._gpu, self._backend, self._calibration = gpu, backend, calibration
+        self._scale = scale_name(method, cache)
+        method, _, cache = self._scale.partition("/")
+        self.heading = {
+            "gpu": gpu.name,
+            "backend": backend.name,
+            "method": method,
+            "cache": cache,
+            "revision": calibration.revision,
+        }
+
+    def pick(self, problem: Problem, timings: Sequence[Timing]) -> Pick:
+        gpu, backend = self._gpu, self._backend
+        backend.check_problem(problem, gpu)
+        predictor = Predictor(problem, gpu, self._calibration, self._scale)
+        measured = summarise(timings)
+        lineup = _contenders(predictor, backend, measured, 1)
+        # Describing the winner afresh would take as long as finding it, so its row is kept.
+        entries = _best(predictor, backend, measured, lineup, 1, range(lineup.size))
+        if not entries:
+            raise InputError("problem", f"every config has failed on {problem}")
+        best = entries[0]
+        if best.index is None:
+            lineup = lineup_of(
+                backend, problem, gpu, ConfigTable.of(backend.kernels, [best.config])
+            )
+        _, footprint = lineup.entry(best.index or 0)
+        return Pick(best, count_waves(footprint, gpu.sms), _vendor(predictor, measured))
+
+
+def _vendor(predictor: Predictor, measured: Measurements) -> VendorTime | None:
+    if measured.vendor:
+        return VendorTime(measured.vendor.runtime_s, "measured")
+    return predictor.vendor()
+
+
+def _contenders(
     predictor: Predictor, backend: Backend, measured: Measurements, count: int | None
-) -> tuple[RankedConfig, ...]:
+) -> Lineup:
     problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
     lineup = proposals(problem, gpu, backend, calibration)
     if not (lineup.size or measured.configs):
@@ -85,9 +134,21 @@ def _best(
         )
     screen = calibration.contenders.get(predictor.variety)
     if screen and count and count + len(measured.failures) <= screen:
-        lineup = predictor.contenders(lineup, screen)
+        return predictor.contenders(lineup, screen)
+    return lineup
+
+
+def _best(
+    predictor: Predictor,
+    backend: Backend,
+    measured: Measurements,
+    lineup: Lineup,
+    count: int | None,
+    indices: Sequence[int] | None = None,
+) -> tuple[RankedConfig, ...]:
     tried = len(measured.configs) + len(measured.failures)
-    estimates = _fastest(predictor.predict(backend, lineup), lineup, count and count + tried)
+    prediction = predictor.predict(backend, lineup)
+    estimates = _fastest(prediction, lineup, count and count + tried, indices)
     if not tried:
         return tuple(estimates[:count])
     estimates = [
@@ -95,7 +156,7 @@ def _best(
         for entry in estimates
         if entry.config not in measured.configs and entry.config not in measured.failures
     ]
-    illegal = backend.rejections(problem, gpu, list(measured.configs))
+    illegal = backend.rejections(predictor.problem, predictor.gpu, list(measured.configs))
     timed = [pair for i, pair in enumerate(measured.configs.items()) if i not in illegal]
     timed.sort(key=lambda pair: (pair[1].runtime_s, pair[0].key))
     merged = heapq.merge(itertools.starmap(_measured, timed), estimates, key=_runtime)

@@ -156,6 +156,11 @@ def count_work(s: Setting, c: Tiling, f: Footprint) -> Work:
     )
 
 
+def count_waves(f: Footprint, sms: int) -> float:
+    """Of one config: its work items over the CTAs that the GPU holds at once."""
+    return float(f.tiles + f.split_tiles * (f.splits - 1)) / (sms * max(int(f.ctas_per_sm), 1))
+
+
 def as_the_kernel_sees(
     c: Tiling, of_a: Floats | float, of_b: Floats | float
 ) -> tuple[Floats, Floats]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from gemmwise.gpus import Gpu
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.cells import Cells, divide
 from gemmwise.model.cover import fewest_switches, greedy_cover, smallest_cover
+from gemmwise.model.estimation import estimate
+from gemmwise.model.measurements import TimingsOf, no_timings
 from gemmwise.model.prediction import predict
 from gemmwise.model.ranking import rank
 from gemmwise.model.scales import scale_name
@@ -34,17 +36,11 @@ from gemmwise.workloads import (
     located,
 )
 
-TimingsOf = Callable[[Problem], Sequence[Timing]]
-
 # The contenders are the leaders at some M. These bound the work for a long range.
 _LEADERS_IN_ALL = 20_000
 _FEWEST_LEADERS = 8
 _PRICES_IN_ALL = 150_000
 _FEWEST_CONTENDERS = 64
-
-
-def _no_timings(_: Problem) -> Sequence[Timing]:
-    return ()
 
 
 def rank_workload(
@@ -54,21 +50,23 @@ def rank_workload(
     calibration: Calibration,
     *,
     count: int,
-    timings_of: TimingsOf = _no_timings,
+    timings_of: TimingsOf = no_timings,
     method: str = "profiler",
     cache: str = "cold",
 ) -> Workload:
     """Rank each problem, and add up their best times, each as often as it repeats."""
     count = whole_number("count", count, high=MAX_COUNT)
     pricer = _Pricer(gpu, backend, calibration, method, cache)
-    rankings: dict[Problem, Ranking] = {}
+    priced: dict[Problem, tuple[Ranking, float]] = {}
     for index, (problem, _) in enumerate(items):
         try:
-            if problem not in rankings:
-                rankings[problem] = pricer.leaders(problem, timings_of(problem), count)
+            if problem not in priced:
+                timings = timings_of(problem)
+                ranking = pricer.leaders(problem, timings, count)
+                priced[problem] = ranking, pricer.energy_joules(ranking, timings)
         except InputError as error:
             raise located(error, f"problems[{index}]") from None
-    entries = tuple(WorkloadEntry(repeat, rankings[problem]) for problem, repeat in items)
+    entries = tuple(WorkloadEntry(repeat, *priced[problem]) for problem, repeat in items)
     return Workload(**_heading(entries[0].ranking), entries=entries, totals=_totals(entries))
 
 
@@ -79,8 +77,8 @@ def cover_range(
     calibration: Calibration,
     *,
     maybe_timed: Collection[int] = (),
-    timings_of: TimingsOf = _no_timings,
-    failures_of: TimingsOf = _no_timings,
+    timings_of: TimingsOf = no_timings,
+    failures_of: TimingsOf = no_timings,
     method: str = "profiler",
     cache: str = "cold",
 ) -> RangeCover:
@@ -151,6 +149,11 @@ class _Pricer:
             raise InputError("problem", f"every config has failed on {problem}; leave it out")
         return ranking
 
+    def energy_joules(self, ranking: Ranking, timings: Sequence[Timing]) -> float:
+        subject, best = (self.gpu, self.backend, self._calibration), ranking.configs[0].config
+        detail = estimate(ranking.problem, *subject, best, timings=timings, **self._options)
+        return detail.metrics.energy_joules
+
     def runtimes(
         self, problem: Problem, timings: Sequence[Timing], configs: Sequence[Config]
     ) -> Floats:
@@ -184,10 +187,11 @@ def _totals(entries: Sequence[WorkloadEntry]) -> WorkloadTotals:
         best, vendor = entry.ranking.configs[0], entry.ranking.vendor
         vendor_s = vendor.runtime_s if vendor else math.inf
         times = (best.runtime_s, *best.runtime_range_s, vendor_s, min(best.runtime_s, vendor_s))
-        rows.append([entry.repeat * float(x) for x in (*times, entry.ranking.problem.flops)])
-    runtime_s, low, high, vendor_s, mixed_s, flops = map(math.fsum, zip(*rows, strict=True))
+        amounts = (*times, entry.ranking.problem.flops, entry.energy_joules)
+        rows.append([entry.repeat * float(amount) for amount in amounts])
+    runtime_s, low, high, vendor_s, *others = map(math.fsum, zip(*rows, strict=True))
     return WorkloadTotals(
-        runtime_s, (low, high), vendor_s if math.isfinite(vendor_s) else None, mixed_s, flops
+        runtime_s, (low, high), vendor_s if math.isfinite(vendor_s) else None, *others
     )
 
 

@@ -1,0 +1,57 @@
+"""Routes that look beyond one GEMM: at its neighbours, and at a list or a model of them."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Request
+
+from gemmwise import shapes
+from gemmwise.api import analysis_schemas as schemas
+from gemmwise.api.asking import Body, _problem, _question
+from gemmwise.api.openapi import operation
+from gemmwise.api.reading import AnAdvisor, a_number, body_of, json_fields, query_fields
+from gemmwise.api.responses import Json
+from gemmwise.formats.shapes import read_shapes
+from gemmwise.formats.typed import parse_counts
+from gemmwise.sweeps import Paddings, Sweep, as_grid
+
+router = APIRouter(prefix="/v1", tags=["analyse"])
+
+_SHAPES_BODY = {
+    "required": True,
+    "description": f"At most {shapes.MAX_BYTES // 2**20} MiB, {shapes.MAX_ROWS:,} rows and "
+    f"{shapes.MAX_ENTRIES:,} distinct ones.",
+    "content": {
+        "application/octet-stream": {
+            "schema": {"type": "string", "format": "binary"},
+            "example": "layer,m,n,k,repeat\nqkv,16,6144,4096,32\n",
+        }
+    },
+}
+
+
+@router.post("/sweeps", **operation(Sweep, body=schemas.SweepRequest))
+def sweep(request: Request, body: Body, advisor: AnAdvisor) -> Json:
+    """The best config and its time at each point of a line or a grid of sizes."""
+    query_fields(request)
+    fields = json_fields(body, schemas.SweepRequest)
+    return Json(advisor.asking.sweep(as_grid(fields["problem"], fields["axes"]), _question(fields)))
+
+
+@router.post("/paddings", **operation(Paddings, body=schemas.PaddingsRequest))
+def find_paddings(request: Request, body: Body, advisor: AnAdvisor) -> Json:
+    """Up to four slightly larger shapes that would take clearly less time."""
+    query_fields(request)
+    fields = json_fields(body, schemas.PaddingsRequest)
+    return Json(advisor.asking.paddings(_problem(fields), _question(fields)))
+
+
+@router.post(
+    "/shapes", **operation(shapes.ShapeList, query=schemas.ShapesQuery, requestBody=_SHAPES_BODY)
+)
+def list_shapes(request: Request, body: Annotated[bytes, body_of(shapes.MAX_BYTES)]) -> Json:
+    """The GEMMs in a typed shape, a list of shapes or a Hugging Face `config.json`."""
+    fields = query_fields(request, schemas.ShapesQuery)
+    fields["tensor_parallel"] = a_number("tensor_parallel", fields["tensor_parallel"])
+    if fields["tokens"] is not None:
+        fields["tokens"] = parse_counts("tokens", fields["tokens"])
+    return Json(read_shapes(body, **fields))

@@ -1,0 +1,57 @@
+"""What the routes of `analysis` take."""
+
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from gemmwise.api.schemas import (
+    PROBLEM,
+    Closed,
+    Layout,
+    Precision,
+    Problem,
+    Size,
+    _Question,
+    example,
+)
+from gemmwise.shapes import MAX_TOKEN_COUNTS
+from gemmwise.sweeps import MAX_POINTS
+
+Axis = Annotated[list[Size], Field(min_length=1, max_length=MAX_POINTS)]
+
+
+class Axes(Closed):
+    model_config = ConfigDict(json_schema_extra={"minProperties": 1, "maxProperties": 2})
+    m: Axis | None = None
+    n: Axis | None = None
+    k: Axis | None = None
+
+
+class SweptProblem(Problem):
+    """It may leave out the sizes that are swept."""
+
+    m: Size | None = None  # type: ignore[assignment]
+    n: Size | None = None  # type: ignore[assignment]
+    k: Size | None = None  # type: ignore[assignment]
+
+
+class SweepRequest(_Question):
+    model_config = example(problem=PROBLEM, gpu="h100", axes={"m": [1024, 1088, 1152]})
+    problem: SweptProblem
+    axes: Axes = Field(description=f"One or two, which make at most {MAX_POINTS:,} points.")
+
+
+class PaddingsRequest(_Question):
+    model_config = example(problem=PROBLEM | {"n": 50257, "k": 768}, gpu="h100")
+    problem: Problem
+
+
+class ShapesQuery(Closed):
+    precision: Precision = "TST"
+    layout: Layout = "TN"
+    tokens: str | None = Field(
+        None,
+        description=f"For a model: up to {MAX_TOKEN_COUNTS} counts of tokens in a forward pass.",
+        examples=["1,512"],
+    )
+    tensor_parallel: Size = Field(1, description="For a model: how many GPUs share each layer.")

@@ -1,0 +1,44 @@
+"""The GEMMs that a text or a file names."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from gemmwise._fields import shown, whole_number
+from gemmwise.errors import InputError, TooLargeError
+from gemmwise.problem import Problem
+
+MAX_BYTES = 4 * 2**20
+"""Both as given and unpacked."""
+MAX_ROWS = 100_000
+MAX_ENTRIES = 10_000
+MAX_TOKEN_COUNTS = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapeEntry:
+    name: str | None = None
+    problem: Problem
+    repeat: int
+    tokens: int | None = None
+    """For a model's layer, the token count that gave it."""
+
+
+@dataclass(frozen=True)
+class ShapeList:
+    kind: Literal["list", "model"]
+    entries: tuple[ShapeEntry, ...]
+    notes: tuple[str, ...]
+    """What was assumed, for people."""
+
+
+def token_counts(tokens: object) -> list[int]:
+    """The distinct ones, in order."""
+    if isinstance(tokens, str) or not isinstance(tokens, Iterable):
+        raise InputError("tokens", f"got {shown(tokens)}; give a list of counts, such as [1, 512]")
+    counts = list(dict.fromkeys(whole_number("tokens", count) for count in tokens))
+    if len(counts) > MAX_TOKEN_COUNTS:
+        raise TooLargeError(
+            "tokens", f"has {len(counts):,} counts; give at most {MAX_TOKEN_COUNTS}"
+        )
+    return counts
