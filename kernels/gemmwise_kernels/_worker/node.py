@@ -98,7 +98,7 @@ def plan_workers(
         ids = [visible[index] for index in devices] or visible
         chosen = {f"gpu{each}": each for each in ids}
     if name and len(chosen) == 1:
-        return dict.fromkeys([name], *chosen.values())
+        return {name: chosen.popitem()[1]}
     stem = name or socket.gethostname() + ("" if backend == "triton" else f"-{backend}")
     return {f"{stem}-{label}": device for label, device in chosen.items()}
 

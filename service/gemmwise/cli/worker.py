@@ -45,7 +45,7 @@ def worker(
         ),
     ] = 60,
     log_format: Annotated[
-        str, typer.Option(envvar="GEMMWISE_LOG_FORMAT", help="text or json.")
+        str, typer.Option(envvar="GEMMWISE_LOG_FORMAT", metavar="text|json", help="Of the log.")
     ] = "text",
 ) -> None:
     """Time a server's jobs on this machine's GPUs. The token comes from GEMMWISE_TOKEN."""
