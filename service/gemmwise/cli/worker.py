@@ -1,6 +1,5 @@
 """`gemmwise worker`."""
 
-import math
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,7 @@ import typer
 from gemmwise._fields import one_of
 from gemmwise.cli import options
 from gemmwise.cli.measure import BACKENDS, Backend, require_gpu_extra
-from gemmwise.errors import GemmwiseError, InputError
+from gemmwise.errors import GemmwiseError
 
 
 def worker(
@@ -55,10 +54,6 @@ def worker(
     from gemmwise_kernels._worker.node import run_node
     from gemmwise_kernels._worker.pace import Pace
 
-    waits = {"--exit-when-idle": exit_when_idle, "--wait-when-disturbed": wait_when_disturbed}
-    for option, seconds in waits.items():
-        if math.isnan(seconds or 0):
-            raise InputError(option, "is not a number; give seconds")
     backend = one_of("--backend", backend, BACKENDS)
     configure_logging(log_format)
     require_gpu_extra()
