@@ -32,7 +32,7 @@ COMMIT = {
     "gpu": "h100",
     "timings": [{"problem": {"m": 512, "n": 512, "k": 512}, "config": None, "runtime_s": 1e-5}],
 }
-QUESTIONS = {"configs", "rank", "estimate", "workloads", "ranges"}
+QUESTIONS = {"configs", "rank", "estimate", "workloads", "ranges", "sweeps", "paddings", "shapes"}
 
 
 @pytest.fixture
