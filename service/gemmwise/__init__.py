@@ -29,6 +29,13 @@ from gemmwise.errors import (
     TooLargeError,
     UnavailableError,
 )
+from gemmwise.evaluation import (
+    Accuracy,
+    AccuracyList,
+    AccuracySummary,
+    HeldOutPoint,
+    HeldOutProblem,
+)
 from gemmwise.fleet import FleetStatus, Incident, Job, JobPage, QueueDepth, Worker
 from gemmwise.gpus import Gpu, find_gpu, list_gpus
 from gemmwise.problem import Problem
@@ -61,10 +68,12 @@ if TYPE_CHECKING:
     from gemmwise.client import Client
     from gemmwise.formats.shapes import read_shapes
     from gemmwise.local import (
+        accuracy,
         cover_range,
         discovery_set,
         estimate,
         find_paddings,
+        list_accuracy,
         rank,
         rank_workload,
         sweep,
@@ -72,6 +81,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AccessError",
+    "Accuracy",
+    "AccuracyList",
+    "AccuracySummary",
     "BackendInfo",
     "CalibrationHistory",
     "Client",
@@ -84,6 +96,8 @@ __all__ = [
     "FleetStatus",
     "GemmwiseError",
     "Gpu",
+    "HeldOutPoint",
+    "HeldOutProblem",
     "ImportReport",
     "Incident",
     "InputError",
@@ -124,12 +138,14 @@ __all__ = [
     "Workload",
     "WorkloadEntry",
     "WorkloadTotals",
+    "accuracy",
     "cover_range",
     "custom_gpu",
     "discovery_set",
     "estimate",
     "find_gpu",
     "find_paddings",
+    "list_accuracy",
     "list_gpus",
     "rank",
     "rank_workload",
@@ -139,7 +155,10 @@ __all__ = [
 
 # Loaded on first use: a compile worker needs neither the model nor an HTTP client.
 _LAZY = {"Client": "client", "read_shapes": "formats.shapes"} | dict.fromkeys(
-    ("cover_range", "discovery_set", "estimate", "find_paddings", "rank", "rank_workload", "sweep"),
+    (
+        *("accuracy", "cover_range", "discovery_set", "estimate", "find_paddings"),
+        *("list_accuracy", "rank", "rank_workload", "sweep"),
+    ),
     "local",
 )
 

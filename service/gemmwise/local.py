@@ -16,8 +16,11 @@ from gemmwise._arguments import (
 from gemmwise.answers import DiscoveryEntry, Estimate, Ranking
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
-from gemmwise.gpus import Gpu, find_gpu
+from gemmwise.evaluation import Accuracy, AccuracyList
+from gemmwise.gpus import Gpu, find_gpu, list_gpus
 from gemmwise.model import paddings, sweeps, workloads
+from gemmwise.model.accuracy import accuracy as accuracy_of
+from gemmwise.model.accuracy import summary
 from gemmwise.sweeps import Paddings, Sweep, as_grid
 from gemmwise.workloads import (
     DEFAULT_MAX_LOSS,
@@ -137,6 +140,17 @@ def discovery_set(
     return model.discovery_set(
         *_shipped(gpu, backend), precision=precision, layout=layout, count=count
     )
+
+
+def accuracy(gpu: Gpu | str | int, *, backend: str = "triton") -> Accuracy:
+    """How well the shipped model does on shapes that it was not fitted to, point by point."""
+    return accuracy_of(*_shipped(gpu, backend))
+
+
+def list_accuracy(*, backend: str = "triton") -> AccuracyList:
+    """The same in short, for every GPU."""
+    summaries = (summary(accuracy(gpu, backend=backend)) for gpu in list_gpus())
+    return AccuracyList(find_backend(backend).name, tuple(summaries))
 
 
 def _shipped(gpu: Gpu | str | int, backend: str) -> tuple[Gpu, Backend, model.Calibration]:

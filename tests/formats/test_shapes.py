@@ -2,8 +2,10 @@ import gzip
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from gemmwise import Config, InputError, Problem
+from gemmwise import Config, InputError, Problem, TooLargeError, read_shapes
 from gemmwise.formats.shapes import parse_shape, read_work
 from gemmwise.formats.typed import parse_config
 
@@ -29,6 +31,13 @@ def read(tmp_path):
         "(1, 4096, 128)",
         "1 4096.0 128",
         "K=128, m=1, N=4096",
+        "m=1 n=4k k=128",
+        "m=1,n=4,096,k=128",
+        "1 4,096 128",
+        "1, 4,096, 128",
+        "1,4096,128",
+        "1x4Kx0.125k",
+        "1;4 096;128",
     ],
 )
 def test_shapes_as_people_type_them(text):
@@ -87,6 +96,67 @@ def test_a_discovery_set_keeps_its_configs(read):
 def test_a_bad_list_is_refused_with_its_place(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("text", ["1,024,512", "128,256 4096", "1,128,256,512", "1 024 512"])
+def test_separators_that_may_mark_thousands_are_named(text):
+    with pytest.raises(InputError, match=r"^shape: .* may separate sizes or mark thousands"):
+        read_shapes(text)
+
+
+def test_three_sizes_between_commas_are_not_one():
+    assert parse_shape("128,256,512") == (128, 256, 512)
+
+
+@given(
+    st.tuples(*[st.integers(1, 2**31 - 1) | st.integers(1, 2000)] * 3),
+    st.sampled_from(["x", " \N{MULTIPLICATION SIGN} ", " ", ", ", ";", "\t"]),
+    st.sampled_from(["{}", "{:,}", "{:_}"]),
+)
+def test_any_sizes_read_back(sizes, separator, style):
+    assert parse_shape(separator.join(map(style.format, sizes))) == sizes
+
+
+@given(st.text('0123456789,. x:k=mn;[]{}"\n#', max_size=24))
+def test_any_text_is_read_or_refused(text):
+    try:
+        assert read_shapes(text).entries
+    except InputError as error:
+        assert error.reason
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("16x64x32:2\n8 8 8\n16 64 32 # again\n", [None, None]),
+        ("Layer;M;N;K;Count\nAttention;;;;\nqkv;16;64;32;3,0\n;8;8;8;\n", ["qkv", None]),
+        ("layer,name,shape\n" + "7,qkv,16x64x32\n" * 3 + "8,o,8x8x8", ["qkv", "o"]),
+        ('[{"name": "qkv", "m": 16, "n": 64, "k": 32, "repeat": 3}, "8x8x8"]', ["qkv", None]),
+        ('{"problems": [{"problem": [16, 64, 32], "repeat": 3}, [8, 8, 8]]}', [None, None]),
+    ],
+)
+def test_names_and_repeats(content, names):
+    entries = read_shapes(content, layout="TT").entries
+    assert [(each.problem, each.repeat) for each in entries] == [
+        (Problem(16, 64, 32, layout="TT"), 3),
+        (Problem(8, 8, 8, layout="TT"), 1),
+    ]
+    assert [each.name for each in entries] == names
+
+
+def test_a_discovery_set_uses_each_problem_once():
+    entries = [{"problem": [8, 8, 8], "config": CONFIG.to_dict() | {"stages": n}} for n in (2, 3)]
+    assert [each.repeat for each in read_shapes(json.dumps({"entries": entries})).entries] == [1]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [gzip.compress(b" " * (2**22 + 1)), "".join(f"{m}x8x8\n" for m in range(1, 10_002))],
+    ids=["unpacked", "distinct"],
+)
+def test_too_long_a_list_is_refused(content):
+    with pytest.raises(TooLargeError):
+        read_shapes(content)
 
 
 def test_a_config_is_read_as_it_prints():

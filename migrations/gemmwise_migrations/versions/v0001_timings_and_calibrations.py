@@ -112,6 +112,7 @@ def create_calibrations() -> None:
         *required(sa.BigInteger, "timing_count"),
         *required(MOMENT, "created_at"),
         *required(sa.LargeBinary, "data"),
+        *optional(sa.LargeBinary, "scorecard"),
         sa.UniqueConstraint(*TARGET, "revision", name="uq_calibrations_gpu"),
     )
     op.create_table(

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 
 from gemmwise import model
 from gemmwise._fields import nearest, shown
+from gemmwise.advisor.auditing import Auditing
 from gemmwise.advisor.barred import Barred
 from gemmwise.advisor.catalog import Catalog, Subject
 from gemmwise.advisor.refit import Order, refit
@@ -37,6 +38,7 @@ class Calibrating:
         self._revisions = revisions
         self._barred = barred
         self._queue = RefitQueue(store, revisions)
+        self.audit = Auditing(store, catalog, revisions)
 
     def close(self) -> None:
         self._queue.close()

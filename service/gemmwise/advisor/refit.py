@@ -49,6 +49,7 @@ def _refit(store: Store, order: Order) -> RefitReport:
         ended_at=datetime.now(UTC),
         automatic=order.automatic,
     )
-    fit = StoredCalibration(served.revision, served.to_bytes(), horizon)
+    card = outcome.scorecard.to_bytes() if outcome.scorecard else None
+    fit = StoredCalibration(served.revision, served.to_bytes(), horizon, card)
     shipped = model.shipped_calibration(*subject).revision
     return store.calibrations.record(report, fit, order.last_rollback, shipped)

@@ -55,3 +55,7 @@ class ShapesQuery(Closed):
         examples=["1,512"],
     )
     tensor_parallel: Size = Field(1, description="For a model: how many GPUs share each layer.")
+
+
+class AccuracyQuery(Closed):
+    backend: str = Field("triton", examples=["triton"])

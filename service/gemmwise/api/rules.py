@@ -23,6 +23,8 @@ _ROUTES_BY_SCOPE = {
         "POST /v1/sweeps",
         "POST /v1/paddings",
         "POST /v1/shapes",
+        "GET /v1/accuracy",
+        "GET /v1/accuracy/{gpu}",
         "GET /v1/discovery-set",
         "GET /v1/timings",
         "GET /v1/calibrations",

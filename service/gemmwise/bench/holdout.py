@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gemmwise import model
-from gemmwise.bench.shipping import fit_sweeps, write_calibrations
+from gemmwise.bench.sweep_fits import fit_sweeps, write_calibrations
 from gemmwise.bench.sweeps import Sweep
 from gemmwise.model import Calibration
 from gemmwise.model.fitting.observations import shape_lot

@@ -11,13 +11,15 @@ from functools import partial
 
 import numpy as np
 
-from gemmwise.bench.reporting import MAIN_CLASS, problem_class
 from gemmwise.bench.rivals import RivalTimes, rival_times
 from gemmwise.bench.sweeps import Sweep
 from gemmwise.errors import InputError
+from gemmwise.evaluation import HeldOutProblem
 from gemmwise.model import Calibration, rank
 from gemmwise.model.fitting.stages import CONTENDER_RATIO
 from gemmwise.model.measurements import Measurements, summarise
+from gemmwise.model.problem_classes import MAIN_CLASS, problem_class
+from gemmwise.model.scorecard import judge
 from gemmwise.problem import Problem
 from gemmwise.timing import Timing
 
@@ -63,6 +65,7 @@ class ShapeScore:
     untimed_pick: bool
     """If so, it is scored as the first pick that has a time."""
     figures: Figures
+    judged: HeldOutProblem
 
 
 @dataclass(frozen=True)
@@ -181,4 +184,10 @@ def _score_shape(
         ),
         vendor_error=vendor_error,
     )
-    return ShapeScore(problem, is_sample, answer.configs[0].config not in times, figures)
+    judged = judge(
+        problem,
+        np.array([entry.runtime_s for entry in timed.configs]),
+        np.array(list(times.values())),
+        list(times).index(picks[0].config),
+    )
+    return ShapeScore(problem, is_sample, answer.configs[0].config not in times, figures, judged)

@@ -1,51 +1,62 @@
-"""Fits calibrations to recorded sweeps: those that ship in the package, or a benchmark's."""
+"""Rebuilds what ships in the package from recorded sweeps: calibrations and their scorecards."""
 
+import dataclasses
 import sys
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gemmwise.backends.base import Backend
+from gemmwise.bench.holdout import HELD_OUT_SHARE, fit_without_held_out, is_fitted, is_held_out
+from gemmwise.bench.scoring import score_shapes
+from gemmwise.bench.sweep_fits import fit_sweeps, write_calibrations
 from gemmwise.bench.sweeps import Sweep, read_sweeps
-from gemmwise.model import Calibration, shipped
-from gemmwise.model.fitting.observations import Observation
-from gemmwise.model.fitting.scratch_fit import FULL_RECIPE, fit_adapted, fit_calibrations
+from gemmwise.model import Calibration, accuracy, shipped
+from gemmwise.model.fitting.scratch_fit import FULL_RECIPE
 from gemmwise.model.fitting.training import Recipe
+from gemmwise.model.scorecard import Scorecard
 
 PACKAGE_FOLDER = Path(shipped.__file__).with_name(shipped.FOLDER)
 
-
-def fit_sweeps(sweeps: Iterable[Sweep], recipe: Recipe = FULL_RECIPE) -> list[Calibration]:
-    """One for each. Our kernels are fitted from nothing, and other backends start from them."""
-    groups: defaultdict[tuple[Backend, int], list[Observation]] = defaultdict(list)
-    for sweep in sorted(sweeps, key=lambda sweep: sweep.backend.name != shipped.OUR_KERNELS):
-        groups[sweep.backend, sweep.gpu.arch] += sweep.observations
-    ours: list[Calibration] = []
-    others: list[Calibration] = []
-    for (backend, _), observations in groups.items():
-        if backend.name == shipped.OUR_KERNELS:
-            ours += fit_calibrations(backend, observations, recipe)
-        else:
-            others += fit_adapted(backend, observations, ours)
-    return ours + others
+_NOTE = (
+    "The shipped calibration was fitted to every recorded shape, so these figures are of the same "
+    f"fit made without {HELD_OUT_SHARE:.0%} of them, on those shapes, with no measurement laid "
+    "over its estimates. Where a kind says sampled, only some configs were timed and it picked "
+    "among those, which is easier."
+)
 
 
 def rebuild_calibrations(
     paths: Iterable[Path | str], folder: Path = PACKAGE_FOLDER, recipe: Recipe = FULL_RECIPE
 ) -> list[Path]:
-    """Fit all shapes of the sweeps, and write one file for each GPU and backend among them.
+    """Fit all shapes of the sweeps, and write one calibration for each GPU and backend among them.
 
-    On one machine the same timings give the same bytes, in whatever order they come.
+    Each gets a scorecard beside it. On one machine the same timings give the same bytes, in
+    whatever order they come.
     """
-    return write_calibrations(fit_sweeps(read_sweeps(paths), recipe), folder)
+    sweeps = read_sweeps(paths)
+    whole = fit_sweeps(sweeps, recipe)
+    write_scorecards(sweeps, whole, fit_without_held_out(sweeps, recipe), folder)
+    return write_calibrations(whole, folder)
 
 
-def write_calibrations(calibrations: Iterable[Calibration], folder: Path) -> list[Path]:
+def write_scorecards(
+    sweeps: Sequence[Sweep],
+    whole: Sequence[Calibration],
+    blind: Sequence[Calibration],
+    folder: Path,
+) -> None:
+    """Score the `blind` fits, which never saw the held-out shapes, for the `whole` ones."""
     folder.mkdir(parents=True, exist_ok=True)
-    files = {folder / shipped.file_name(each): each.to_bytes() for each in calibrations}
-    for path, data in files.items():
-        path.write_bytes(data)
-    return list(files)
+    for sweep in sweeps:
+        served, scored = (
+            shipped.nearest(fits, sweep.gpu, sweep.backend) for fits in (whole, blind)
+        )
+        held_out = [
+            dataclasses.replace(each.judged, kind=each.judged.kind + " (sampled)" * each.sampled)
+            for each in score_shapes(sweep.only(is_held_out), scored, rivals=False)
+        ]
+        timed = {t.problem for b in sweep.batches for t in b.timings if t.config and t.runtime_s}
+        card = Scorecard.of(served.revision, _NOTE, held_out, filter(is_fitted, timed))
+        (folder / accuracy.file_name(served)).write_bytes(card.to_bytes())
 
 
 if __name__ == "__main__":

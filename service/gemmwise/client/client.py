@@ -19,6 +19,7 @@ from gemmwise.client.asking import Asker, given
 from gemmwise.client.connection import Connection, timings_body
 from gemmwise.custom_gpus import figures_of
 from gemmwise.errors import InputError
+from gemmwise.evaluation import Accuracy, AccuracyList
 from gemmwise.fleet import MAX_ID, FleetStatus, Job, JobPage
 from gemmwise.gpus import Gpu
 from gemmwise.records import (
@@ -126,6 +127,16 @@ class Client(Asker):
     ) -> CalibrationHistory:
         query = given(gpu=gpu, backend=backend)
         return from_json(CalibrationHistory, self._send("GET", "/v1/calibrations", params=query))
+
+    def accuracy(self, gpu: Gpu | str | int, *, backend: str = "triton") -> Accuracy:
+        """How well the served revision does on shapes that it was not fitted to, point by point."""
+        path = _path("accuracy", gpu.name if isinstance(gpu, Gpu) else gpu)
+        return from_json(Accuracy, self._send("GET", path, params={"backend": backend}))
+
+    def list_accuracy(self, *, backend: str = "triton") -> AccuracyList:
+        """The same in short, for every GPU."""
+        answer = self._send("GET", "/v1/accuracy", params={"backend": backend})
+        return from_json(AccuracyList, answer)
 
     def roll_back(
         self, gpu: Gpu | str | int, revision: str | None = None, *, backend: str = "triton"

@@ -43,6 +43,8 @@ class ModelConfig:
         self._fields: Mapping[str, Any] = nested if isinstance(nested, dict) else document
         self._prefix = "text_config." if isinstance(nested, dict) else ""
         self.family = self._find_family()
+        self.assumed: dict[str, int] = {}
+        """The sizes that were left out, and so took a fixed default."""
         listed = document.get("architectures")
         self.architectures = list(map(str, listed)) if isinstance(listed, list) else []
         if self.flag("add_cross_attention") or self._fields.get("cross_attention_layers"):
@@ -59,6 +61,8 @@ class ModelConfig:
             implied = _IMPLIED.get(name)
             is_null = key in self._fields and implied is not None
             value = implied if is_null else self.family.defaults.get(name, implied)
+            if isinstance(value, int) and value != implied:
+                self.assumed[key] = value
         if value is None:
             raise InputError(self.spelling(name), "is missing from the config; add it")
         return whole_number(
@@ -93,7 +97,7 @@ class ModelConfig:
             raise InputError(
                 place,
                 f"got {shown(name)}, whose layers Gemmwise does not know (it knows such as "
-                f"{', '.join(nearest(name, FAMILIES))}); list the model's shapes instead",
+                f"{', '.join(nearest(name.lower(), FAMILIES))}); list the model's shapes instead",
             )
         return FAMILIES[name]
 

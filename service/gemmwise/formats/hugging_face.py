@@ -95,6 +95,8 @@ class _Rank:
         if sparse:
             yield from self._mixture(sparse)
         yield from self._ends()
+        if assumed := ", ".join(f"{key} {value}" for key, value in config.assumed.items()):
+            self.notes.append(f"What the config leaves out has transformers' default: {assumed}.")
 
     def _share(self, name: str, times: int = 1) -> int:
         size = times * self._config.size(name)

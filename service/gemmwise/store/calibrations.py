@@ -30,6 +30,7 @@ class StoredCalibration(NamedTuple):
     data: bytes
     horizon: Horizon
     """The fit saw its target's timings as they then were."""
+    scorecard: bytes | None = None
 
 
 class Calibrations:
@@ -43,12 +44,16 @@ class Calibrations:
             return {Target(*row[:-1]): row.revision for row in connection.execute(query)}
 
     def find(self, target: Target, revision: str) -> StoredCalibration | None:
-        query = sa.select(*calibrations.c[("data", *Horizon._fields)]).where(
+        query = sa.select(*calibrations.c[("data", "scorecard", *Horizon._fields)]).where(
             *matching(calibrations, **target._asdict(), revision=revision)
         )
         with self._database.reading() as connection:
             row = connection.execute(query).first()
-        return None if row is None else StoredCalibration(revision, row.data, Horizon(*row[1:]))
+        return (
+            None
+            if row is None
+            else StoredCalibration(revision, row.data, Horizon(*row[2:]), row.scorecard)
+        )
 
     def is_held(self, target: Target) -> bool:
         with self._database.reading() as connection:
@@ -267,6 +272,7 @@ def _kept(
             **promoted.horizon._asdict(),
             revision=promoted.revision,
             data=promoted.data,
+            scorecard=promoted.scorecard,
             timing_count=report.timings,
             created_at=report.ended_at,
         )

@@ -144,6 +144,7 @@ calibrations = sa.Table(
     _required("timing_count", sa.BigInteger),
     _required("created_at", sa.DateTime(timezone=True)),
     _required("data", sa.LargeBinary),
+    sa.Column("scorecard", sa.LargeBinary),
     sa.UniqueConstraint(*Target._fields, "revision"),
 )
 

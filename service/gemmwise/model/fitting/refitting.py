@@ -11,6 +11,7 @@ import numpy as np
 from gemmwise.backends.base import Backend
 from gemmwise.backends.custom import CustomBackend
 from gemmwise.gpus import Gpu
+from gemmwise.model.accuracy import score_refit
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.fitting.observations import (
     Observation,
@@ -24,6 +25,7 @@ from gemmwise.model.fitting.training import TUNING_RECIPE, Recipe
 from gemmwise.model.fitting.vendor_fit import fit_vendor
 from gemmwise.model.fitting.wild import set_aside_wild
 from gemmwise.model.repertoire import repertoire_of
+from gemmwise.model.scorecard import Scorecard
 from gemmwise.model.shipped import shipped_calibration
 from gemmwise.timing import TimingBatch
 
@@ -47,6 +49,8 @@ class Refit:
     promoted: bool
     reason: str
     scores: dict[str, float]
+    scorecard: Scorecard | None = None
+    """Of a promoted fit."""
 
 
 class _Score(NamedTuple):
@@ -81,7 +85,8 @@ def refit(
     the one to beat. The held-out shapes are the same in every refit and never fitted, so neither
     side has seen them.
     """
-    observations = _limited(observe(gpu, backend, batches))
+    everything = observe(gpu, backend, batches)
+    observations = _limited(everything)
     shapes = len({(each.problem.m, each.problem.n, each.problem.k) for each in observations})
     if shapes < MIN_SHAPES:
         reason = f"a refit needs timings of {MIN_SHAPES} shapes or more, but there are {shapes}"
@@ -119,7 +124,9 @@ def refit(
         f"{scores['current_runtime_error']:.1%}, top-1 efficiency "
         f"{scores['top1_efficiency']:.3f} against {scores['current_top1_efficiency']:.3f}"
     )
-    return Refit(calibration, promoted, reason, scores)
+    learned = [each.problem for each in with_configs(fitted)]
+    card = score_refit(backend, calibration, everything, learned) if promoted else None
+    return Refit(calibration, promoted, reason, scores, card)
 
 
 def _limited(observations: list[Observation]) -> list[Observation]:

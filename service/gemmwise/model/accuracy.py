@@ -1,0 +1,116 @@
+"""How far a calibration can be trusted, from the scorecards of shipped fits and of refits."""
+
+import functools
+from collections.abc import Sequence
+from importlib import resources
+from typing import Literal
+
+from gemmwise._fields import defaults_of
+from gemmwise.backends.base import Backend
+from gemmwise.evaluation import Accuracy, AccuracySummary
+from gemmwise.gpus import Gpu
+from gemmwise.model import shipped
+from gemmwise.model.calibration import Calibration
+from gemmwise.model.features import precision_class
+from gemmwise.model.fitting.observations import Observation, shape_lot, with_configs
+from gemmwise.model.scorecard import Scorecard, judge
+from gemmwise.problem import Problem
+
+MAX_HELD_OUT = 1000
+_SUFFIX = ".scorecard.json.gz"
+_BF16 = precision_class(Problem(1, 1, 1, precision="bf16"))
+
+
+def accuracy(
+    gpu: Gpu, backend: Backend, served: Calibration, stored: Scorecard | None = None
+) -> Accuracy:
+    """`stored` is what was kept with `served`, if that is a refit."""
+    basis = served.basis(gpu, backend, _BF16)
+    origin: Literal["shipped", "refit"] | None
+    if served != shipped.shipped_calibration(gpu, backend):
+        origin, card = "refit", stored
+        lack = "This refit was stored with no figures that this release can read."
+    else:
+        card = shipped_scorecards().get(served.revision)
+        origin = "shipped" if card else None
+        source = "physics alone" if basis == "analytic" else "a fit to another GPU or kernel"
+        lack = (
+            f"The model being served has learned from no timings of {backend.name} on {gpu.name}. "
+            f"It answers from {source}, and its accuracy here is unknown."
+        )
+    card = card or Scorecard(served.revision, lack, (), ())
+    return Accuracy(
+        gpu=gpu.name,
+        revision=served.revision,
+        basis=basis,
+        origin=origin,
+        top1_efficiency=card.top1_efficiency,
+        runtime_error=card.runtime_error,
+        held_out_problems=len(card.held_out),
+        fitted_problems=len(card.fitted),
+        backend=backend.name,
+        note=card.note,
+        held_out=card.held_out,
+        fitted=card.fitted,
+    )
+
+
+def summary(detail: Accuracy) -> AccuracySummary:
+    return AccuracySummary(**{name: getattr(detail, name) for name in defaults_of(AccuracySummary)})
+
+
+def file_name(calibration: Calibration) -> str:
+    return shipped.file_name(calibration).rpartition(".")[0] + _SUFFIX
+
+
+@functools.cache
+def shipped_scorecards() -> dict[str, Scorecard]:
+    """By revision."""
+    files = resources.files("gemmwise.model").joinpath(shipped.FOLDER).iterdir()
+    cards = (Scorecard.from_bytes(f.read_bytes()) for f in files if f.name.endswith(_SUFFIX))
+    return {card.revision: card for card in cards if card}
+
+
+def score_refit(
+    backend: Backend,
+    calibration: Calibration,
+    observations: Sequence[Observation],
+    fitted: Sequence[Problem],
+) -> Scorecard:
+    """Scored on every other shape that was timed, with all its configs and outliers included."""
+    seen = set(map(_shape, fitted))
+    unfitted = [each for each in with_configs(observations) if _shape(each.problem) not in seen]
+    # A problem that several methods timed counts once, where it has the most configs.
+    by_problem = {each.problem: each for each in sorted(unfitted, key=len)}
+    unseen = [each for p, each in by_problem.items() if _shape(p) not in _shipped_shapes()]
+    held_out = []
+    for each in sorted(unseen, key=lambda one: shape_lot(one.problem, "score"))[:MAX_HELD_OUT]:
+        predicted = each.predictor(calibration).predict(backend, each.lineup)
+        pick = int(predicted.modelled_s.argmin())
+        held_out.append(judge(each.problem, predicted.runtime_s, each.runtime_s, pick))
+    note = (
+        "Scored when the refit ran, on stored shapes that it was not fitted to, with no "
+        "measurement laid over its estimates. The figures lean optimistic: it picked among the "
+        "timed configs only, and these shapes also chose which of a few candidate fits to promote."
+        if held_out
+        else "No config was timed on a shape that the fit never saw, so its accuracy is unknown."
+    )
+    if known := len(by_problem) - len(unseen):
+        note += (
+            f" Held-out problems left out because the shipped model knows their shapes: {known}."
+        )
+    return Scorecard.of(calibration.revision, note, held_out, fitted)
+
+
+def _shape(problem: Problem) -> tuple[int, int, int]:
+    return problem.m, problem.n, problem.k
+
+
+@functools.cache
+def _shipped_shapes() -> frozenset[tuple[int, int, int]]:
+    """Of every GPU and backend, since they share what they learned."""
+    return frozenset(
+        _shape(problem)
+        for card in shipped_scorecards().values()
+        for problem in (*card.fitted, *(each.problem for each in card.held_out))
+    )

@@ -1,0 +1,76 @@
+import gzip
+import json
+import re
+import statistics
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gemmwise
+from gemmwise import Conditions, Problem, Timing, TimingBatch
+from gemmwise.bench.holdout import is_held_out
+from gemmwise.model import rank, shipped
+from gemmwise.model.accuracy import score_refit, shipped_scorecards
+from gemmwise.model.fitting.observations import observe
+from gemmwise.model.problem_classes import MAIN_CLASS
+from gemmwise.model.scorecard import MAX_POINTS, Scorecard, judge
+
+
+def test_each_shipped_revision_has_its_scorecard():
+    cards = shipped_scorecards()
+    assert cards.keys() == {each.revision for each in shipped._packaged()}, "make calibrations"
+    for card in cards.values():
+        assert all(is_held_out(each.problem) for each in card.held_out)
+        assert card.fitted and not any(map(is_held_out, card.fitted))
+        assert 0 < sum(len(each.points) for each in card.held_out) <= MAX_POINTS
+
+
+def test_the_shipped_figures_are_the_published_ones():
+    page = (Path(__file__).parents[2] / "docs" / "benchmarks.md").read_text()
+    main = [each for each in gemmwise.accuracy("h100").held_out if each.kind == MAIN_CLASS]
+    top1 = statistics.geometric_mean(each.top1_efficiency for each in main)
+    error = statistics.fmean(each.runtime_error for each in main)
+    rows = re.findall(rf"\| {MAIN_CLASS} \| (\S+) \| (\S+) \|", page)
+    assert (rows[0], rows[1][0]) == ((str(len(main)), f"{top1:.3f}"), f"{error:.1%}")
+
+
+def test_only_measured_gpus_have_figures():
+    listed = gemmwise.list_accuracy().gpus
+    assert {each.gpu for each in listed if each.origin} == {"H100_SXM", "H200_SXM"}
+    for each in listed:
+        assert (each.basis == "calibrated") == bool(each.origin) == bool(each.top1_efficiency)
+    assert "accuracy here is unknown" in gemmwise.accuracy("a100").note
+
+
+def test_a_pick_is_judged_by_measured_times():
+    predicted, measured = np.array([1.5, 1.0, 2.0, 3.0]), np.array([1.0, 1.25, 2.0, 9.0])
+    judged = judge(Problem(64, 64, 64), predicted, measured, pick=1)
+    assert (judged.configs, judged.top1_efficiency) == (4, 0.8)
+    assert judged.runtime_error == pytest.approx((0.5 + 0.2 + 0) / 3, rel=1e-4)
+    assert [point.measured_s for point in judged.points] == [1.25, 1.0, 2.0]
+
+
+def test_a_scorecard_is_bounded_and_versioned():
+    judged = judge(Problem(64, 64, 64), np.ones(50), np.ones(50), 0)
+    card = Scorecard.of("a", "", [judged] * 1000, [Problem(8, 8, 8)])
+    assert sum(len(each.points) for each in card.held_out) == MAX_POINTS
+    assert Scorecard.from_bytes(card.to_bytes()) == card
+    assert Scorecard.from_bytes(gzip.compress(json.dumps({"version": 2}).encode())) is None
+
+
+def test_a_refit_is_scored_only_on_shapes_that_no_fit_saw(h100, triton, bare):
+    fitted, fresh, lone = (Problem(m, 1232, 1776) for m in (301, 302, 303))
+    known = gemmwise.accuracy("h200").held_out[0].problem
+    counts = {fitted: 3, Problem(301, 1232, 1776, precision="fp16"): 3, known: 3, fresh: 3, lone: 1}
+    timings = tuple(
+        Timing(problem, entry.config, entry.runtime_s * (2 if place == 0 else 1.6))
+        for problem, count in counts.items()
+        for place, entry in enumerate(rank(problem, h100, triton, bare, count=count).configs)
+    )
+    observations = observe(h100, triton, [TimingBatch(Conditions(h100.name), timings)])
+    card = score_refit(triton, bare, observations, [fitted])
+    assert [(each.problem, each.configs) for each in card.held_out] == [(fresh, 3), (lone, 1)]
+    assert card.held_out[1].top1_efficiency is None
+    assert card.top1_efficiency == pytest.approx(card.held_out[0].top1_efficiency)
+    assert card.top1_efficiency < 0.9 and card.note.endswith("knows their shapes: 1.")
