@@ -1,4 +1,6 @@
 import dataclasses
+import math
+import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
@@ -6,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 import sqlalchemy as sa
 
-from gemmwise import Conditions, Config, Problem, RefitReport, Timing, TimingBatch
+from gemmwise import Conditions, Config, ConflictError, Problem, RefitReport, Timing, TimingBatch
 from gemmwise.advisor import Advisor, Question
 from gemmwise.store import Horizon, Store, StoredCalibration, Target
 
@@ -71,6 +73,34 @@ def test_racing_writers_lose_nothing_and_replay_nothing(store):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda i: store.timings.add(batch(TIMING), "test", f"{i % 10}"), range(40)))
     assert store.timings.page({}, 0, 0).total == 10
+
+
+def test_a_key_replays_only_the_very_same_batch(store):
+    vendor, failed = Timing(PROBLEM, None, 1e-5), Timing(PROBLEM, None, failure="hung")
+    store.timings.add(batch(TIMING, vendor, failed), "test", "key")
+    assert store.timings.is_replay(batch(TIMING, vendor, failed), "key")
+    for other in (
+        batch(vendor, TIMING, failed),
+        batch(TIMING, failed, vendor),
+        batch(TIMING, vendor),
+        batch(TIMING, vendor, failed, cache="warm"),
+        batch(TIMING, vendor, Timing(PROBLEM, None, failure="crashed")),
+        batch(TIMING, Timing(PROBLEM, None, math.nextafter(1e-5, 1)), failed),
+        batch(TIMING, Timing(Problem(64, 64, 8), None, 1e-5), failed),
+    ):
+        with pytest.raises(ConflictError):
+            store.timings.is_replay(other, "key")
+
+
+def test_a_large_commit_is_stored_exactly_and_in_order(store, monkeypatch):
+    monkeypatch.setattr("gemmwise.store.timings._ROWS_PER_INSERT", 250)
+    rng = random.Random(0)
+    configs = [dataclasses.replace(TIMING.config, swizzle=value) for value in range(1, 601)]
+    timings = [Timing(PROBLEM, config, 10 ** rng.uniform(-9, 6)) for config in configs]
+    timings += [Timing(PROBLEM, None, failure=text) for text in ("NULL", '{"a\\", b}', " é\n")]
+    rng.shuffle(timings)
+    store.timings.add(batch(*timings), "test")
+    assert store.timings.of_problem(PROBLEM, TARGET, "profiler", "cold") == timings
 
 
 def test_only_missing_timings_are_added_and_repeats_count(store):
