@@ -1,16 +1,36 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PIP := $(BIN)/python -m pip
+DEV := .[gpu,postgres,dev]
+PINNED := install --quiet --constraint constraints.txt
 
-.PHONY: serve test lint format calibrations lock
+# uv installs several times faster. It is given pip's index, and pip takes over if it fails.
+define install
+@$(PIP) $(PINNED) uv && \
+	index=$${PIP_INDEX_URL:-$$($(PIP) config get global.index-url 2>/dev/null || true)} && \
+	env $${index:+UV_DEFAULT_INDEX="$$index"} \
+	$(BIN)/uv pip $(PINNED) --system-certs --python $(BIN)/python --editable $(1) || \
+	$(PIP) $(PINNED) --editable $(1)
+endef
+
+# uv compiles nothing ahead, so without this every process would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: serve setup system-packages test lint format calibrations lock
 
 # Options go in ARGS: make serve ARGS="--port 9000"
 serve: $(VENV)/.installed
 	$(BIN)/gemmwise serve $(ARGS)
 
-test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(ARGS)
+setup: $(VENV)/.installed-dev system-packages
+
+system-packages:
+	@.ci/system-packages
+
+# The files run in the order that tests/conftest.py gives them.
+test: setup
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -26,9 +46,10 @@ format: $(VENV)/.installed-dev
 calibrations: $(VENV)/.installed
 	$(BIN)/python -m gemmwise.bench.shipping tests/benchmarks/sweeps/*.jsonl.gz
 
-# Needs uv. Keeps the present pins where it can; ARGS=--upgrade moves them.
-lock:
-	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --quiet \
+# Keeps the present pins where it can; ARGS=--upgrade moves them.
+lock: | $(BIN)/python
+	@$(PIP) $(PINNED) uv
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --quiet \
 		--no-annotate --custom-compile-command "make lock" --output-file constraints.txt $(ARGS)
 
 $(BIN)/python:
@@ -38,10 +59,10 @@ $(BIN)/python:
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Gemmwise into $(VENV)"
-	$(INSTALL) .
+	$(call install,.)
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	@echo "Installing Gemmwise, torch and the test tools into $(VENV); this takes a few minutes"
-	$(INSTALL) ".[gpu,postgres,dev]"
+	@echo "Installing Gemmwise, torch and the test tools into $(VENV); this downloads about 3 GB"
+	$(call install,"$(DEV)")
 	@touch $@ $(VENV)/.installed

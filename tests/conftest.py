@@ -20,6 +20,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 GEMMWISE = (sys.executable, "-m", "gemmwise")
+LONGEST = ("tests/kernels/test_results.py",)
+SHORT = ("tests/formats/", "tests/model/", "tests/native/", "tests/store/")
 
 
 def pytest_addoption(parser):
@@ -34,6 +36,16 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize("database", ["postgresql"], indirect=True)
         elif metafunc.definition.get_closest_marker("both_databases"):
             metafunc.parametrize("database", ["sqlite", "postgresql"], indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    """So that no core is left with a long file at the end."""
+    items.sort(key=lambda item: item.nodeid.startswith(SHORT) - item.nodeid.startswith(LONGEST))
+
+
+def pytest_terminal_summary(terminalreporter):
+    if find_programs() is None:
+        terminalreporter.write_line(INSTALL_HINT, yellow=True)
 
 
 @pytest.fixture(autouse=True)
