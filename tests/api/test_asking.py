@@ -84,7 +84,3 @@ def test_every_openapi_example_is_answered_as_documented(http):
     for name in operations:
         if name not in ("claim_lease", *on_a_lease):
             answer_to(name)
-
-
-def test_the_root_leads_to_the_docs(empty_http):
-    assert "openapi.json" in empty_http.get("/", follow_redirects=True).text

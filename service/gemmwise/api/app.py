@@ -7,12 +7,14 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp
 
 import gemmwise
+from gemmwise import dashboard
 from gemmwise.advisor import Advisor
 from gemmwise.api import (
+    accuracy,
+    analysis,
     asking,
     calibrations,
     catalog,
@@ -63,8 +65,8 @@ def create_app(
         lifespan=_watching,
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
+        docs_url=None,
         redoc_url=None,
-        swagger_ui_oauth2_redirect_url=None,
     )
     capacity = Capacity()
     app.state.advisor = advisor
@@ -76,14 +78,20 @@ def create_app(
     errors.install_handlers(app)
     # Shadows the documented route with the same function, which needs none of FastAPI's parsing.
     app.add_route("/v1/configs", asking.get_configs, ["GET"], include_in_schema=False)
-    for routes in (asking, timings, calibrations, catalog, jobs, leases, operating):
+    for routes in (
+        asking,
+        analysis,
+        accuracy,
+        timings,
+        calibrations,
+        catalog,
+        jobs,
+        leases,
+        operating,
+    ):
         app.include_router(routes.router)
-    app.get("/", include_in_schema=False)(show_docs)
+    app.router.routes += dashboard.routes()
     return app
-
-
-async def show_docs() -> RedirectResponse:
-    return RedirectResponse("docs")
 
 
 @asynccontextmanager

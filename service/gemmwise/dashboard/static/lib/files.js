@@ -1,0 +1,62 @@
+// Files in and out of the page.
+
+const MAX_BYTES = 2 ** 20;
+
+function cell(value) {
+  if (typeof value !== "string") return String(value ?? "");
+  // A spreadsheet would run text that starts like a formula, or that does after a semicolon.
+  const inert = value.replace(/(^|[;\t\r\n])(?=[\s"]*[=+\-@])/g, "$1'");
+  return `"${inert.replaceAll('"', '""')}"`;
+}
+
+/** `rows` are objects with the same fields. The mark at the start tells Excel that it is UTF-8. */
+export function saveCsv(name, rows) {
+  const lines = [Object.keys(rows[0]), ...rows.map(Object.values)].map((row) =>
+    row.map(cell).join(","),
+  );
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(
+    new Blob(["\uFEFF", lines.join("\r\n"), "\r\n"], { type: "text/csv" }),
+  );
+  link.download = name;
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+async function bytesOf(stream, name) {
+  const reader = stream.getReader();
+  const chunks = [];
+  for (let size = 0; size <= MAX_BYTES; size += chunks.at(-1).length) {
+    const { done, value } = await reader.read().catch(() => {
+      throw new Error(`${name} cannot be read; it may have been cut short.`);
+    });
+    if (done) return new Uint8Array(await new Blob(chunks).arrayBuffer());
+    chunks.push(value);
+  }
+  reader.cancel();
+  throw new Error(
+    `${name} is over 1 MiB, which is more than a config.json or a list of 1,000 shapes takes.`,
+  );
+}
+
+function decode(bytes) {
+  if (bytes[0] === 0xff || bytes[1] === 0) return new TextDecoder("utf-16le").decode(bytes);
+  if (bytes[0] === 0xfe || bytes[0] === 0) return new TextDecoder("utf-16be").decode(bytes);
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+  } catch {
+    return new TextDecoder("windows-1252").decode(bytes);
+  }
+}
+
+/** A file's text, whether it is gzipped or not, in UTF-8, UTF-16 or as Excel saves it. */
+export async function readText(file) {
+  let bytes = await bytesOf(file.stream(), file.name);
+  if (bytes[0] === 0x1f && bytes[1] === 0x8b) {
+    bytes = await bytesOf(file.stream().pipeThrough(new DecompressionStream("gzip")), file.name);
+  }
+  const text = decode(bytes);
+  if (text.includes("\0"))
+    throw new Error(`${file.name} is not text. Give a config.json, or save the sheet as CSV.`);
+  return text;
+}

@@ -1,0 +1,113 @@
+// Numbers and names as the pages show them. The locale is fixed, so that a copy reads anywhere.
+
+const TIME_UNITS = [
+  [1, "s"],
+  [1e-3, "ms"],
+  [1e-6, "µs"],
+  [1e-9, "ns"],
+];
+const PREFIXES = [
+  [1e12, "T"],
+  [1e9, "G"],
+  [1e6, "M"],
+  [1e3, "k"],
+  [1, ""],
+  [1e-3, "m"],
+  [1e-6, "µ"],
+  [1e-9, "n"],
+  [1e-12, "p"],
+];
+const FOUR_DIGITS = new Intl.NumberFormat("en-US", {
+  minimumSignificantDigits: 4,
+  maximumSignificantDigits: 4,
+});
+const UP_TO_THREE = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
+const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
+
+export const NONE = "–";
+export const figure = (value) => (value ? FOUR_DIGITS.format(value) : "0");
+export const brief = (value) => UP_TO_THREE.format(value);
+export const count = (value) => WHOLE.format(value);
+export const percent = (share) => `${(100 * share).toFixed(1)}%`;
+export const ratio = (value) => `${value.toFixed(2)}×`;
+export const optional = (value, format) =>
+  value === undefined || value === null ? NONE : format(value);
+export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+
+const unitFor = (units, value) => units.find(([scale]) => value >= scale) ?? units.at(-1);
+export const timeUnit = (seconds) => unitFor(TIME_UNITS, seconds || 1e-6);
+
+export function duration(seconds, digits = figure) {
+  const [scale, unit] = timeUnit(seconds);
+  return `${digits(seconds / scale)} ${unit}`;
+}
+
+export function durationRange([low, high]) {
+  const [scale, unit] = timeUnit(low);
+  return `${figure(low / scale)}–${figure(high / scale)} ${unit}`;
+}
+
+export function quantity(value, unit) {
+  const [scale, prefix] = unitFor(PREFIXES, value || 1);
+  return `${figure(value / scale)} ${prefix}${unit}`;
+}
+
+export function ago(moment) {
+  const seconds = Math.max(0, (Date.now() - Date.parse(moment)) / 1000);
+  const [scale, unit] = unitFor(
+    [
+      [86400, "d"],
+      [3600, "h"],
+      [60, "min"],
+      [1, "s"],
+    ],
+    seconds,
+  );
+  return `${Math.floor(seconds / scale)} ${unit} ago`;
+}
+
+export const tflops = ({ m, n, k, batch }, seconds) => (2 * m * n * k * batch) / seconds / 1e12;
+export const shapeText = ({ m, n, k }) => `${m}x${n}x${k}`;
+export const tileText = (config) => `${config.tile_m}x${config.tile_n}x${config.tile_k}`;
+
+const pairs = (fields) =>
+  Object.entries(fields).map(([name, value]) => (value === true ? name : `${name}=${value}`));
+
+/** What a config has beyond its kernel, tile, stages and warps. */
+export function configExtras({ kernel, tile_m, tile_n, tile_k, stages, warps, knobs, ...others }) {
+  return pairs({ ...others, ...knobs })
+    .join(" ")
+    .replace("swap_operands", "swap");
+}
+
+export function configText(config) {
+  const { kernel, stages, warps } = config;
+  return `${kernel} ${tileText(config)} stages=${stages} warps=${warps} ${configExtras(config)}`.trim();
+}
+
+/** What a problem has beyond its sizes, precision and layout. */
+export function problemExtras({ m, n, k, precision, layout, batch, groups, ...others }) {
+  return pairs({
+    ...(batch > 1 && { batch }),
+    ...(groups && { groups: groups.length }),
+    ...others,
+  }).join(" ");
+}
+
+export const PRECISIONS = {
+  TST: "bf16",
+  HSH: "fp16",
+  QQTST: "fp8",
+  BII: "int8",
+  SFS: "tf32",
+  SSS: "fp32",
+  DDD: "fp64",
+  OOTST: "fp4",
+};
+export const precisionText = (letters) => PRECISIONS[letters] ?? letters;
+export const layoutText = (layout) => layout.replace("_ROW_MAJOR", "");
+
+export function problemText(problem) {
+  const words = [shapeText(problem), precisionText(problem.precision), layoutText(problem.layout)];
+  return [...words, problemExtras(problem)].join(" ").trim();
+}

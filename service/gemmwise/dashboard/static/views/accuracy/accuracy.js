@@ -1,0 +1,179 @@
+// Accuracy: how far to trust the model on each GPU, judged on shapes that it never saw.
+
+import { get, serverUrl, useQuery } from "../../lib/api.js";
+import { BackendChoice, Choice, Controls } from "../../lib/controls.js";
+import { count, optional, percent } from "../../lib/format.js";
+import { html } from "../../lib/html.js";
+import { DEFAULTS } from "../../lib/question.js";
+import { linkTo } from "../../lib/route.js";
+import { Badge, Basis, Figures, Loaded, Moment, Panel, Table } from "../../lib/widgets.js";
+import { Coverage, Efficiencies, Predictions } from "./charts.js";
+
+const FEW_SHAPES = 20;
+
+const efficiency = (value) => optional(value, (share) => share.toFixed(3));
+
+async function load(gpu, backend, signal) {
+  const [{ gpus }, accuracy, history] = await Promise.all([
+    get("v1/accuracy", { backend }, signal),
+    get(`v1/accuracy/${encodeURIComponent(gpu)}`, { backend }, signal),
+    get("v1/calibrations", { gpu, backend }, signal),
+  ]);
+  return { gpus, accuracy, history };
+}
+
+function Overview({ gpus, accuracy }) {
+  const columns = [
+    [
+      "GPU",
+      ({ gpu }) =>
+        html`<a href=${linkTo("accuracy", { gpu, backend: accuracy.backend })}>${gpu}</a>`,
+    ],
+    [
+      "Timings",
+      ({ origin }) =>
+        html`<${Badge} kind=${origin ? "measured" : "unmeasured"}>${origin ?? "unmeasured"}<//>`,
+    ],
+    ["Top-1", ({ top1_efficiency }) => efficiency(top1_efficiency), "number"],
+    ["Error", ({ runtime_error }) => optional(runtime_error, percent), "number"],
+  ];
+  const rows = gpus.toSorted((one, other) => Boolean(other.origin) - Boolean(one.origin));
+  return html`<${Panel} title="All GPUs">
+    <${Table}
+      label="GPUs"
+      columns=${columns}
+      rows=${rows}
+      rowProps=${({ gpu }) => ({ class: gpu === accuracy.gpu ? "a" : "" })}
+    />
+  <//>`;
+}
+
+function Kinds({ ranked }) {
+  const rows = [...Map.groupBy(ranked, ({ kind }) => kind)].sort(
+    ([, one], [, other]) => other.length - one.length,
+  );
+  const mean = (shapes) =>
+    Math.exp(
+      shapes.reduce((sum, shape) => sum + Math.log(shape.top1_efficiency), 0) / shapes.length,
+    );
+  const columns = [
+    ["Kind", ([kind]) => kind, "prose"],
+    ["Shapes", ([, shapes]) => count(shapes.length), "number"],
+    [
+      "Configs",
+      ([, shapes]) => count(shapes.reduce((sum, { configs }) => sum + configs, 0) / shapes.length),
+      "number",
+    ],
+    ["Top-1", ([, shapes]) => efficiency(mean(shapes)), "number strong"],
+    ["Worst", ([, shapes]) => efficiency(shapes[0].top1_efficiency), "number"],
+  ];
+  return html`<${Panel} title="By kind of problem" aside="Means over held-out shapes">
+    <${Table}
+      label="Kinds"
+      class="tall"
+      columns=${columns}
+      rows=${rows}
+      empty="No held-out shape has timings of several configs."
+    />
+  <//>`;
+}
+
+function Revisions({ history }) {
+  const columns = [
+    ["Revision", ({ revision }) => revision, "code"],
+    [
+      "State",
+      ({ served, held }) =>
+        served && html`<${Badge} kind="done">${held ? "served, held by a rollback" : "served"}<//>`,
+    ],
+    ["Made", ({ created_at }) => (created_at ? html`<${Moment} at=${created_at} />` : "shipped")],
+    ["Stored timings seen", ({ timings }) => count(timings), "number"],
+  ];
+  const events = [
+    ...history.refits.map((refit) => [
+      refit.ended_at,
+      `${refit.automatic ? "Automatic refit" : "Refit"} ${refit.promoted ? "promoted" : "kept"} ${refit.revision}: ${refit.reason}`,
+    ]),
+    ...history.rollbacks.map(({ rolled_back_at, replaced, revision }) => [
+      rolled_back_at,
+      `Rolled back from ${replaced} to ${revision}`,
+    ]),
+  ].sort(([one], [other]) => Date.parse(other) - Date.parse(one));
+  const eventColumns = [
+    ["When", ([at]) => html`<${Moment} at=${at} />`, "number"],
+    ["Event", ([, text]) => text, "prose"],
+  ];
+  return html`<${Panel}
+    title="Calibration revisions"
+    aside=${history.refitting ? "A refit is running" : ""}
+  >
+    <${Table} label="Revisions" class="tall" columns=${columns} rows=${history.calibrations} />
+    <${Table}
+      label="Refits"
+      class="tall"
+      columns=${eventColumns}
+      rows=${events}
+      empty="No refit has run on this server."
+    />
+  <//>`;
+}
+
+function Evidence({ accuracy, plane }) {
+  const { gpu, backend, basis, origin, held_out } = accuracy;
+  if (!origin) {
+    return html`<${Panel} title="${gpu} is unmeasured">
+      <p>Its answers for ${backend} are <${Basis} basis=${basis} />. ${accuracy.note}</p>
+      <p class="hint">
+        To measure it, start a worker on one and run
+        <code>gemmwise discover --gpu ${gpu} --backend ${backend} --wait --url ${serverUrl}</code>
+      </p>
+    <//>`;
+  }
+  const ranked = held_out
+    .filter((shape) => shape.top1_efficiency)
+    .sort((one, other) => one.top1_efficiency - other.top1_efficiency);
+  const items = [
+    ["Top-1 efficiency", efficiency(accuracy.top1_efficiency)],
+    ["Runtime error", optional(accuracy.runtime_error, percent)],
+    ["Held-out problems", count(accuracy.held_out_problems)],
+    ["Fitted problems", count(accuracy.fitted_problems)],
+  ];
+  return html`
+    <${Figures} items=${items} />
+    ${held_out.length < FEW_SHAPES && html`<p class="hint warning">So few held-out problems say little. A discovery set adds more.</p>`}
+    <p class="note">${accuracy.note}</p>
+    ${held_out.length > 0 && html`<div class="columns"><${Predictions} accuracy=${accuracy} /><${Efficiencies} accuracy=${accuracy} ranked=${ranked} /></div>`}
+    <div class="columns">
+      <${Coverage} accuracy=${accuracy} plane=${plane} /><${Kinds} ranked=${ranked} />
+    </div>
+  `;
+}
+
+export function Accuracy({ catalog, params }) {
+  const { gpu, backend } = { ...DEFAULTS, ...params };
+  const plane = ["mk", "nk"].includes(params.plane) ? params.plane : "mn";
+  const answer = useQuery((signal) => load(gpu, backend, signal), [gpu, backend], {
+    everyMs: 2000,
+    isLive: ({ history }) => history.refitting,
+  });
+  return html`
+    <${Controls}>
+      <${Choice}
+        label="GPU"
+        name="gpu"
+        value=${gpu}
+        options=${catalog.gpus.map(({ name }) => name)}
+      />
+      <${BackendChoice} catalog=${catalog} value=${backend} />
+    <//>
+    <${Loaded} query=${answer}>
+      ${({ gpus, accuracy, history }) =>
+        html`<div class="columns lead loose">
+          <div class="stack">
+            <${Evidence} accuracy=${accuracy} plane=${plane} /><${Revisions} history=${history} />
+          </div>
+          <${Overview} gpus=${gpus} accuracy=${accuracy} />
+        </div>`}
+    <//>
+  `;
+}

@@ -1,0 +1,117 @@
+import {
+  configExtras,
+  configText,
+  durationRange,
+  figure,
+  NONE,
+  problemText,
+  ratio,
+  tflops,
+  tileText,
+  timeUnit,
+} from "../../lib/format.js";
+import { html } from "../../lib/html.js";
+import { change, linkTo } from "../../lib/route.js";
+import { Basis, Panel, Table } from "../../lib/widgets.js";
+
+/** Every row's range on one scale, with its estimate as a dot and cuBLAS as a line. */
+function rangeDrawer({ configs, vendor }) {
+  const times = [
+    ...configs.flatMap((entry) => entry.runtime_range_s),
+    ...(vendor ? [vendor.runtime_s] : []),
+  ];
+  const [least, most] = [Math.min(...times), Math.max(...times)];
+  const place = (seconds) => 3 + (94 * (seconds - least)) / (most - least || 1);
+  return (entry) =>
+    html`<span class="range" aria-hidden="true">
+      ${
+        entry &&
+        html`<span
+            class="span"
+            style=${{ left: `${place(entry.runtime_range_s[0])}%`, right: `${100 - place(entry.runtime_range_s[1])}%` }}
+          ></span>
+          <span class="dot" style=${{ left: `${place(entry.runtime_s)}%` }}></span>`
+      }
+      ${vendor && html`<span class="mark" style=${{ left: `${place(vendor.runtime_s)}%` }}></span>`}
+    </span>`;
+}
+
+export function Ranking({ ranking, estimates, children }) {
+  const { problem, configs, vendor, gpu, backend } = ranking;
+  const [a, b] = estimates.map((estimate) => configText(estimate.config));
+  const [scale, unit] = timeUnit(configs[0]?.runtime_s);
+  const range = rangeDrawer(ranking);
+  const rows = configs.map((entry) => ({ ...entry, text: configText(entry.config) }));
+  const select = (text) => change({ config: text, versus: text === b ? null : b });
+  const columns = [
+    [
+      "A",
+      ({ text }) =>
+        html`<input
+          type="radio"
+          name="config"
+          aria-label="Show ${text}"
+          checked=${text === a}
+          onChange=${() => select(text)}
+        />`,
+    ],
+    [
+      "B",
+      ({ text }) =>
+        html`<input
+          type="checkbox"
+          aria-label="Compare with ${text}"
+          checked=${text === b}
+          disabled=${text === a}
+          onChange=${() => change({ versus: text === b ? null : text })}
+        />`,
+    ],
+    ["Kernel", ({ config }) => config.kernel],
+    ["Tile", ({ config }) => tileText(config), "code"],
+    [`Time (${unit})`, (entry) => figure(entry.runtime_s / scale), "number strong"],
+    ["Stages", ({ config }) => config.stages, "number"],
+    ["Warps", ({ config }) => config.warps, "number"],
+    ["Other", ({ config }) => configExtras(config), "code"],
+    ["90% range", (entry) => durationRange(entry.runtime_range_s), "number"],
+    [html`<span class="unseen">Range, drawn</span>`, range, "drawn"],
+    ["TFLOP/s", (entry) => figure(tflops(problem, entry.runtime_s)), "number"],
+    ["vs cuBLAS", (entry) => (vendor ? ratio(vendor.runtime_s / entry.runtime_s) : NONE), "number"],
+    ["Basis", ({ basis }) => html`<${Basis} basis=${basis} />`],
+  ];
+  const rowProps = ({ text }) => ({
+    class: `pickable ${text === a ? "a" : text === b ? "b" : ""}`,
+    onClick: (event) => event.target.tagName === "INPUT" || select(text),
+  });
+  const isUnmeasured = ["transferred", "analytic"].includes(configs[0]?.basis);
+  return html`<${Panel}
+    title="Ranked configs"
+    aside="${problemText(problem)} on ${gpu} · ${ranking.cache} L2 · revision ${ranking.revision}"
+  >
+    <${Table}
+      label="Ranking"
+      columns=${columns}
+      rows=${rows}
+      rowProps=${rowProps}
+      empty="Every config has failed on this problem. The Fleet view has the reasons."
+    >
+      ${
+        vendor &&
+        html`<tfoot>
+          <tr>
+            <td colspan="2"></td>
+            <th scope="row" colspan="2">cuBLAS</th>
+            <td class="number strong">${figure(vendor.runtime_s / scale)}</td>
+            <td colspan="4"></td>
+            <td class="drawn">${range()}</td>
+            <td class="number">${figure(tflops(problem, vendor.runtime_s))}</td>
+            <td class="number">${ratio(1)}</td>
+            <td><${Basis} basis=${vendor.basis} /></td>
+          </tr>
+        </tfoot>`
+      }
+    <//>
+    <p class="note">${ranking.advice}</p>
+    ${isUnmeasured && html`<p class="hint warning">The model has no timings of this precision for ${backend} on ${gpu}, so trust the ranges more than the times. See <a href=${linkTo("accuracy", { gpu, backend })}>Accuracy</a>.</p>`}
+    ${children}
+  <//>`;
+}

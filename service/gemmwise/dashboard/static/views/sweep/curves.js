@@ -1,0 +1,189 @@
+// Time and throughput along one size.
+
+import { Chart, xAxis, yAxis } from "../../lib/chart.js";
+import {
+  configText,
+  count,
+  duration,
+  figure,
+  optional,
+  ratio,
+  shapeText,
+  tflops,
+  timeUnit,
+} from "../../lib/format.js";
+import { html } from "../../lib/html.js";
+import { exploreLink, pick } from "../../lib/question.js";
+import { Basis, Panel, Table } from "../../lib/widgets.js";
+import { AXES, cliffsOf, paddingsOf, regionsOf } from "./grid.js";
+
+const COLORED_FAMILIES = 7;
+const LISTED_PADDINGS = 8;
+
+export const linkOf = (sweep, point) =>
+  exploreLink({ ...sweep.problem, ...pick(point, AXES) }, sweep);
+
+export function describe(sweep, point) {
+  const vendor = point.vendor_runtime_s ? `\ncuBLAS ${duration(point.vendor_runtime_s)}` : "";
+  return `${shapeText(point)}\n${configText(sweep.configs[point.config])}\n${duration(point.runtime_s)}, ${figure(point.tflops)} TFLOP/s, ${point.waves.toFixed(2)} waves${vendor}`;
+}
+
+/** The families that win most often get a colour each. */
+function commonest(regions) {
+  const wins = new Map();
+  for (const { family, points } of regions)
+    wins.set(family, (wins.get(family) ?? 0) + points.length);
+  return [...wins.keys()]
+    .sort((one, other) => wins.get(other) - wins.get(one))
+    .slice(0, COLORED_FAMILIES);
+}
+
+const Swatch = ({ index }) => html`<span class="swatch" data-series=${index}></span>`;
+
+function Curve({ sweep, axis, points, regions, families, cliffs, title, unit, valueOf }) {
+  const half = points.length > 1 ? (points[1][axis] - points[0][axis]) / 2 : 0.5;
+  const line = (name, color, seconds, more) => ({
+    type: "line",
+    name,
+    color,
+    showSymbol: points.length < 3,
+    lineStyle: { width: 1.5 },
+    data: points.map((point) => [point[axis], seconds(point) && valueOf(point, seconds(point))]),
+    ...more,
+  });
+  const draw = (colors) => ({
+    legend: {
+      data: [sweep.backend, "90% range", "cuBLAS", "wave cliff"].map((name, index) =>
+        index < 3 ? { name, icon: "rect" } : name,
+      ),
+      itemHeight: 6,
+    },
+    tooltip: {
+      trigger: "axis",
+      formatter: ([{ value }]) =>
+        describe(
+          sweep,
+          points.find((point) => point[axis] === value[0]),
+        ),
+    },
+    xAxis: xAxis(axis.toUpperCase(), {
+      min: points[0][axis] - half,
+      max: points.at(-1)[axis] + half,
+      splitLine: { show: false },
+      axisLabel: { showMinLabel: false, showMaxLabel: false },
+    }),
+    yAxis: yAxis(unit),
+    series: [
+      line(sweep.backend, colors.text, (point) => point.runtime_s, {
+        z: 3,
+        markArea: {
+          silent: true,
+          data: regions.map(({ family, points: own }) => [
+            {
+              xAxis: own[0][axis] - half,
+              itemStyle: {
+                color: colors.series[families.indexOf(family)] ?? "transparent",
+                opacity: 0.16,
+              },
+            },
+            { xAxis: own.at(-1)[axis] + half },
+          ]),
+        },
+      }),
+      ...[0, 1].map((end) =>
+        line("90% range", colors.muted, (point) => point.runtime_range_s[end], {
+          lineStyle: { width: 0.5 },
+        }),
+      ),
+      line("cuBLAS", colors.other, (point) => point.vendor_runtime_s, {
+        lineStyle: { width: 1.5, type: "dashed" },
+      }),
+      {
+        type: "scatter",
+        name: "wave cliff",
+        color: colors.bad,
+        symbol: "triangle",
+        symbolSize: 9,
+        z: 4,
+        data: cliffs.map((point) => [point[axis], valueOf(point, point.runtime_s)]),
+      },
+    ],
+  });
+  const label = `${title} over ${axis.toUpperCase()}, with wave cliffs at ${cliffs.map((point) => point[axis]).join(", ") || "no size"}`;
+  return html`<${Panel} title=${title} aside="Shaded by the winning config">
+    <${Chart} label=${label} draw=${draw} inputs=${[sweep]} height=${300} />
+    <p class="legend">
+      ${families.map((family, index) => html`<span><${Swatch} index=${index} />${family}</span>`)}
+      <span><${Swatch} />others</span>
+    </p>
+  <//>`;
+}
+
+export function Curves({ sweep, axis }) {
+  const points = sweep.points.filter((point) => !point.reason);
+  const refused = sweep.points.filter((point) => point.reason);
+  const refusal =
+    refused.length > 0 &&
+    html`<p class="hint warning">
+      ${count(refused.length)} of ${count(sweep.points.length)} sizes cannot run, such as
+      ${shapeText(refused[0])}: ${refused[0].reason}
+    </p>`;
+  if (!points.length) return refusal;
+  const regions = regionsOf(points, sweep.configs);
+  const families = commonest(regions);
+  const cliffs = cliffsOf(points, sweep.configs, axis);
+  const shared = { sweep, axis, points, regions, families, cliffs };
+  const [scale, unit] = timeUnit(points.at(-1).runtime_s);
+  const name = axis.toUpperCase();
+  const link = (point) => html`<a href=${linkOf(sweep, point)}>${point[axis]}</a>`;
+  const last = (region) => region.points.at(-1);
+  const regionColumns = [
+    [`${name} from`, ({ points: own }) => link(own[0]), "number"],
+    ["To", (region) => link(last(region)), "number"],
+    ["Winner", ({ family }) => html`<${Swatch} index=${families.indexOf(family)} />${family}`],
+    ["Time at end", (region) => duration(last(region).runtime_s), "number"],
+    ["TFLOP/s", (region) => figure(last(region).tflops), "number"],
+    ["cuBLAS", (region) => optional(last(region).vendor_runtime_s, duration), "number"],
+    ["Basis", (region) => html`<${Basis} basis=${last(region).basis} />`],
+  ];
+  const paddingColumns = [
+    [name, ({ point }) => link(point), "number"],
+    ["Time", ({ point }) => duration(point.runtime_s), "number"],
+    ["Padded to", ({ padded }) => link(padded), "number"],
+    ["Time", ({ padded }) => duration(padded.runtime_s), "number"],
+    ["Speed-up", ({ speedup }) => ratio(speedup), "number strong"],
+  ];
+  return html`
+    ${refusal}
+    <div class="columns">
+      <${Curve}
+        ...${shared}
+        title="Time"
+        unit="time (${unit})"
+        valueOf=${(_, seconds) => seconds / scale}
+      />
+      <${Curve}
+        ...${shared}
+        title="Throughput"
+        unit="TFLOP/s"
+        valueOf=${(point, seconds) => tflops({ ...sweep.problem, ...point }, seconds)}
+      />
+    </div>
+    <div class="columns">
+      <${Panel} title="Winning configs"
+        ><${Table} label="Regions" class="tall" columns=${regionColumns} rows=${regions}
+      /><//>
+      <${Panel} title="Cliffs and padding">
+        <p>
+          ${cliffs.length ? html`Throughput drops as another wave begins at ${name} =${cliffs.map((point, index) => html`${index ? ", " : " "}${link(point)}`)}.` : "No wave cliff lies between these sizes."}
+        </p>
+        <${Table}
+          label="Paddings"
+          columns=${paddingColumns}
+          rows=${paddingsOf(points).slice(0, LISTED_PADDINGS)}
+          empty="None of these sizes is over 3% slower than a larger one. A step of 1 shows the unaligned ones."
+        />
+      <//>
+    </div>
+  `;
+}

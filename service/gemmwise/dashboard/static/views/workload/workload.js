@@ -1,0 +1,143 @@
+// Workload: a model's GEMMs, or any list of them, on several GPUs.
+
+import { useState } from "preact/hooks";
+import { post, readShapes, useQuery } from "../../lib/api.js";
+import { BackendChoice, Choice, Controls, PrecisionChoice, Typed } from "../../lib/controls.js";
+import { readText } from "../../lib/files.js";
+import { html } from "../../lib/html.js";
+import { DEFAULTS, pick } from "../../lib/question.js";
+import { change } from "../../lib/route.js";
+import { Failure, Loaded, Panel } from "../../lib/widgets.js";
+import { Results } from "./results.js";
+
+const MAX_GPUS = 8;
+const MAX_TOKEN_COUNTS = 8;
+const EXAMPLE = {
+  model_type: "llama",
+  hidden_size: 4096,
+  intermediate_size: 14336,
+  num_hidden_layers: 32,
+  num_attention_heads: 32,
+  num_key_value_heads: 8,
+  vocab_size: 128256,
+};
+
+function tokenCounts(text) {
+  // 2,048 is one count, but 1,16 is two. Nothing tells 1,512 from 1 and 512.
+  const words = text.split(/[\s;]+|,(?!\d{3}(?!\d))/).filter(Boolean);
+  const unclear = words.find((word) => /,[1-9]/.test(word));
+  if (unclear)
+    throw new Error(
+      `Tokens: "${unclear}" may be one count or several; put spaces between counts, and no commas.`,
+    );
+  if (words.length > MAX_TOKEN_COUNTS)
+    throw new Error(`Tokens: give at most ${MAX_TOKEN_COUNTS} counts.`);
+  return [...new Set(words.map((word) => word.replaceAll(",", "")))];
+}
+
+/** One run for each token count and GPU. A GPU that cannot run it has an error instead. */
+async function load({ text, tokens, tensor_parallel, precision, backend, gpus }, signal) {
+  if (!text.trim()) return { cases: [] };
+  const cases = [];
+  const counts = tokenCounts(tokens);
+  for (const count of counts.length ? counts : [undefined]) {
+    const shapes = await readShapes(text, { precision, tokens: count, tensor_parallel }, signal);
+    const problems = shapes.entries.map((entry) => pick(entry, ["problem", "repeat"]));
+    const run = (gpu) =>
+      post("v1/workloads", { problems, gpu, backend, count: 1 }, signal).then(
+        (workload) => ({ gpu, workload }),
+        (error) => (error.status === 422 ? { gpu, error } : Promise.reject(error)),
+      );
+    cases.push({
+      ...shapes,
+      tokens: shapes.kind === "model" ? count : undefined,
+      runs: await Promise.all(gpus.map(run)),
+    });
+    if (shapes.kind !== "model") break;
+  }
+  return { cases };
+}
+
+function Upload() {
+  const [error, setError] = useState();
+  async function upload({ target }) {
+    try {
+      if (target.files.length) change({ text: await readText(target.files[0]) });
+      setError(undefined);
+    } catch (refusal) {
+      setError(refusal);
+    }
+    target.value = "";
+  }
+  return html`<label class="wide">Or upload a file<input type="file" onChange=${upload} /></label>
+    ${error && html`<${Failure} error=${error} />`}`;
+}
+
+function GpuChoice({ catalog, gpus }) {
+  const choose = (names) => change({ gpus: names.join(",") });
+  const others = catalog.gpus.map((gpu) => gpu.name).filter((name) => !gpus.includes(name));
+  return html`<${Controls}>
+    ${gpus.length < MAX_GPUS && html`<${Choice} label="Add a GPU" value="" options=${[["", "choose…"], ...others]} onPick=${(name) => choose([...gpus, name])} />`}
+    ${gpus.map((gpu) => html`<button type="button" key=${gpu} aria-label="Remove ${gpu}" disabled=${gpus.length === 1} onClick=${() => choose(gpus.filter((other) => other !== gpu))}>${gpu} ×</button>`)}
+  <//>`;
+}
+
+export function Workload({ catalog, params }) {
+  const {
+    text = JSON.stringify(EXAMPLE, null, 2),
+    tokens = "16 4096",
+    tensor_parallel,
+    precision,
+    backend,
+  } = { ...DEFAULTS, ...params };
+  const gpus = [
+    ...new Set((params.gpus || `${params.gpu ?? DEFAULTS.gpu},H200_SXM,B200`).split(",")),
+  ].slice(0, MAX_GPUS);
+  const inputs = { text, tokens, tensor_parallel, precision, backend, gpus };
+  const answer = useQuery((signal) => load(inputs, signal), [inputs]);
+  return html`<div class="columns side">
+    <${Panel} title="GEMMs">
+      <${Controls}>
+        <${Typed}
+          tag="textarea"
+          label="Shapes, a CSV, or a Hugging Face config.json"
+          name="text"
+          class="whole"
+          rows="11"
+          value=${text}
+          placeholder=${"4096x6144x4096:32\n4096x4096x14336:32"}
+        />
+        <${Upload} />
+      <//>
+      <${Controls}>
+        <${Typed}
+          label="Tokens (for a model)"
+          name="tokens"
+          class="wide"
+          value=${tokens}
+          placeholder="16 4096"
+        />
+        <${Typed}
+          label="Tensor parallel"
+          name="tensor_parallel"
+          class="short"
+          value=${tensor_parallel}
+          placeholder="1"
+          inputmode="numeric"
+        />
+        <${PrecisionChoice} value=${precision} />
+        <${BackendChoice} catalog=${catalog} value=${backend} />
+      <//>
+      <${GpuChoice} catalog=${catalog} gpus=${gpus} />
+    <//>
+    <${Loaded} query=${answer}>
+      ${({ cases }) =>
+        cases.length
+          ? html`<${Results} cases=${cases} params=${params} />`
+          : html`<p class="empty">
+              Paste a shape on each line, where :32 after one repeats it 32 times, or upload a
+              model's config.json.
+            </p>`}
+    <//>
+  </div>`;
+}

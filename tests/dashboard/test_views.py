@@ -1,0 +1,207 @@
+"""Each view, against the API's own numbers."""
+
+import csv
+import dataclasses
+import gzip
+import json
+import shlex
+
+import pytest
+from playwright.sync_api import expect
+
+import gemmwise
+from gemmwise.client.leases import LeaseClient, result_body
+
+MARKUP = "<img src=x onerror=alert(1)>"
+H100 = gemmwise.Conditions("h100", environment={"triton": "3.6.0"})
+
+
+def assert_ranking(dashboard, ranking):
+    expect(dashboard.panel("Ranked configs")).to_contain_text(
+        f"{ranking.problem.m}x{ranking.problem.n}"
+    )
+    dashboard.settle()
+    for row, entry in zip(dashboard.rows("Ranking"), ranking.configs, strict=True):
+        assert [row["Kernel"], row["Tile"]] == str(entry.config).split()[:2]
+        assert dashboard.shows(row["Time (µs)"], entry.runtime_s * 1e6)
+        assert dashboard.shows(row["90% range"].split("\N{EN DASH}")[1], entry.runtime_range_s[1])
+        assert dashboard.shows(row["vs cuBLAS"], ranking.vendor.runtime_s / entry.runtime_s)
+        assert row["Basis"] == entry.basis
+
+
+def test_explore_ranks_compares_copies_and_can_be_shared(dashboard, client, http):
+    page = dashboard.page
+    dashboard.open()
+    assert_ranking(dashboard, client.rank((4096, 4096, 4096), "h100", count=10))
+
+    dashboard.field("GPU").select_option("H200_SXM")
+    dashboard.field("Precision").select_option("fp16")
+    dashboard.field("Epilogue").select_option("bias + gelu")
+    dashboard.field("Shape (M N K)").fill("1,576 4096 4k")
+    problem = gemmwise.Problem(1576, 4096, 4096, precision="fp16", bias=True, activation="gelu")
+    ranking = client.rank(problem, "h200", count=10)
+    assert_ranking(dashboard, ranking)
+
+    page.get_by_role("radio").first.focus()
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("tr.a")).to_contain_text(f"{ranking.configs[1].runtime_s * 1e6:#.4g}")
+    dashboard.settle()
+    page.get_by_role("checkbox").nth(4).press("Space")
+    expect(dashboard.table("Metrics")).to_contain_text("B / A")
+    page.reload()
+    dashboard.settle()
+    a, b = (client.estimate(problem, "h200", ranking.configs[place].config) for place in (1, 4))
+    names = (
+        dashboard.table("Metrics").locator("[title]").evaluate_all("all => all.map(e => e.title)")
+    )
+    assert sorted(names) == sorted(dataclasses.asdict(a.metrics))
+    for name, row in zip(names, dashboard.rows("Metrics"), strict=True):
+        assert dashboard.shows(row["A"], getattr(a.metrics, name)), name
+        assert dashboard.shows(row["B"], getattr(b.metrics, name)), name
+    expect(dashboard.panel("What limits it")).to_contain_text(a.limit)
+    assert dashboard.series("Roofline")[2]["data"] == [[b.roofline.flops_per_byte, b.tflops]]
+    arithmetic = dashboard.series("Time breakdown")[0]["data"][1]["value"]
+    assert arithmetic == pytest.approx(a.breakdown.math_s * 1e6)
+    filled = sum(bar["value"] for bar in dashboard.series("Waves")[0]["data"])
+    assert filled == pytest.approx(100 * (a.waves + b.waves))
+
+    def copied(form):
+        dashboard.button(form).click()
+        expect(page.get_by_text("Copied.")).to_be_visible()
+        return page.evaluate("navigator.clipboard.readText()")
+
+    assert json.loads(copied("JSON")) == a.config.to_dict()
+    assert f'"BLOCK_N": {a.config.tile_n}' in copied("triton.Config")
+    words = shlex.split(copied("curl"))
+    assert http.post(words[1], content=words[-1]).json()["metrics"]["edp"] == a.metrics.edp
+
+    dashboard.expect_refusal(422)
+    dashboard.field("Shape (M N K)").fill("4096 4096")
+    expect(page.get_by_role("alert")).to_contain_text("give m, n and k")
+
+
+def test_a_validation_waits_for_a_worker_and_shows_in_explore_and_fleet(dashboard, client, url):
+    page = dashboard.page
+    dashboard.open("#/explore?shape=512x768x1024")
+    dashboard.button("Validate on a GPU").click()
+    expect(dashboard.panel("Measure it")).to_contain_text(f"gemmwise worker --url {url}")
+
+    worker = LeaseClient(url)
+    lease = worker.claim(MARKUP, H100)
+    broken, *others = lease.entries
+    timings = [gemmwise.Timing(broken.problem, broken.config, failure=MARKUP)]
+    timings += (
+        gemmwise.Timing(e.problem, e.config, (4 - i / 10) * 1e-6) for i, e in enumerate(others)
+    )
+    worker.finish(lease.lease, result_body(gemmwise.TimingBatch(H100, tuple(timings))))
+    expect(dashboard.table("Ranking")).to_contain_text("measured")
+    assert_ranking(dashboard, client.rank((512, 768, 1024), "h100", count=10))
+    measured = dashboard.rows("Measurements")
+    assert (measured[0]["Measured"], measured[-1]["Remark"]) == ("3.200 µs", MARKUP)
+
+    page.get_by_role("link", name="Fleet").click()
+    [row] = dashboard.rows("Workers")
+    assert (row["Worker"], row["State"], row["Timings"]) == (MARKUP, "idle", "10")
+    assert dashboard.rows("Failures")[0]["Reason"] == MARKUP
+    job = client.discover("h100", count=30)
+    worker.release(worker.claim(MARKUP, H100).lease, "the GPU fell off the bus")
+    expect(dashboard.table("Incidents")).to_contain_text("fell off the bus")
+    expect(dashboard.table("Queue")).to_contain_text("30")
+    assert [row["Entries"] for row in dashboard.rows("Jobs")] == ["0 / 30", "10 / 10"]
+    dashboard.button(f"Cancel job {job.id}").click()
+    expect(dashboard.table("Jobs")).to_contain_text("cancelled")
+    assert page.locator("main img").count() == 0
+
+
+def test_sweep_draws_the_apis_points_with_cliffs_and_padding(dashboard, client, http):
+    dashboard.open("#/sweep?shape=2048x4096x4099&axis=n&from=4096&to=4608&step=64&second_to=4")
+    sizes = list(range(4096, 4609, 64))
+    best = [client.rank((2048, n, 4099), "h100", count=1).configs[0].runtime_s for n in sizes]
+    [padded, *_] = http.post(
+        "/v1/paddings", json={"problem": [2048, 4096, 4099], "gpu": "h100"}
+    ).json()["paddings"]
+    expect(dashboard.page.locator("[data-hint=padding]")).to_contain_text(
+        "{m}x{n}x{k}".format(**padded["problem"])
+    )
+    drawn = dashboard.series("Throughput")[0]["data"]
+    assert [x for x, _ in drawn] == sizes
+    assert [y for _, y in drawn] == pytest.approx(
+        [2 * 2048 * n * 4099 / s / 1e12 for n, s in zip(sizes, best, strict=True)]
+    )
+    assert dashboard.shows(dashboard.rows("Regions")[-1]["Time at end"], best[-1])
+    *_, (column, row, value) = dashboard.series("Heat map")[0]["data"]
+    corner = client.estimate(
+        (4, 4608, 4099), "h100", client.rank((4, 4608, 4099), "h100").configs[0].config
+    )
+    assert (column, row, value) == (16, 3, pytest.approx(corner.tflops))
+
+    # 16 x 33 tiles of 128 x 128 fill 132 SMs exactly four times, so a larger N needs a new wave.
+    dashboard.field("Shape (M N K)").fill("2048x4096x4096")
+    expect(dashboard.page.locator("[data-hint=padding]")).to_have_count(0)
+    dashboard.settle()
+    cliffs = [x for x, _ in dashboard.series("Time")[-1]["data"]]
+    assert cliffs and set(cliffs) <= {4160, 4288}
+
+    dashboard.field("N to").fill("12")
+    expect(dashboard.page.get_by_role("alert")).to_contain_text("4096 to 12 is no range")
+
+
+def test_workload_prices_a_model_and_a_list_and_exports_text(dashboard, client, http, tmp_path):
+    page = dashboard.page
+    dashboard.open("#/workload?gpus=H100_SXM,A100_SXM_80GB&tokens=16 2,048&tensor_parallel=2")
+    dashboard.field("Tokens shown").select_option("2048")
+    expect(dashboard.panel("Totals")).to_contain_text("2048 tokens")
+    model = page.locator("textarea").input_value()
+    query = {"tokens": 2048, "tensor_parallel": 2}
+    entries = http.post("/v1/shapes", params=query, content=model).json()["entries"]
+    items = [(entry["problem"], entry["repeat"]) for entry in entries]
+    for row in dashboard.rows("Totals"):
+        totals = client.rank_workload(items, row["GPU"], count=1).totals
+        assert dashboard.shows(row["Time"], totals.runtime_s)
+        assert dashboard.shows(row["Energy"], totals.energy_joules)
+    assert [row["Layer"] for row in dashboard.rows("Layers")] == [each["name"] for each in entries]
+
+    names = ["=HYPERLINK(1)", MARKUP, 'größe "a",b']
+    sheet = "layer;M;N;K;repeat\n" + "".join(
+        f"{name};64;{512 * i};512;{i}\n" for i, name in enumerate(names, 1)
+    )
+    (tmp_path / "layers.csv.gz").write_bytes(gzip.compress(sheet.encode("utf-16")))
+    page.locator("input[type=file]").set_input_files(tmp_path / "layers.csv.gz")
+    expect(dashboard.table("Layers")).to_contain_text(MARKUP)
+    workload = client.rank_workload([((64, 512 * i, 512), i) for i in (1, 2, 3)], "h100")
+    last_s = workload.entries[2].ranking.configs[0].runtime_s
+    assert dashboard.shows(
+        dashboard.rows("Layers")[2]["Share"], 3 * last_s / workload.totals.runtime_s
+    )
+    with page.expect_download() as download:
+        dashboard.button("Export CSV").click()
+    saved = list(csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines()))
+    assert [row["layer"] for row in saved] == ["'=HYPERLINK(1)", *names[1:]] * 2
+    assert float(saved[2]["runtime_s"]) == last_s
+
+    dashboard.expect_refusal(422)
+    dashboard.field("Precision").select_option("fp8")
+    expect(dashboard.panel("Totals")).to_contain_text("has no fp8")
+    assert [row["GPU"] for row in dashboard.rows("Totals")] == ["H100_SXM"]
+    page.locator("textarea").fill("")
+    expect(page.get_by_text("Paste a shape on each line")).to_be_visible()
+
+
+def test_accuracy_shows_held_out_figures_and_marks_unmeasured_gpus(dashboard, http):
+    dashboard.open("#/accuracy")
+    accuracy = http.get("/v1/accuracy/h100").json()
+    efficiency, error, held_out, _ = dashboard.page.locator("dd").all_inner_texts()
+    assert dashboard.shows(efficiency, accuracy["top1_efficiency"])
+    assert dashboard.shows(error, accuracy["runtime_error"])
+    assert dashboard.shows(held_out, accuracy["held_out_problems"])
+    first = accuracy["held_out"][0]["points"][0]
+    picks = dashboard.series("Predicted against measured")[1]["data"]
+    assert picks[0]["value"] == [first["measured_s"], first["predicted_s"]]
+    assert len(dashboard.series("Shapes covered")[0]["data"]) == len(accuracy["fitted"])
+    assert dashboard.rows("Revisions")[0]["Revision"] == accuracy["revision"]
+    measured = {row["GPU"] for row in dashboard.rows("GPUs") if row["Timings"] != "unmeasured"}
+    assert measured == {"H100_SXM", "H200_SXM"}
+
+    dashboard.page.get_by_role("link", name="L40S", exact=True).click()
+    expect(dashboard.panel("L40S is unmeasured")).to_contain_text("gemmwise discover --gpu L40S")
+    assert dashboard.page.locator(".chart").count() == 0
