@@ -71,7 +71,7 @@ class Dashboard:
     def shows(text, value):
         """Whether a text such as `1,024 µs` is the value, as closely as its digits allow."""
         digits, prefix = re.fullmatch(
-            r"([\d,.]+)(?: ([TGMkmµnp]?)(?:s|B|J|J·s)|(?:%|×))?", text
+            r"([\d,.]+)(?: ([TGMkmµnp]?)(?:s|B|J|J·s)|(?:%|\N{MULTIPLICATION SIGN}))?", text
         ).groups()
         exponents = dict(zip("TGMkmµnp", (12, 9, 6, 3, -3, -6, -9, -12), strict=True))
         scale = 0.01 if text.endswith("%") else 10.0 ** exponents.get(prefix, 0)

@@ -81,6 +81,7 @@ export function Roofline({ estimates }) {
   ];
   const axisLabel = { formatter: brief };
   const draw = (colors) => ({
+    legend: { data: SIDES.slice(0, estimates.length) },
     tooltip: {
       formatter: ({ seriesName, value }) =>
         `${seriesName}: ${figure(value[1])} TFLOP/s at ${brief(value[0])} FLOP/B`,
@@ -105,12 +106,6 @@ export function Roofline({ estimates }) {
         color: sideColor(colors, side),
         symbol: ["circle", "diamond"][side],
         symbolSize: 11,
-        label: {
-          show: true,
-          formatter: SIDES[side],
-          position: ["left", "right"][side],
-          color: colors.text,
-        },
         data: [[roofline.flops_per_byte, tflops]],
       })),
     ],
