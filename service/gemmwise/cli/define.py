@@ -29,7 +29,7 @@ def list_gpus(
         found = gemmwise.list_gpus()
     else:
         with options.opened(context) as to:
-            found = to.gpus() if isinstance(to, gemmwise.Client) else to.catalog.gpus.all()
+            found = to.gpus()
     if as_json:
         output.print_json({"gpus": found})
     else:
@@ -53,14 +53,11 @@ def add_gpu(
     """Register a GPU by its figures, which can never be changed afterwards."""
     given: dict[str, Any] = _figures(figures or []) | {"device_name": device_name}
     with options.opened(context) as to:
-        if isinstance(to, gemmwise.Client):
-            parent: Gpu | str | None = like
-            # If the server does not know it either, custom_gpu says so in its own words.
-            with contextlib.suppress(InputError):
-                parent = like and to.gpu(like)
-            gpu = to.put_gpu(custom_gpu(name, like=parent, **given))
-        else:
-            gpu, _ = to.catalog.gpus.define(name, like, **given)
+        parent: Gpu | str | None = like
+        # If the store does not know it either, custom_gpu says so in its own words.
+        with contextlib.suppress(InputError):
+            parent = like and to.gpu(like)
+        gpu = to.put_gpu(custom_gpu(name, like=parent, **given))
     if as_json:
         output.print_json(gpu)
         return
@@ -78,7 +75,7 @@ def list_backends(
 ) -> None:
     """List the built-in backends, and the custom ones of a server or a database."""
     with options.opened(context) as to:
-        found = to.backends() if isinstance(to, gemmwise.Client) else to.catalog.backends.all()
+        found = to.backends()
     if as_json:
         output.print_json({"backends": found})
     else:
@@ -100,12 +97,7 @@ def add_backend(
 ) -> None:
     """Define a backend that learns only from its own timings, or replace its definition."""
     with options.opened(context) as to:
-        if isinstance(to, gemmwise.Client):
-            backend = to.put_backend(
-                name, base, kernel_version=kernel_version, description=description
-            )
-        else:
-            backend, _ = to.catalog.backends.put(name, base, kernel_version, description)
+        backend = to.put_backend(name, base, kernel_version=kernel_version, description=description)
     if as_json:
         output.print_json(backend)
     else:

@@ -1,18 +1,13 @@
 """Commands that change what a store serves: through a server, or straight on its database."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-import gemmwise
 from gemmwise.cli import options, output
 from gemmwise.errors import InputError
-from gemmwise.formats.timings_file import parse_timings
 from gemmwise.records import CalibrationHistory, ImportReport
-
-if TYPE_CHECKING:
-    from gemmwise.advisor import Advisor
 
 _SHOWN_SKIPS = 10
 
@@ -29,7 +24,7 @@ def import_files(
     with options.opened(context) as to:
         for path in files:
             try:
-                report = _import(to, path, gpu)
+                report = to.import_file(path, gpu)
             except InputError as error:
                 # A server knows the file only as the body of a request.
                 if not error.field.startswith("body"):
@@ -54,10 +49,7 @@ def calibrate(
 ) -> None:
     """Refit the model to the stored timings, and serve the fit if it is no worse."""
     with options.opened(context) as to:
-        if isinstance(to, gemmwise.Client):
-            report = to.calibrate(gpu, backend=backend)
-        else:
-            report = to.calibrating.refit_here(gpu, backend)
+        report = to.calibrate(gpu, backend=backend)
     if as_json:
         output.print_json(report)
         return
@@ -78,10 +70,7 @@ def revisions(
 ) -> None:
     """List the calibrations, with the latest refits and rollbacks."""
     with options.opened(context) as to:
-        if isinstance(to, gemmwise.Client):
-            history = to.calibrations(gpu, backend=backend)
-        else:
-            history = to.calibrating.history(gpu, backend)
+        history = to.calibrations(gpu, backend=backend)
     (output.print_json if as_json else _print_history)(history)
 
 
@@ -98,10 +87,7 @@ def rollback(
 ) -> None:
     """Serve an earlier calibration again."""
     with options.opened(context) as to:
-        if isinstance(to, gemmwise.Client):
-            done = to.roll_back(gpu, revision, backend=backend)
-        else:
-            done = to.calibrating.roll_back(gpu, backend, revision)
+        done = to.roll_back(gpu, revision, backend=backend)
     if as_json:
         output.print_json(done)
         return
@@ -120,24 +106,13 @@ def retract(
 ) -> None:
     """Withdraw all that a source or a worker has committed, and refit without it."""
     with options.opened(context) as to:
-        if isinstance(to, gemmwise.Client):
-            done = to.retract(source=source, worker=worker)
-        else:
-            done = to.calibrating.retract(source, worker, "command line")
-            to.calibrating.wait()
+        done = to.retract(source=source, worker=worker)
     if as_json:
         output.print_json(done)
         return
     print(f"Retracted {done.timings:,} timings")
     for each in done.refits:
         print(f"For its refit, see: gemmwise revisions --gpu {each.gpu} --backend {each.backend}")
-
-
-def _import(to: "gemmwise.Client | Advisor", path: Path, gpu: str | None) -> ImportReport:
-    if isinstance(to, gemmwise.Client):
-        return to.import_file(path, gpu)
-    file = parse_timings(path.read_bytes(), str(path))
-    return to.intake.import_file(file, f"file:{_printable(path.name)}", gpu)
 
 
 def _print_history(history: CalibrationHistory) -> None:
@@ -164,7 +139,7 @@ def _print_history(history: CalibrationHistory) -> None:
 def _print_report(path: Path, report: ImportReport) -> None:
     skipped = sum(skip.count for skip in report.skipped)
     print(
-        f"{_printable(str(path))}: added {report.accepted:,} timings, {report.vendor:,} cuBLAS "
+        f"{output.file_name(str(path))}: added {report.accepted:,} timings, {report.vendor:,} cuBLAS "
         f"times and {report.failures:,} failures for {report.backend} on {report.gpu}; "
         f"{report.duplicates:,} already stored, {skipped:,} skipped"
     )
@@ -177,8 +152,3 @@ def _print_report(path: Path, report: ImportReport) -> None:
         print(f"  line {skip.line}: {skip.reason}")
     if len(report.skipped) > _SHOWN_SKIPS:
         print(f"  and {len(report.skipped) - _SHOWN_SKIPS:,} more; --json lists them all")
-
-
-def _printable(name: str) -> str:
-    """A file's name need not be valid UTF-8."""
-    return name.encode(errors="backslashreplace").decode()

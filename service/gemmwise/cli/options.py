@@ -10,7 +10,7 @@ import gemmwise
 from gemmwise.errors import InputError
 
 if TYPE_CHECKING:
-    from gemmwise.advisor import Advisor
+    from gemmwise.cli.direct import Direct
 
 Gpu = Annotated[str, typer.Option("--gpu", "-g", help="h100, a100, 4090, a CUDA device name, ...")]
 Backend = Annotated[str, typer.Option(help="Whose kernels the configs are for.")]
@@ -35,7 +35,7 @@ Database = Annotated[
 
 
 @contextmanager
-def opened(context: typer.Context) -> Iterator["gemmwise.Client | Advisor"]:
+def opened(context: typer.Context) -> Iterator["gemmwise.Client | Direct"]:
     """The server that a command's options name, or else the database."""
     if url := _chosen_url(context):
         with gemmwise.Client(url) as client:
@@ -43,9 +43,10 @@ def opened(context: typer.Context) -> Iterator["gemmwise.Client | Advisor"]:
         return
 
     from gemmwise.advisor import Advisor
+    from gemmwise.cli.direct import Direct
 
     with Advisor(context.params["database"]) as advisor:
-        yield advisor
+        yield Direct(advisor)
 
 
 def _chosen_url(context: typer.Context) -> str | None:

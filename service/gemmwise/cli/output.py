@@ -92,6 +92,11 @@ def one_line(text: str) -> str:
     return " ".join("".join(char if char.isprintable() else " " for char in text).split())
 
 
+def file_name(name: str) -> str:
+    """A file's name need not be valid UTF-8."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def moment(when: datetime) -> str:
     return f"{when:%Y-%m-%d %H:%M:%S}"
 

@@ -1,0 +1,57 @@
+"""A database in place of a server: the `Client`'s calls that commands need of either."""
+
+from pathlib import Path
+
+from gemmwise.advisor import Advisor
+from gemmwise.cli.output import file_name
+from gemmwise.formats.timings_file import parse_timings
+from gemmwise.gpus import Gpu
+from gemmwise.records import (
+    BackendInfo,
+    CalibrationHistory,
+    ImportReport,
+    RefitReport,
+    Retraction,
+    Rollback,
+)
+
+
+class Direct:
+    def __init__(self, advisor: Advisor) -> None:
+        self._advisor = advisor
+
+    def import_file(self, path: Path, gpu: str | None) -> ImportReport:
+        file = parse_timings(path.read_bytes(), str(path))
+        return self._advisor.intake.import_file(file, f"file:{file_name(path.name)}", gpu)
+
+    def calibrate(self, gpu: str, *, backend: str) -> RefitReport:
+        return self._advisor.calibrating.refit_here(gpu, backend)
+
+    def calibrations(self, gpu: str, *, backend: str) -> CalibrationHistory:
+        return self._advisor.calibrating.history(gpu, backend)
+
+    def roll_back(self, gpu: str, revision: str | None, *, backend: str) -> Rollback:
+        return self._advisor.calibrating.roll_back(gpu, backend, revision)
+
+    def retract(self, *, source: str | None, worker: str | None) -> Retraction:
+        """Waits for the refits, since no server is left to run them."""
+        done = self._advisor.calibrating.retract(source, worker, "command line")
+        self._advisor.calibrating.wait()
+        return done
+
+    def gpus(self) -> tuple[Gpu, ...]:
+        return self._advisor.catalog.gpus.all()
+
+    def gpu(self, name: str) -> Gpu:
+        return self._advisor.catalog.gpus.find(name)
+
+    def put_gpu(self, gpu: Gpu) -> Gpu:
+        return self._advisor.catalog.gpus.put(gpu)[0]
+
+    def backends(self) -> tuple[BackendInfo, ...]:
+        return self._advisor.catalog.backends.all()
+
+    def put_backend(
+        self, name: str, base: str, *, kernel_version: str, description: str | None
+    ) -> BackendInfo:
+        return self._advisor.catalog.backends.put(name, base, kernel_version, description)[0]
