@@ -5,11 +5,11 @@ import pytest
 from gemmwise import Problem, Timing
 from gemmwise.bench import nvmmh
 from gemmwise.bench.holdout import is_held_out
-from gemmwise.bench.reporting import MAIN_CLASS, problem_class
 from gemmwise.bench.rivals import rival_configs
 from gemmwise.bench.sampling import sweep_configs
 from gemmwise.bench.scoring import by_class, score_shapes
 from gemmwise.model import Calibration
+from gemmwise.model.problem_classes import MAIN_CLASS, problem_class
 
 PROBLEM = Problem(2048, 2048, 2048)
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request
 
 from gemmwise import shapes
 from gemmwise.api import analysis_schemas as schemas
-from gemmwise.api.asking import Body, _problem, _question
+from gemmwise.api.asking import Body, read_problem, read_question
 from gemmwise.api.openapi import operation
 from gemmwise.api.reading import AnAdvisor, a_number, body_of, json_fields, query_fields
 from gemmwise.api.responses import Json
@@ -34,7 +34,9 @@ def sweep(request: Request, body: Body, advisor: AnAdvisor) -> Json:
     """The best config and its time at each point of a line or a grid of sizes."""
     query_fields(request)
     fields = json_fields(body, schemas.SweepRequest)
-    return Json(advisor.asking.sweep(as_grid(fields["problem"], fields["axes"]), _question(fields)))
+    return Json(
+        advisor.asking.sweep(as_grid(fields["problem"], fields["axes"]), read_question(fields))
+    )
 
 
 @router.post("/paddings", **operation(Paddings, body=schemas.PaddingsRequest))
@@ -42,7 +44,7 @@ def find_paddings(request: Request, body: Body, advisor: AnAdvisor) -> Json:
     """Up to four slightly larger shapes that would take clearly less time."""
     query_fields(request)
     fields = json_fields(body, schemas.PaddingsRequest)
-    return Json(advisor.asking.paddings(_problem(fields), _question(fields)))
+    return Json(advisor.asking.paddings(read_problem(fields), read_question(fields)))
 
 
 @router.post(

@@ -10,8 +10,8 @@ from gemmwise.api.schemas import (
     Layout,
     Precision,
     Problem,
+    Question,
     Size,
-    _Question,
     example,
 )
 from gemmwise.shapes import MAX_TOKEN_COUNTS
@@ -35,13 +35,13 @@ class SweptProblem(Problem):
     k: Size | None = None  # type: ignore[assignment]
 
 
-class SweepRequest(_Question):
+class SweepRequest(Question):
     model_config = example(problem=PROBLEM, gpu="h100", axes={"m": [1024, 1088, 1152]})
     problem: SweptProblem
     axes: Axes = Field(description=f"One or two, which make at most {MAX_POINTS:,} points.")
 
 
-class PaddingsRequest(_Question):
+class PaddingsRequest(Question):
     model_config = example(problem=PROBLEM | {"n": 50257, "k": 768}, gpu="h100")
     problem: Problem
 

@@ -52,7 +52,7 @@ async def post_configs(request: Request, body: Body) -> Json:
     """The same as `GET /v1/configs`, with the question as JSON."""
     query_fields(request)
     fields = json_fields(body, schemas.ConfigsRequest)
-    return await _best(request, _problem(fields), fields)
+    return await _best(request, read_problem(fields), fields)
 
 
 @router.post("/rank", **operation(Ranking, body=schemas.RankRequest))
@@ -61,7 +61,7 @@ def rank(request: Request, body: Body, advisor: AnAdvisor) -> Json:
     query_fields(request)
     fields = json_fields(body, schemas.RankRequest)
     candidates = a_list("candidates", fields["candidates"], limits.MAX_CANDIDATES)
-    return Json(advisor.asking.rank(_problem(fields), _question(fields), candidates))
+    return Json(advisor.asking.rank(read_problem(fields), read_question(fields), candidates))
 
 
 @router.post("/estimate", **operation(Estimate, body=schemas.EstimateRequest))
@@ -70,7 +70,7 @@ def estimate(request: Request, body: Body, advisor: AnAdvisor) -> Json:
     query_fields(request)
     fields = json_fields(body, schemas.EstimateRequest)
     config = within("config", Config.from_dict, fields["config"])
-    return Json(advisor.asking.estimate(_problem(fields), _question(fields), config))
+    return Json(advisor.asking.estimate(read_problem(fields), read_question(fields), config))
 
 
 @router.get("/discovery-set", **operation(DiscoverySet, query=schemas.DiscoveryQuery))
@@ -87,7 +87,7 @@ def rank_workload(request: Request, body: Body, advisor: AnAdvisor) -> Json:
     query_fields(request)
     fields = json_fields(body, schemas.WorkloadRequest)
     items = as_workload(fields["problems"])
-    return Json(advisor.asking.workload(items, _question(fields), _count(fields)))
+    return Json(advisor.asking.workload(items, read_question(fields), _count(fields)))
 
 
 @router.post("/ranges", **operation(RangeCover, body=schemas.RangeRequest))
@@ -97,13 +97,13 @@ def cover_range(request: Request, body: Body, advisor: AnAdvisor) -> Json:
     fields = json_fields(body, schemas.RangeRequest)
     names = ("problem", "m_min", "m_max", "m_values", "max_loss", "max_priced")
     span = as_span(*(fields[name] for name in names))
-    return Json(advisor.asking.cover(span, _question(fields)))
+    return Json(advisor.asking.cover(span, read_question(fields)))
 
 
 async def _best(request: Request, problem: Problem, fields: dict[str, Any]) -> Json:
     """A hop to a thread, or a dependency, costs a good part of a usual answer."""
     advisor: Advisor = request.app.state.advisor
-    arguments = problem, _question(fields), _count(fields)
+    arguments = problem, read_question(fields), _count(fields)
 
     def answer(ranking: Ranking) -> Json:
         if advisor.demand:
@@ -115,11 +115,11 @@ async def _best(request: Request, problem: Problem, fields: dict[str, Any]) -> J
     return await run_in_threadpool(lambda: answer(advisor.asking.best(*arguments)))
 
 
-def _problem(fields: dict[str, Any]) -> Problem:
+def read_problem(fields: dict[str, Any]) -> Problem:
     return within("problem", as_problem, fields["problem"])
 
 
-def _question(fields: dict[str, Any]) -> Question:
+def read_question(fields: dict[str, Any]) -> Question:
     return Question(
         gpu=fields["gpu"],
         backend=fields["backend"],

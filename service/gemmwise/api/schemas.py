@@ -105,7 +105,7 @@ class Subject(Closed):
     backend: str = "triton"
 
 
-class _Question(Subject):
+class Question(Subject):
     method: Method = "profiler"
     cache: Cache = "cold"
     revision: str | None = Field(
@@ -116,17 +116,17 @@ class _Question(Subject):
     )
 
 
-class ConfigsQuery(_Question, Problem):
+class ConfigsQuery(Question, Problem):
     count: Count = DEFAULT_COUNT
 
 
-class ConfigsRequest(_Question):
+class ConfigsRequest(Question):
     model_config = example(problem=PROBLEM, gpu="h100", count=3)
     problem: Problem
     count: Count = DEFAULT_COUNT
 
 
-class RankRequest(_Question):
+class RankRequest(Question):
     model_config = example(
         problem=PROBLEM, gpu="h100", candidates=[CONFIG, CONFIG | {"stages": 50}]
     )
@@ -134,7 +134,7 @@ class RankRequest(_Question):
     candidates: list[Config] = Field(max_length=limits.MAX_CANDIDATES)
 
 
-class EstimateRequest(_Question):
+class EstimateRequest(Question):
     model_config = example(problem=PROBLEM, gpu="h100", config=CONFIG)
     problem: Problem
     config: Config
@@ -145,7 +145,7 @@ class WorkloadItem(Closed):
     repeat: Size = Field(1, description="How often it runs.")
 
 
-class WorkloadRequest(_Question):
+class WorkloadRequest(Question):
     model_config = example(
         problems=[{"problem": PROBLEM, "repeat": 32}, PROBLEM | {"m": 16}], gpu="h100", count=1
     )
@@ -157,7 +157,7 @@ class ProblemOfAnyM(Problem):
     m: Size | None = Field(None, description="Ignored.")  # type: ignore[assignment]
 
 
-class RangeRequest(_Question):
+class RangeRequest(Question):
     model_config = example(problem={"n": 4096, "k": 4096}, gpu="h100", m_max=256, max_loss=0.05)
     problem: ProblemOfAnyM
     m_min: Size | None = Field(None, description="1 by default.")

@@ -14,6 +14,7 @@ from gemmwise.problem import Problem
 
 REGISTERS_PER_SM = 65536
 MAX_REGISTERS = 255
+MIN_ASYNC_COPY_BYTES = 4
 
 
 class Instruction(IntEnum):

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from rich.console import Group, RenderableType
 
-from gemmwise.bench.reporting import new_table, problem_class
+from gemmwise.bench.reporting import new_table
 from gemmwise.config import Config
 from gemmwise.errors import InputError
+from gemmwise.model.problem_classes import problem_class
 from gemmwise.problem import Problem
 from gemmwise.timing import Conditions, TimingBatch
 

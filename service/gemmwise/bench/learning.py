@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from gemmwise.bench.holdout import is_fitted, is_held_out
 from gemmwise.bench.ranking import Report
-from gemmwise.bench.reporting import MAIN_CLASS, problem_class
 from gemmwise.bench.scoring import ShapeScore, overall, score_shapes
 from gemmwise.bench.sweeps import Sweep
 from gemmwise.errors import InputError
 from gemmwise.model import Calibration, discovery_set, refit
 from gemmwise.model.fitting.observations import shape_lot
+from gemmwise.model.problem_classes import MAIN_CLASS, problem_class
 from gemmwise.problem import Problem
 from gemmwise.timing import Timing, TimingBatch
 

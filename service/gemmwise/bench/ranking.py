@@ -8,12 +8,13 @@ from rich.console import Group, RenderableType
 
 from gemmwise.bench import nvmmh
 from gemmwise.bench.holdout import fit_without_held_out, is_held_out
-from gemmwise.bench.reporting import MAIN_CLASS, new_table, problem_class
+from gemmwise.bench.reporting import new_table
 from gemmwise.bench.scoring import ClassScore, ShapeScore, by_class, grouped, score_shapes
 from gemmwise.bench.sweeps import Sweep
 from gemmwise.model import shipped
 from gemmwise.model.fitting.scratch_fit import FULL_RECIPE
 from gemmwise.model.fitting.training import Recipe
+from gemmwise.model.problem_classes import MAIN_CLASS, problem_class
 
 
 class Report(NamedTuple):

@@ -9,8 +9,9 @@ import numpy as np
 
 from gemmwise.backends.table import Floats
 from gemmwise.model import knobs
-from gemmwise.model.features import Features, Singles
+from gemmwise.model.features import Features
 from gemmwise.native import Layers
+from gemmwise.native.layers import Singles
 
 OUTPUT_SCALE = 0.125
 """Log runtime for one unit of output: small, so that rounding inside the network is negligible."""

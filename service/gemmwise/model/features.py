@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gemmwise.backends.base import Footprint, Instruction, Lineup
 from gemmwise.backends.table import Floats, Tiling, remainder
@@ -19,10 +18,9 @@ from gemmwise.model.physics import price
 from gemmwise.model.setting import Setting
 from gemmwise.model.work import as_the_kernel_sees, count_work
 from gemmwise.native import Fused
+from gemmwise.native.layers import Singles
 from gemmwise.precision import parse_precision
 from gemmwise.problem import Problem
-
-Singles = NDArray[np.float32]
 
 _LONGEST_PERIOD = 2048
 """Lines that are a large power of two apart crowd into the same parts of the memory system."""

@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from gemmwise.backends.table import Floats
-from gemmwise.model.features import Singles, precision_class
+from gemmwise.model.features import precision_class
 from gemmwise.model.setting import Setting
+from gemmwise.native.layers import Singles
 from gemmwise.problem import Problem
 
 # A rough first guess, which the correction refines.

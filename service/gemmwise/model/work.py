@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import Footprint, Instruction, register_limit
+from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Footprint, Instruction, register_limit
 from gemmwise.backends.table import Bools, Floats, Tiling
 from gemmwise.model.setting import Setting
 
@@ -18,7 +18,6 @@ _REGISTER_BYTES = 4
 _WGMMA_ROWS = 64
 _TCGEN05_ROWS = 128
 _WGMMA_ROWS_PER_WARP = 16
-_MIN_ASYNC_COPY_BYTES = 4
 _INSTRUCTION_DEPTH_BYTES = 32
 
 
@@ -83,7 +82,7 @@ def count_work(s: Setting, c: Tiling, f: Footprint) -> Work:
     resident = np.minimum(np.maximum(f.ctas_per_sm, 1), sm_ctas)
     sm_whole, sm_chunks = np.ceil(whole / s.sms), np.ceil(chunks / s.sms)
     whole_rounds, chunk_rounds = np.ceil(sm_whole / resident), np.ceil(sm_chunks / resident)
-    asynchronous = np.minimum(f.load_bytes_a, f.load_bytes_b) >= _MIN_ASYNC_COPY_BYTES
+    asynchronous = np.minimum(f.load_bytes_a, f.load_bytes_b) >= MIN_ASYNC_COPY_BYTES
 
     area, elements_a, elements_b = c.tile_m * c.tile_n, c.tile_m * c.tile_k, c.tile_n * c.tile_k
     step_a, step_b = elements_a * s.a_size, elements_b * s.b_size

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from gemmwise.native.fused import Matrix
 from gemmwise.native.layers_source import (
     ACTIVATION_STEPS,
     LANES,
@@ -21,7 +22,6 @@ from gemmwise.native.layers_source import (
 from gemmwise.native.machine import Loop, widened
 
 Singles = NDArray[np.float32]
-Matrix = NDArray[np.float64]
 
 _SUM_STEPS = ACTIVATION_STEPS * WEIGHT_STEPS
 

@@ -8,13 +8,12 @@ import math
 
 import numpy as np
 
-from gemmwise.backends.base import Instruction
+from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Instruction
 from gemmwise.backends.table import Bools, ConfigTable, Ints
 from gemmwise.backends.triton.access import access_bytes
 from gemmwise.backends.triton.resources import buffers
 from gemmwise.problem import Matrix, Problem
 
-_SMALLEST_ASYNC_COPY = 4
 _BARRIER_BYTES = 8
 
 
@@ -64,7 +63,7 @@ def tensor_memory_columns(problem: Problem, table: ConfigTable, instructions: In
     """Of Blackwell's 128 lanes. Only the fp8 persistent template keeps a second accumulator."""
     copies = 1 + (table.is_kernel("persistent") & problem.types.is_fp8)
     # An A that passes through registers may end up there too.
-    a_is_synchronous = load_bytes(problem, table, instructions, "a") < _SMALLEST_ASYNC_COPY
+    a_is_synchronous = load_bytes(problem, table, instructions, "a") < MIN_ASYNC_COPY_BYTES
     a_columns = a_is_synchronous * table.tile_k * problem.a.dtype.bits // 32
     used = np.maximum(table.tile_m // 128, 1) * (table.tile_n * copies + a_columns)
     return np.where(instructions == Instruction.TCGEN05, used, 0)
@@ -73,7 +72,7 @@ def tensor_memory_columns(problem: Problem, table: ConfigTable, instructions: In
 def _operand_bytes(
     problem: Problem, table: ConfigTable, instructions: Ints, operand: str, depth: Ints
 ) -> Ints:
-    is_async = load_bytes(problem, table, instructions, operand) >= _SMALLEST_ASYNC_COPY
+    is_async = load_bytes(problem, table, instructions, operand) >= MIN_ASYNC_COPY_BYTES
     transposed = _needs_transposing(problem, instructions, operand)
     if problem.a.dtype.bits == 8:
         is_async &= ~transposed

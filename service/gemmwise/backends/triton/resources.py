@@ -6,7 +6,13 @@ here also launches. Registers are a fit to the compiler's counts.
 
 import numpy as np
 
-from gemmwise.backends.base import MAX_REGISTERS, REGISTERS_PER_SM, Instruction, register_limit
+from gemmwise.backends.base import (
+    MAX_REGISTERS,
+    MIN_ASYNC_COPY_BYTES,
+    REGISTERS_PER_SM,
+    Instruction,
+    register_limit,
+)
 from gemmwise.backends.table import Bools, ConfigTable, Ints
 from gemmwise.backends.triton.access import access_bytes, converts_operands, tma_can_store
 from gemmwise.gpus import Gpu
@@ -16,7 +22,6 @@ TENSOR_MEMORY_COLUMNS = 512
 
 _STAGING_BYTES = 32768
 _BARRIER_BYTES = 512
-_SMALLEST_ASYNC_COPY = 4
 _SMEM_RESERVED_PER_CTA = 1024
 
 
@@ -95,7 +100,7 @@ def _pipeline_bytes(problem: Problem, table: ConfigTable, instructions: Ints) ->
     copies = 1 + (instructions == Instruction.TCGEN05)
     total = np.zeros_like(a)
     for operand, panel in (("a", a), ("b", b)):
-        is_synchronous = tiled & (access_bytes(problem, operand) < _SMALLEST_ASYNC_COPY)
+        is_synchronous = tiled & (access_bytes(problem, operand) < MIN_ASYNC_COPY_BYTES)
         total += panel * np.where(is_synchronous, copies, depth)
     if problem.a.dtype.bits != problem.b.dtype.bits:
         total += 2 * b * copies

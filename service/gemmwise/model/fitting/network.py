@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gemmwise.model.features import Singles
+from gemmwise.native.layers import Singles
 
 _MOMENTUM = 0.9
 _VARIANCE_MEMORY = 0.99

@@ -9,9 +9,9 @@ import numpy as np
 
 from gemmwise.backends.table import Floats, Ints
 from gemmwise.model.correction import OUTPUT_SCALE, Correction
-from gemmwise.model.features import Features, Singles
+from gemmwise.model.features import Features
 from gemmwise.model.fitting.network import Network
-from gemmwise.native.layers import on_weight_grid
+from gemmwise.native.layers import Singles, on_weight_grid
 
 _SHAPES_PER_STEP = 16
 _CONFIGS_PER_SHAPE = 24
