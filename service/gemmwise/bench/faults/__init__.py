@@ -1,0 +1,1 @@
+"""The fault run: real servers and workers are killed mid-commit, and nothing may be lost."""

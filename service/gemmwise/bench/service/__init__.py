@@ -1,0 +1,1 @@
+"""How a real server copes with ingest, a large fleet and a refit."""
