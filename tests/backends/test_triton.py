@@ -157,3 +157,12 @@ def test_a_small_gpu_is_still_offered_a_choice(sms):
 def test_the_quick_lineup_has_the_footprints_that_the_kernels_launch_by(problem, gpu):
     lineup = BACKEND.lineup(problem, gpu)
     assert np.array_equal(lineup.values, lineup_of(BACKEND, problem, gpu, lineup.table).values)
+
+
+def test_judging_many_problems_together_changes_no_verdict():
+    problems = [Problem(512, 512, k) for k in (16, 64, 65, 4096)]
+    problems += [Problem(64, 512, 4096, precision=name) for name in ("fp8", "fp64")]
+    configs = [config for each in problems for config in list(BACKEND.propose(each, H100))[::25]]
+    work = [(problem, configs[place::2]) for place, problem in enumerate(problems)]
+    alone = [BACKEND.rejections(problem, H100, own) for problem, own in work]
+    assert any(alone) and BACKEND.rejections_of_each(work, H100) == alone

@@ -100,6 +100,9 @@ class Lineup(NamedTuple):
         return Lineup(self.kernels, self.knobs, self.values.take(rows, axis=1))
 
 
+Work = Sequence[tuple[Problem, Sequence[Config]]]
+
+
 class Backend(Protocol):
     def __hash__(self) -> int:
         """Backends are keys of caches."""
@@ -125,6 +128,9 @@ class Backend(Protocol):
 
     def rejections(self, problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, str]:
         """Why each illegal config is illegal, by its index."""
+
+    def rejections_of_each(self, work: Work, gpu: Gpu) -> list[dict[int, str]]:
+        """The `rejections` of several problems, which may be quicker to find together."""
 
     def footprint(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
         """Describe legal configs."""

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gemmwise.backends.base import Backend, Footprint, Lineup
+from gemmwise.backends.base import Backend, Footprint, Lineup, Work
 from gemmwise.backends.table import ConfigTable
 from gemmwise.config import Config
 from gemmwise.gpus import Gpu
@@ -50,6 +50,9 @@ class CustomBackend:
                 else:
                     names = more
         return reasons
+
+    def rejections_of_each(self, work: Work, gpu: Gpu) -> list[dict[int, str]]:
+        return [self.rejections(problem, gpu, configs) for problem, configs in work]
 
     def footprint(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
         return self.base.footprint(problem, gpu, table)

@@ -1,5 +1,6 @@
 """`gemmwise serve`."""
 
+import gc
 import ipaddress
 import itertools
 import logging
@@ -115,6 +116,8 @@ def serve(
         _log.info("Database: %s", advisor.store.database)
         if advisor.tokens.is_required and not is_live:
             _log.warning("Every token is revoked; %s", _how_to_make_a_token(advisor, database))
+        # What is loaded by now stays, and scanning it would slow every large commit.
+        gc.freeze()
         uvicorn.Server(config).run([listener])
 
 

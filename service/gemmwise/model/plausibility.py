@@ -1,10 +1,11 @@
 """Refuses timings that cannot be true, before they are stored."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from gemmwise.backends.base import Backend, require_kernel
 from gemmwise.backends.table import ConfigTable
+from gemmwise.config import Config
 from gemmwise.detection import INTERPRETER
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
@@ -12,6 +13,7 @@ from gemmwise.model.calibration import Calibration
 from gemmwise.model.prediction import Predictor, predict
 from gemmwise.model.scales import scale_name
 from gemmwise.model.setting import setting_of
+from gemmwise.problem import Problem
 from gemmwise.timing import Conditions, Timing, TimingBatch
 
 MIN_SHARE_OF_ROOFLINE = 0.5
@@ -27,37 +29,50 @@ def check_timings(batch: TimingBatch, gpu: Gpu, backend: Backend, calibration: C
     by_problem: defaultdict[str, dict[int, Timing]] = defaultdict(dict)
     for index, timing in enumerate(batch.timings):
         by_problem[timing.problem.key][index] = timing
-    faults = (
-        fault
-        for timings in by_problem.values()
-        for fault in _faults(timings, batch.conditions, gpu, backend, calibration)
-    )
+    faults = _faults(by_problem.values(), batch.conditions, gpu, backend, calibration)
     if first := min(faults, key=lambda fault: fault[0], default=None):
         raise first[1].within(f"timings[{first[0]}]")
 
 
 def _faults(
-    timings: Mapping[int, Timing],
+    groups: Iterable[Mapping[int, Timing]],
     conditions: Conditions,
     gpu: Gpu,
     backend: Backend,
     calibration: Calibration,
 ) -> Iterator[tuple[int, InputError]]:
-    """Of one problem's timings, by their places in the batch."""
-    problem = next(iter(timings.values())).problem
-    try:
-        backend.check_problem(problem, gpu)
-        require_kernel(backend.missing_kernel(problem))
-    except InputError as error:
-        yield min(timings), error if error.field == "problem" else error.within("problem")
-        return
+    """Each group has one problem's timings, by their places in the batch."""
+    sound = []
+    for timings in groups:
+        problem = next(iter(timings.values())).problem
+        try:
+            backend.check_problem(problem, gpu)
+            require_kernel(backend.missing_kernel(problem))
+        except InputError as error:
+            yield min(timings), error if error.field == "problem" else error.within("problem")
+        else:
+            sound.append((problem, timings, {i: t.config for i, t in timings.items() if t.config}))
 
-    configs = {index: timing.config for index, timing in timings.items() if timing.config}
-    indices = list(configs)
-    for row, reason in backend.rejections(problem, gpu, list(configs.values())).items():
-        del configs[indices[row]]
-        yield indices[row], InputError("config", reason)
+    work = [(problem, list(configs.values())) for problem, _, configs in sound]
+    rejections = backend.rejections_of_each(work, gpu)
+    for (problem, timings, configs), reasons in zip(sound, rejections, strict=True):
+        indices = list(configs)
+        for row, reason in reasons.items():
+            del configs[indices[row]]
+            yield indices[row], InputError("config", reason)
+        yield from _runtime_faults(problem, timings, configs, conditions, gpu, backend, calibration)
 
+
+def _runtime_faults(
+    problem: Problem,
+    timings: Mapping[int, Timing],
+    configs: Mapping[int, Config],
+    conditions: Conditions,
+    gpu: Gpu,
+    backend: Backend,
+    calibration: Calibration,
+) -> Iterator[tuple[int, InputError]]:
+    """`configs` are the legal ones."""
     floor = setting_of(problem, gpu, conditions.cache).roofline_s
     runtimes = {index: t.runtime_s for index, t in timings.items() if t.runtime_s is not None}
     for index, runtime in runtimes.items():

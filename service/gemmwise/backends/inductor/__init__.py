@@ -1,6 +1,8 @@
 """The `inductor` backend: the rules of the GEMM templates in PyTorch 2.11."""
 
+from gemmwise.backends.base import Work
 from gemmwise.backends.inductor import footprint, legality, operation, space
+from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
 
@@ -14,6 +16,9 @@ class InductorBackend:
     footprint = staticmethod(footprint.footprint)
     propose = staticmethod(space.propose)
     lineup = staticmethod(space.lineup)
+
+    def rejections_of_each(self, work: Work, gpu: Gpu) -> list[dict[int, str]]:
+        return [self.rejections(problem, gpu, configs) for problem, configs in work]
 
     def missing_kernel(self, problem: Problem) -> None:
         """It refuses every problem that it cannot run."""

@@ -11,6 +11,7 @@ class TritonBackend:
     check_problem = staticmethod(legality.check_problem)
     missing_kernel = staticmethod(legality.missing_kernel)
     rejections = staticmethod(legality.rejections)
+    rejections_of_each = staticmethod(legality.rejections_of_each)
     footprint = staticmethod(footprint.footprint)
     propose = staticmethod(space.propose)
     lineup = staticmethod(space.lineup)

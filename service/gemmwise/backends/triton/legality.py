@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gemmwise._fields import MAX_SIZE
-from gemmwise.backends.base import require_kernel
+from gemmwise.backends.base import Work, require_kernel
 from gemmwise.backends.table import COLUMNS, Bools, ConfigTable, Ints
 from gemmwise.backends.triton.access import converts_operands, tma_obstacle
 from gemmwise.backends.triton.footprint import KERNELS, MAX_ACCUMULATORS, ceil_div
@@ -105,6 +105,29 @@ def rejections(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[in
             verdicts[index] = verdict = reasons.get(row, "")
             if len(remembered) < _MAX_REMEMBERED:
                 remembered[configs[index]] = verdict
+    return _reasons(problem, gpu, configs, verdicts)
+
+
+def rejections_of_each(work: Work, gpu: Gpu) -> list[dict[int, str]]:
+    """The rules run once for each kind of problem."""
+    of_kind: dict[Kind, dict[str, Config]] = {}
+    alike = [of_kind.setdefault(kind_of(problem, gpu), {}) for problem, _ in work]
+    for distinct, (_, configs) in zip(alike, work, strict=True):
+        distinct.update({config.key: config for config in configs})
+    faults: dict[Kind, dict[str, str]] = {}
+    for kind, distinct in of_kind.items():
+        keys, reasons = list(distinct), _judge(kind.example, gpu, list(distinct.values()))
+        faults[kind] = {keys[row]: reason for row, reason in reasons.items()}
+    return [
+        _reasons(problem, gpu, configs, [own.get(config.key) for config in configs])
+        for problem, configs in work
+        for own in [faults[kind_of(problem, gpu)]]
+    ]
+
+
+def _reasons(
+    problem: Problem, gpu: Gpu, configs: Sequence[Config], verdicts: Sequence[str | None]
+) -> dict[int, str]:
     return {
         index: reason
         for index, (config, verdict) in enumerate(zip(configs, verdicts, strict=True))
