@@ -54,7 +54,7 @@ def service(
         int, typer.Option(min=1, max=100_000, help="Timings in each request.")
     ] = 10_000,
     workers: Annotated[int, typer.Option(min=1, max=900, help="Simulated ones.")] = 200,
-    jobs: Annotated[int, typer.Option(min=1, max=10_000, help="For them to drain.")] = 1000,
+    jobs: Annotated[int, typer.Option(min=1, max=10_000, help="For them to drain.")] = 600,
     refit_rows: Annotated[
         int, typer.Option(min=1, max=100_000, help="Recorded timings to refit.")
     ] = 30_000,

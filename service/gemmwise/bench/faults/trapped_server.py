@@ -1,12 +1,12 @@
-"""`gemmwise`, unchanged but for traps within and just after the transactions that store timings."""
+"""`python -m gemmwise`, with traps within and just after the transactions that store timings."""
 
+import runpy
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from gemmwise import cli
 from gemmwise.bench.faults.traps import Point, pass_point
 from gemmwise.store import leases, timings
 
@@ -25,7 +25,7 @@ def main() -> None:
         setattr(owner, name, _trapped_after(getattr(owner, name), folder, point))
     for store, name, position in ((leases.Leases, "finish", 1), (timings.Timings, "add", 3)):
         setattr(store, name, _naming_its_subject(getattr(store, name), position))
-    cli.main()
+    runpy.run_module("gemmwise", run_name="__main__")
 
 
 def _trapped_after(function: Callable[..., Any], folder: Path, point: Point) -> Callable[..., Any]:
