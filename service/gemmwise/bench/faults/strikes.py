@@ -18,7 +18,7 @@ from gemmwise.errors import GemmwiseError
 from gemmwise.store import audit
 from gemmwise.store.database import Database
 
-_LOOK_S = 0.2
+_LOOK_S = 0.5
 _LONGEST_DELAY_S = 0.03
 
 
