@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import gzip
 import json
+import re
 import shlex
 
 import pytest
@@ -99,6 +100,21 @@ def test_a_validation_waits_for_a_worker_and_shows_in_explore_and_fleet(dashboar
     measured = dashboard.rows("Measurements")
     assert (measured[0]["Measured"], measured[-1]["Remark"]) == ("3.200 µs", MARKUP)
 
+    # Slower than predicted, these leave the best ten, and must neither vanish nor lose the mark A.
+    page.get_by_role("radio").nth(2).check()
+    expect(page).to_have_url(re.compile("config="))
+    chosen = client.rank((512, 768, 1024), "h100").configs[2].config
+    slow = [dataclasses.replace(each, runtime_s=2e-5) for each in timings[1:]] * 2
+    client.commit(gemmwise.TimingBatch(H100, tuple(slow)))
+    page.reload()
+    expect(dashboard.panel("Ranked configs")).to_contain_text("fell behind untimed ones")
+    assert [row["Basis"] for row in dashboard.rows("Ranking")].count("measured") == 9
+    expect(page.locator("tr.a")).to_contain_text(str(chosen).split()[1])
+    predicted = gemmwise.estimate(broken.problem, "h100", others[-1].config).metrics.runtime_s
+    expect(dashboard.table("Measurements")).to_contain_text(f"{predicted * 1e6:#.4g}")
+    dashboard.field("GPU").select_option("L4")
+    expect(dashboard.panel("Measure it")).not_to_contain_text("Job 1")
+
     page.get_by_role("link", name="Fleet").click()
     [row] = dashboard.rows("Workers")
     assert (row["Worker"], row["State"], row["Timings"]) == (MARKUP, "idle", "10")
@@ -142,8 +158,13 @@ def test_sweep_draws_the_apis_points_with_cliffs_and_padding(dashboard, client, 
     cliffs = [x for x, _ in dashboard.series("Time")[-1]["data"]]
     assert cliffs and set(cliffs) <= {4160, 4288}
 
+    dashboard.field("Step").fill("")
+    dashboard.field("N from").fill("4097")
+    expect(dashboard.panel("Time")).to_contain_text("In steps of 16,")
+    dashboard.settle()
+    assert dashboard.series("Time")[0]["data"][0][0] == 4112
     dashboard.field("N to").fill("12")
-    expect(dashboard.page.get_by_role("alert")).to_contain_text("4096 to 12 is no range")
+    expect(dashboard.page.get_by_role("alert")).to_contain_text("4097 to 12 is no range")
 
 
 def test_workload_prices_a_model_and_a_list_and_exports_text(dashboard, client, http, tmp_path):
@@ -178,6 +199,11 @@ def test_workload_prices_a_model_and_a_list_and_exports_text(dashboard, client, 
     saved = list(csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines()))
     assert [row["layer"] for row in saved] == ["'=HYPERLINK(1)", *names[1:]] * 2
     assert float(saved[2]["runtime_s"]) == last_s
+
+    page.get_by_role("link", name="64x512x512").click()
+    expect(dashboard.panel("Ranked configs")).to_contain_text("64x512x512")
+    page.get_by_role("link", name="Workload").click()
+    expect(dashboard.table("Layers")).to_contain_text(MARKUP)
 
     dashboard.expect_refusal(422)
     dashboard.field("Precision").select_option("fp8")

@@ -1,5 +1,6 @@
 """One config in detail: the silicon metrics, and the bottleneck in words."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from gemmwise._fields import defaults_of
@@ -53,6 +54,11 @@ def estimate(
     stretch = runtime / float(breakdown.runtime_s)
     times = TimeBreakdown(
         *(stretch * float(getattr(breakdown, name)) for name in defaults_of(TimeBreakdown))
+    )
+    # Stretching must not make a part faster than the hardware.
+    least_dram_s = min(metrics.gmem_load_bytes / setting.dram_bytes_per_s, runtime)
+    times = dataclasses.replace(
+        times, math_s=metrics.compute_s, dram_s=max(times.dram_s, least_dram_s)
     )
     # The metrics count every write, but what DRAM had no time for must have stayed in L2.
     dram_bytes = min(

@@ -38,6 +38,7 @@ def silicon_metrics(gpu: Gpu, s: Setting, w: Work, b: Breakdown, runtime_s: floa
     written = s.d_bytes + float(w.partial_bytes)
     delivered = float(b.delivered_bytes)
     dram_reads = min(float(b.dram_read_bytes), delivered)
+    least_dram_s = min(dram_reads / s.dram_bytes_per_s, runtime_s)
     distinct = min(max(dram_reads, s.a_bytes + s.b_bytes + s.epilogue_bytes), delivered)
     once = distinct + min(float(w.partial_bytes), delivered - distinct)
     l2_reads = once + (delivered - once) * _unmerged(gpu, float(w.items) / s.sms)
@@ -55,7 +56,7 @@ def silicon_metrics(gpu: Gpu, s: Setting, w: Work, b: Breakdown, runtime_s: floa
         runtime_s=runtime_s,
         l2_hit_rate=1 - dram_reads / l2_reads,
         compute_s=max(stretch * float(b.math_s), least_compute_s),
-        load_s=stretch * max(map(float, (b.feed_s, b.l2_s, b.dram_s))),
+        load_s=max(stretch * max(map(float, (b.feed_s, b.l2_s, b.dram_s))), least_dram_s),
         store_s=stretch * float(b.epilogue_s),
         gmem_load_bytes=dram_reads,
         gmem_store_bytes=written,

@@ -4,6 +4,7 @@ import { render } from "preact";
 import { useEffect, useErrorBoundary, useRef } from "preact/hooks";
 import { get, token, useQuery } from "./lib/api.js";
 import { html } from "./lib/html.js";
+import { pick, QUESTION_FIELDS } from "./lib/question.js";
 import { linkTo, route } from "./lib/route.js";
 import { useSetting } from "./lib/setting.js";
 import { dark, toggleTheme } from "./lib/theme.js";
@@ -22,7 +23,15 @@ const VIEWS = {
   accuracy: ["Accuracy", Accuracy],
   fleet: ["Fleet", Fleet],
 };
-const CARRIED = ["shape", "gpu", "precision", "layout", "backend"];
+/** Each view's inputs as it was last seen, so that a pasted workload outlasts a look elsewhere. */
+const remembered = {};
+
+function viewLink(name, params) {
+  const before = remembered[name] ?? {};
+  if (name === "workload" && name in remembered) return linkTo(name, before);
+  const isSameQuestion = QUESTION_FIELDS.every((field) => before[field] === params[field]);
+  return linkTo(name, isSameQuestion ? before : pick(params, QUESTION_FIELDS));
+}
 
 async function readCatalog(signal) {
   const [{ gpus }, { backends }] = await Promise.all([
@@ -35,15 +44,13 @@ async function readCatalog(signal) {
 function Header({ view, params }) {
   const isDark = useSetting(dark);
   const hasToken = Boolean(useSetting(token));
-  const carried = Object.fromEntries(CARRIED.map((name) => [name, params[name]]));
+  remembered[view] = params;
   return html`<header>
     <a class="brand" href="#/explore"><img src="static/icon.svg" alt="" />Gemmwise</a>
     <nav aria-label="Views">
       ${Object.entries(VIEWS).map(
         ([name, [title]]) =>
-          html`<a
-            href=${linkTo(name, name === view ? params : carried)}
-            aria-current=${name === view ? "page" : undefined}
+          html`<a href=${viewLink(name, params)} aria-current=${name === view ? "page" : undefined}
             >${title}</a
           >`,
       )}

@@ -77,5 +77,10 @@ export function useQuery(load, inputs, { everyMs, isLive = () => true } = {}) {
     };
   }, [key]);
   const loading = state.key !== key;
-  return { data: state.data, error: state.error, loading, retry: () => setAttempt(attempt + 1) };
+  return {
+    data: state.data,
+    error: loading ? undefined : state.error,
+    loading,
+    retry: () => setAttempt(attempt + 1),
+  };
 }

@@ -3,8 +3,7 @@
 import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
 import { PRECISIONS } from "./format.js";
 import { html } from "./html.js";
-import { FURTHER_FIELDS, pick } from "./question.js";
-import { change } from "./route.js";
+import { changeInputs, FURTHER_FIELDS, pick } from "./question.js";
 
 const LAYOUTS = [
   ["TN", "TN (x @ w.T)"],
@@ -24,7 +23,7 @@ export function Choice({
   name,
   value,
   options,
-  onPick = (picked) => change({ [name]: picked }),
+  onPick = (picked) => changeInputs({ [name]: picked }),
 }) {
   const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
   if (!pairs.some(([known]) => known === value)) pairs.push([value, value]);
@@ -44,7 +43,6 @@ export function Typed({
   pauseMs = 300,
   tag = "input",
   class: kind,
-  reset,
   ...attributes
 }) {
   const field = useRef();
@@ -57,7 +55,7 @@ export function Typed({
     clearTimeout(timer.current);
     timer.current = setTimeout(() => {
       timer.current = undefined;
-      change({ ...reset, [name]: field.current.value });
+      changeInputs({ [name]: field.current.value });
     }, pauseMs);
   }
   return html`<label class=${kind}>
@@ -96,7 +94,7 @@ function EpilogueChoice({ question }) {
     [question.bias === "true" && "bias", question.activation].filter(Boolean).join(" + ") || "none";
   function onPick(text) {
     const parts = text.split(" + ");
-    change({
+    changeInputs({
       bias: parts.includes("bias") || null,
       activation: parts.find((part) => ACTIVATIONS.includes(part)),
     });
@@ -111,7 +109,7 @@ function FurtherFields({ question }) {
     (name) => !["batch", "bias", "activation"].includes(name),
   );
   if (!names.length) return null;
-  const drop = () => change(Object.fromEntries(names.map((name) => [name, null])));
+  const drop = () => changeInputs(Object.fromEntries(names.map((name) => [name, null])));
   return html`<button type="button" onClick=${drop}>Drop ${names.join(", ")}</button>`;
 }
 
@@ -121,7 +119,7 @@ export function Controls({ children }) {
   </form>`;
 }
 
-export function QuestionControls({ catalog, question, pauseMs, reset }) {
+export function QuestionControls({ catalog, question, pauseMs }) {
   return html`<${Controls}>
     <${Typed}
       label="Shape (M N K)"
@@ -129,7 +127,6 @@ export function QuestionControls({ catalog, question, pauseMs, reset }) {
       class="wide"
       value=${question.shape}
       pauseMs=${pauseMs}
-      reset=${reset}
       placeholder="4096x4096x4096"
     />
     <${Choice}

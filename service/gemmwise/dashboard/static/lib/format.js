@@ -85,6 +85,24 @@ export function configText(config) {
   return `${kernel} ${tileText(config)} stages=${stages} warps=${warps} ${configExtras(config)}`.trim();
 }
 
+const CONFIG_FIELDS =
+  /^(stages|warps|split_k(_kind)?|swap_operands|swizzle|raster|(warp|instr|cluster)_[mnk])$/;
+
+/** The reverse of `configText`. The server judges what comes out. */
+export function configFrom(text) {
+  const [kernel, tile = "", ...words] = text.split(" ");
+  const [tile_m, tile_n, tile_k] = tile.split("x").map(Number);
+  const config = { kernel, tile_m, tile_n, tile_k, knobs: {} };
+  for (const word of words) {
+    const [name, value] = word === "swap" ? ["swap_operands", 1] : word.split("=");
+    (CONFIG_FIELDS.test(name) ? config : config.knobs)[name] = isNaN(value) ? value : Number(value);
+  }
+  return config;
+}
+
+/** Inductor's decompose_k leaves the tile to cuBLAS, so its config's is only nominal. */
+export const hasOwnTile = (config) => config.kernel !== "decompose_k";
+
 /** What a problem has beyond its sizes, precision and layout. */
 export function problemExtras({ m, n, k, precision, layout, batch, groups, ...others }) {
   return pairs({

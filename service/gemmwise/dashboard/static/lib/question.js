@@ -1,8 +1,8 @@
 // The problem, GPU and backend that a view's URL asks about.
 
-import { readShapes } from "./api.js";
-import { layoutText, precisionText, shapeText } from "./format.js";
-import { linkTo } from "./route.js";
+import { get, readShapes } from "./api.js";
+import { layoutText, precisionText, problemExtras, shapeText } from "./format.js";
+import { change, linkTo } from "./route.js";
 
 export const DEFAULTS = {
   shape: "4096x4096x4096",
@@ -30,15 +30,30 @@ export const pick = (fields, names) =>
     names.filter((name) => fields[name] !== undefined).map((name) => [name, fields[name]]),
   );
 
-export const questionOf = (params) =>
-  pick({ ...DEFAULTS, ...params }, [...Object.keys(DEFAULTS), ...FURTHER_FIELDS]);
+export const QUESTION_FIELDS = [...Object.keys(DEFAULTS), ...FURTHER_FIELDS];
+export const questionOf = (params) => pick({ ...DEFAULTS, ...params }, QUESTION_FIELDS);
+export const subjectOf = (answer) => pick(answer, ["problem", "gpu", "backend"]);
 
-/** The query for `GET /v1/configs`. The server reads the shape, as it does for the command line. */
-export async function rankingQuery({ shape, ...others }, signal) {
+/** Chosen configs and a job belong to one question, and go when it changes. */
+export function changeInputs(params) {
+  const isNewQuestion = QUESTION_FIELDS.some((name) => name in params);
+  change({ ...(isNewQuestion && { config: null, versus: null, job: null }), ...params });
+}
+
+/** The server reads the shape, as it does for the command line. */
+export async function readRanking({ shape, ...others }, count, signal) {
   if (!shape.trim())
     throw new Error("Type a shape as M, N and K, such as 4096x4096x4096 or 16 14,336 4k.");
   const { entries } = await readShapes(shape, {}, signal);
-  return { ...pick(entries[0].problem, ["m", "n", "k"]), ...others };
+  const { m, n, k, precision, layout, ...more } = entries[0].problem;
+  if (
+    entries.length > 1 ||
+    precision !== "TST" ||
+    layoutText(layout) !== "TN" ||
+    problemExtras(more)
+  )
+    throw new Error("Give just one M, N and K here. Workload takes lists and whole problems.");
+  return get("v1/configs", { m, n, k, ...others, count }, signal);
 }
 
 export function exploreLink(problem, { gpu, backend }) {

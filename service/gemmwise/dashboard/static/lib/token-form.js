@@ -1,8 +1,11 @@
+import { useEffect, useRef } from "preact/hooks";
 import { token } from "./api.js";
 import { html } from "./html.js";
 import { Panel } from "./widgets.js";
 
 export function TokenForm({ refusal }) {
+  const field = useRef();
+  useEffect(() => field.current.focus(), []);
   function submit(event) {
     event.preventDefault();
     const fields = new FormData(event.target);
@@ -13,7 +16,14 @@ export function TokenForm({ refusal }) {
     <form class="controls" onSubmit=${submit}>
       <label class="wide">
         Token
-        <input name="token" type="password" required pattern="[ -~]+" autocomplete="off" />
+        <input
+          ref=${field}
+          name="token"
+          type="password"
+          required
+          pattern="[ -~]+"
+          autocomplete="off"
+        />
       </label>
       <label class="check"><input name="lasting" type="checkbox" />Keep it in this browser</label>
       <button class="primary">Use it</button>

@@ -39,7 +39,7 @@ export function Loaded({ query, children: draw }) {
     ${
       data === undefined
         ? !error && html`<p class="empty" role="status">Loading…</p>`
-        : html`<div class="answer" inert=${Boolean(error)}>${draw(data)}</div>`
+        : html`<div class=${error ? "answer outdated" : "answer"}>${draw(data)}</div>`
     }
   </div>`;
 }
@@ -91,6 +91,17 @@ export function Figures({ items }) {
         </div>`,
     )}
   </dl>`;
+}
+
+const LONG_REASON = 160;
+
+/** A compiler's message can run to a page. */
+export function Reason({ text }) {
+  if (text.length <= LONG_REASON) return text;
+  return html`<details>
+    <summary>${text.slice(0, LONG_REASON / 2)}…</summary>
+    <pre>${text}</pre>
+  </details>`;
 }
 
 export const Bar = ({ share }) =>

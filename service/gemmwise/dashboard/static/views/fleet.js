@@ -13,6 +13,7 @@ import {
   Loaded,
   Moment,
   Panel,
+  Reason,
   Table,
   WorkerHint,
 } from "../lib/widgets.js";
@@ -59,7 +60,7 @@ const FAILURE_COLUMNS = [
   [
     "Reason",
     ({ failure, retracted }) =>
-      html`${failure} ${retracted && html`<${Badge} kind="retracted" />`}`,
+      html`<${Reason} text=${failure} /> ${retracted && html`<${Badge} kind="retracted" />`}`,
     "prose",
   ],
   [
@@ -76,7 +77,7 @@ const FAILURE_COLUMNS = [
 const INCIDENT_COLUMNS = [
   ["When", ({ happened_at }) => html`<${Moment} at=${happened_at} />`, "number"],
   ["What", ({ kind }) => html`<${Badge} kind=${kind} />`],
-  ["Reason", ({ reason }) => reason, "prose"],
+  ["Reason", ({ reason }) => html`<${Reason} text=${reason} />`, "prose"],
   ["Worker", ({ worker }) => worker],
   ["GPU", ({ gpu }) => gpu],
 ];
@@ -108,7 +109,7 @@ function Jobs({ page, refresh }) {
     ["Skipped", ({ skipped }) => count(skipped), "number"],
     ["Queued", ({ created_at }) => html`<${Moment} at=${created_at} />`, "number"],
     ["By", ({ source }) => source],
-    ["Reason", ({ reason }) => reason ?? NONE, "prose"],
+    ["Reason", ({ reason }) => (reason ? html`<${Reason} text=${reason} />` : NONE), "prose"],
     [
       html`<span class="unseen">Cancel</span>`,
       ({ id, ended_at }) =>
@@ -182,11 +183,12 @@ function Status({ workers, queues, incidents, jobs, failures, backendChoice, ref
 }
 
 export function Fleet({ catalog, params }) {
-  const backend = params.backend ?? DEFAULTS.backend;
-  const status = useQuery((signal) => load(backend, signal), [backend], { everyMs: POLL_MS });
+  const isKnown = catalog.backends.some(({ name }) => name === params.backend);
+  const backend = isKnown ? params.backend : DEFAULTS.backend;
   const backendChoice = html`<${Controls}
     ><${BackendChoice} catalog=${catalog} value=${backend}
   /><//>`;
+  const status = useQuery((signal) => load(backend, signal), [backend], { everyMs: POLL_MS });
   return html`<${Loaded} query=${status}
     >${(data) => html`<${Status} ...${data} backendChoice=${backendChoice} refresh=${status.retry} />`}<//
   >`;

@@ -28,6 +28,7 @@ function Overview({ gpus, accuracy }) {
       "GPU",
       ({ gpu }) =>
         html`<a href=${linkTo("accuracy", { gpu, backend: accuracy.backend })}>${gpu}</a>`,
+      "name",
     ],
     [
       "Timings",

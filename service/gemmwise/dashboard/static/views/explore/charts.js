@@ -7,20 +7,19 @@ import { Panel } from "../../lib/widgets.js";
 import { SIDES } from "./metrics.js";
 
 const HEIGHT = 260;
-const OVERLAPPING = {
-  math_s: "arithmetic",
-  smem_s: "shared memory",
-  feed_s: "SM feed",
-  latency_s: "K-step chain",
-  l2_s: "L2",
-  dram_s: "DRAM",
-};
-const ADDED = {
-  spill_s: "+ spills",
-  fill_s: "+ pipeline fill",
-  epilogue_s: "+ epilogue",
-  reduction_s: "+ split-K reduction",
-  launch_s: "+ launch",
+// Each term's label, and its name as a bottleneck.
+const TERMS = {
+  math_s: ["arithmetic", "arithmetic"],
+  smem_s: ["shared memory", "shared memory"],
+  feed_s: ["SM feed", "SM feed"],
+  latency_s: ["K-step chain", "pipeline latency"],
+  l2_s: ["L2", "L2 bandwidth"],
+  dram_s: ["DRAM", "DRAM bandwidth"],
+  spill_s: ["+ spills", "register spills"],
+  fill_s: ["+ pipeline fill", "pipeline fill"],
+  epilogue_s: ["+ epilogue", "epilogue"],
+  reduction_s: ["+ split-K reduction", "split-K reduction"],
+  launch_s: ["+ launch", "launch"],
 };
 const MOST_WAVE_ROWS = 5;
 
@@ -28,7 +27,7 @@ const sideColor = (colors, side) => [colors.accent, colors.other][side];
 
 export function Breakdown({ estimates }) {
   const [scale, unit] = timeUnit(estimates[0].metrics.runtime_s);
-  const terms = Object.entries({ ...OVERLAPPING, ...ADDED }).filter(([name]) =>
+  const terms = Object.entries(TERMS).filter(([name]) =>
     estimates.some(({ breakdown }) => breakdown[name] > 0),
   );
   const draw = (colors) => ({
@@ -43,25 +42,28 @@ export function Breakdown({ estimates }) {
       type: "category",
       inverse: true,
       axisLabel: { interval: 0 },
-      data: ["runtime", ...terms.map(([, label]) => label)],
+      data: ["runtime", ...terms.map(([, [label]]) => label)],
     },
-    series: estimates.map(({ metrics, breakdown }, side) => ({
+    series: estimates.map(({ metrics, breakdown, bottleneck }, side) => ({
       type: "bar",
       name: SIDES[side],
       color: sideColor(colors, side),
       barGap: 0,
       data: [
         metrics.runtime_s / scale,
-        ...terms.map(([name]) => ({ value: breakdown[name] / scale, itemStyle: { opacity: 0.6 } })),
+        ...terms.map(([name]) => ({
+          value: breakdown[name] / scale,
+          itemStyle: { opacity: TERMS[name][1] === bottleneck ? 1 : 0.45 },
+        })),
       ],
     })),
   });
   const label = terms
-    .map(([name, text]) => `${text} ${duration(estimates[0].breakdown[name])}`)
+    .map(([name, [text]]) => `${text} ${duration(estimates[0].breakdown[name])}`)
     .join(", ");
   return html`<${Panel} title="Time breakdown" aside="Terms overlap, except those with +">
     <${Chart} label=${label} draw=${draw} inputs=${[estimates]} height=${HEIGHT - 24} />
-    <p class="note">The chain is one CTA's own arithmetic and waits.</p>
+    <p class="note">The solid term limits it. The chain includes arithmetic.</p>
   <//>`;
 }
 
@@ -164,7 +166,7 @@ export function Waves({ estimates }) {
   });
   return html`<${Panel}
     title="Waves"
-    aside="A: ${plural(tiles, "tile")} on ${sms} SMs × ${ctas_per_sm} = ${waves.toFixed(2)} waves"
+    aside="A: ${plural(tiles, "tile")} on ${sms} SMs × ${ctas_per_sm} = ${brief(waves)} waves"
   >
     <${Chart}
       label=${rows.map(({ name, busy, slots }) => `${name}: ${busy} of ${slots}`).join(", ")}

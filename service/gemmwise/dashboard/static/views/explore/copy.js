@@ -1,5 +1,6 @@
 import { useRef, useState } from "preact/hooks";
 import { serverUrl, token } from "../../lib/api.js";
+import { hasOwnTile } from "../../lib/format.js";
 import { html } from "../../lib/html.js";
 import { pick } from "../../lib/question.js";
 import { Panel } from "../../lib/widgets.js";
@@ -19,6 +20,8 @@ function tritonConfig({ config }) {
     warps,
     knobs,
   } = config;
+  if (!hasOwnTile(config))
+    return `# ${kernel} has no triton.Config: it is a cuBLAS bmm over ${split_k} parts of K.`;
   const constants = {
     BLOCK_M: tile_m,
     BLOCK_N: tile_n,
@@ -29,7 +32,9 @@ function tritonConfig({ config }) {
   };
   const listed = Object.entries(constants).map(([name, value]) => `"${name}": ${value}`);
   const design = `# Estimated for a ${kernel} kernel${swap_operands ? " that computes D.T = B.T @ A.T" : ""}`;
-  return `${design}\ntriton.Config({${listed.join(", ")}}, num_stages=${stages}, num_warps=${warps})`;
+  const isUnusual = [tile_m, tile_n, tile_k].some((size) => size & (size - 1));
+  const warning = isUnusual ? "\n# Only Gemmwise's kernels run a tile that is no power of two" : "";
+  return `${design}${warning}\ntriton.Config({${listed.join(", ")}}, num_stages=${stages}, num_warps=${warps})`;
 }
 
 function curl(estimate) {

@@ -3,6 +3,7 @@ import {
   configText,
   durationRange,
   figure,
+  hasOwnTile,
   NONE,
   problemText,
   ratio,
@@ -13,6 +14,8 @@ import {
 import { html } from "../../lib/html.js";
 import { change, linkTo } from "../../lib/route.js";
 import { Basis, Panel, Table } from "../../lib/widgets.js";
+
+export const COUNT = 10;
 
 /** Every row's range on one scale, with its estimate as a dot and cuBLAS as a line. */
 function rangeDrawer({ configs, vendor }) {
@@ -36,9 +39,20 @@ function rangeDrawer({ configs, vendor }) {
     </span>`;
 }
 
-export function Ranking({ ranking, estimates, children }) {
+const ofTile =
+  (cell) =>
+  ({ config }) =>
+    hasOwnTile(config) ? cell(config) : NONE;
+
+/** The entries marked A and B, as far as there are any. */
+export function markedOf({ configs }, chosen) {
+  const named = (text) => configs.find((entry) => configText(entry.config) === text);
+  return [...new Set([named(chosen.config) ?? configs[0], named(chosen.versus)].filter(Boolean))];
+}
+
+export function Ranking({ ranking, chosen, children }) {
   const { problem, configs, vendor, gpu, backend } = ranking;
-  const [a, b] = estimates.map((estimate) => configText(estimate.config));
+  const [a, b] = markedOf(ranking, chosen).map(({ config }) => configText(config));
   const [scale, unit] = timeUnit(configs[0]?.runtime_s);
   const range = rangeDrawer(ranking);
   const rows = configs.map((entry) => ({ ...entry, text: configText(entry.config) }));
@@ -67,10 +81,10 @@ export function Ranking({ ranking, estimates, children }) {
         />`,
     ],
     ["Kernel", ({ config }) => config.kernel],
-    ["Tile", ({ config }) => tileText(config), "code"],
+    ["Tile", ofTile(tileText), "code"],
     [`Time (${unit})`, (entry) => figure(entry.runtime_s / scale), "number strong"],
-    ["Stages", ({ config }) => config.stages, "number"],
-    ["Warps", ({ config }) => config.warps, "number"],
+    ["Stages", ofTile((config) => config.stages), "number"],
+    ["Warps", ofTile((config) => config.warps), "number"],
     ["Other", ({ config }) => configExtras(config), "code"],
     ["90% range", (entry) => durationRange(entry.runtime_range_s), "number"],
     [html`<span class="unseen">Range, drawn</span>`, range, "drawn"],
@@ -82,6 +96,8 @@ export function Ranking({ ranking, estimates, children }) {
     class: `pickable ${text === a ? "a" : text === b ? "b" : ""}`,
     onClick: (event) => event.target.tagName === "INPUT" || select(text),
   });
+  const isOvertaken =
+    configs[0]?.basis !== "measured" && configs.some(({ basis }) => basis === "measured");
   const isUnmeasured = ["transferred", "analytic"].includes(configs[0]?.basis);
   return html`<${Panel}
     title="Ranked configs"
@@ -111,6 +127,8 @@ export function Ranking({ ranking, estimates, children }) {
       }
     <//>
     <p class="note">${ranking.advice}</p>
+    ${ranking.rejected.map(({ text, reason }) => html`<p class="hint warning">${text} is left out: ${reason}</p>`)}
+    ${isOvertaken && html`<p class="hint warning">Timed configs fell behind untimed ones, whose estimates may be too hopeful. Validate again to time those.</p>`}
     ${isUnmeasured && html`<p class="hint warning">The model has no timings of this precision for ${backend} on ${gpu}, so trust the ranges more than the times. See <a href=${linkTo("accuracy", { gpu, backend })}>Accuracy</a>.</p>`}
     ${children}
   <//>`;

@@ -69,6 +69,7 @@ function Curve({ sweep, axis, points, regions, families, cliffs, title, unit, va
     xAxis: xAxis(axis.toUpperCase(), {
       min: points[0][axis] - half,
       max: points.at(-1)[axis] + half,
+      minInterval: 1,
       splitLine: { show: false },
       axisLabel: { showMinLabel: false, showMaxLabel: false },
     }),
@@ -110,7 +111,10 @@ function Curve({ sweep, axis, points, regions, families, cliffs, title, unit, va
     ],
   });
   const label = `${title} over ${axis.toUpperCase()}, with wave cliffs at ${cliffs.map((point) => point[axis]).join(", ") || "no size"}`;
-  return html`<${Panel} title=${title} aside="Shaded by the winning config">
+  return html`<${Panel}
+    title=${title}
+    aside="In steps of ${count(2 * half)}, shaded by the winning config"
+  >
     <${Chart} label=${label} draw=${draw} inputs=${[sweep]} height=${300} />
     <p class="legend">
       ${families.map((family, index) => html`<span><${Swatch} index=${index} />${family}</span>`)}
@@ -119,15 +123,20 @@ function Curve({ sweep, axis, points, regions, families, cliffs, title, unit, va
   <//>`;
 }
 
-export function Curves({ sweep, axis }) {
-  const points = sweep.points.filter((point) => !point.reason);
+export function Refusal({ sweep }) {
   const refused = sweep.points.filter((point) => point.reason);
-  const refusal =
+  return (
     refused.length > 0 &&
     html`<p class="hint warning">
       ${count(refused.length)} of ${count(sweep.points.length)} sizes cannot run, such as
       ${shapeText(refused[0])}: ${refused[0].reason}
-    </p>`;
+    </p>`
+  );
+}
+
+export function Curves({ sweep, axis }) {
+  const points = sweep.points.filter((point) => !point.reason);
+  const refusal = html`<${Refusal} sweep=${sweep} />`;
   if (!points.length) return refusal;
   const regions = regionsOf(points, sweep.configs);
   const families = commonest(regions);

@@ -1,5 +1,6 @@
 // Which sizes a sweep visits, and what its points show.
 
+const ALIGNED = 16;
 const CLIFF_DROP = 0.04;
 const WORTHWHILE = 1.03;
 
@@ -12,19 +13,20 @@ function typedSize(name, text) {
   return size;
 }
 
-/** At most `most` sizes. The step is a power of two unless given, so that all are aligned alike. */
+/** At most `most` sizes. Without a step they are multiples of a power of two, as real ones are. */
 export function sizesOf(axis, { from, to, step }, size, most) {
   const name = axis.toUpperCase();
   const first = from?.trim() && typedSize(`${name} from`, from);
   const last = to?.trim() ? typedSize(`${name} to`, to) : 2 * Math.max(size, first || 128);
   if (first >= last)
     throw new Error(`${name}: ${first} to ${last} is no range; start lower than you end.`);
-  const stride = step?.trim()
-    ? typedSize("Step", step)
-    : 2 ** Math.max(0, Math.ceil(Math.log2((last - (first || 1) + 1) / most)));
-  const start = first || Math.min(stride, last);
+  const given = step?.trim() && typedSize("Step", step);
+  const span = last - (first || 1) + 1;
+  const fitting = 2 ** Math.ceil(Math.log2(Math.max(span / most, 1)));
+  const stride = given || Math.max(fitting, axis !== "m" && span > 8 * ALIGNED ? ALIGNED : 1);
+  const start = Math.min(given ? first || stride : stride * Math.ceil((first || 1) / stride), last);
   const length = Math.floor((last - start) / stride) + 1;
-  if (step?.trim() && length > 2048)
+  if (given && length > 2048)
     throw new Error(
       `Step: ${stride} makes ${length} points, and a sweep has at most 2,048; raise it.`,
     );

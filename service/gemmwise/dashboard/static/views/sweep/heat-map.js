@@ -1,7 +1,7 @@
 import { Chart, xAxis, yAxis } from "../../lib/chart.js";
 import { brief, ratio } from "../../lib/format.js";
 import { html } from "../../lib/html.js";
-import { describe, linkOf } from "./curves.js";
+import { describe, linkOf, Refusal } from "./curves.js";
 
 export const SHADES = {
   tflops: { label: "TFLOP/s", valueOf: (point) => point.tflops, format: brief },
@@ -51,11 +51,11 @@ export function HeatMap({ sweep, axes, shade }) {
     },
   });
   const onPick = ({ dataIndex }) => location.assign(linkOf(sweep, points[dataIndex]));
-  return html`<${Chart}
-    label="${label} from ${format(sorted[0])} to ${format(most)}"
-    draw=${draw}
-    inputs=${[sweep, shade]}
-    height=${380}
-    onPick=${onPick}
-  />`;
+  return html`<${Refusal} sweep=${sweep} /><${Chart}
+      label="${label} from ${format(sorted[0])} to ${format(most)}"
+      draw=${draw}
+      inputs=${[sweep, shade]}
+      height=${380}
+      onPick=${onPick}
+    />`;
 }

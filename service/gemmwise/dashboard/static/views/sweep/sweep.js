@@ -1,10 +1,10 @@
 // Sweep: how the best time moves as one size, or two, change.
 
-import { get, post, useQuery } from "../../lib/api.js";
+import { post, useQuery } from "../../lib/api.js";
 import { Choice, Controls, QuestionControls, Typed } from "../../lib/controls.js";
 import { html } from "../../lib/html.js";
 import { PaddingHint } from "../../lib/paddings.js";
-import { pick, questionOf, rankingQuery } from "../../lib/question.js";
+import { pick, questionOf, readRanking, subjectOf } from "../../lib/question.js";
 import { change } from "../../lib/route.js";
 import { Loaded, Panel } from "../../lib/widgets.js";
 import { Curves } from "./curves.js";
@@ -13,16 +13,13 @@ import { HeatMap, SHADES } from "./heat-map.js";
 
 const CURVE_POINTS = 256;
 const [HEAT_COLUMNS, HEAT_ROWS] = [32, 16];
+const NO_SECOND_RANGE = { second_from: null, second_to: null };
 
 const axisOptions = (axes) => axes.map((axis) => [axis, axis.toUpperCase()]);
 
 async function load(question, axis, range, signal) {
-  const ranking = await get(
-    "v1/configs",
-    { ...(await rankingQuery(question, signal)), count: 1 },
-    signal,
-  );
-  const subject = pick(ranking, ["problem", "gpu", "backend"]);
+  const ranking = await readRanking(question, 1, signal);
+  const subject = subjectOf(ranking);
   const axes = { [axis]: sizesOf(axis, range, ranking.problem[axis], CURVE_POINTS) };
   const [sweep, paddings] = await Promise.all([
     post("v1/sweeps", { ...subject, axes }, signal),
@@ -46,7 +43,12 @@ function HeatPanel({ subject, axis, range, params }) {
   const grid = useQuery(loadGrid, [subject, axis, range.from, range.to, second, secondRange]);
   return html`<${Panel} title="Heat map" aside="Click a cell to explore it">
     <${Controls}>
-      <${Choice} label="Against" name="second" value=${second} options=${axisOptions(others)} />
+      <${Choice}
+        label="Against"
+        onPick=${(picked) => change({ second: picked, ...NO_SECOND_RANGE })}
+        value=${second}
+        options=${axisOptions(others)}
+      />
       <${Typed}
         label="${second.toUpperCase()} from"
         name="second_from"
@@ -85,7 +87,7 @@ export function Sweep({ catalog, params }) {
         label="Vary"
         value=${axis}
         options=${axisOptions(AXES)}
-        onPick=${(picked) => change({ axis: picked, from: null, to: null, step: null })}
+        onPick=${(picked) => change({ axis: picked, from: null, to: null, step: null, ...NO_SECOND_RANGE })}
       />
       <${Typed}
         label="${name} from"

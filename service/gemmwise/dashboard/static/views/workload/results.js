@@ -168,7 +168,7 @@ function Layers({ shown, run }) {
 export function Results({ cases, params }) {
   const shown = cases.find(({ tokens }) => tokens === params.shown_tokens) ?? cases[0];
   const runs = shown.runs.filter(({ workload }) => workload);
-  const run = runs.find(({ gpu }) => gpu === params.gpu) ?? runs[0];
+  const run = runs.find(({ gpu }) => gpu === params.shown_gpu) ?? runs[0];
   const [scale, unit] = timeUnit(run?.workload.totals.runtime_s);
   return html`
     <${Panel}
@@ -209,7 +209,11 @@ export function Results({ cases, params }) {
       run &&
       html`<${Panel} title="Layers">
         <${Controls}
-          ><${Choice} label="On" name="gpu" value=${run.gpu} options=${runs.map(({ gpu }) => gpu)}
+          ><${Choice}
+            label="On"
+            name="shown_gpu"
+            value=${run.gpu}
+            options=${runs.map(({ gpu }) => gpu)}
         /><//>
         <${Layers} shown=${shown} run=${run} />
         ${shown.notes.map((note) => html`<p class="note">${note}</p>`)}

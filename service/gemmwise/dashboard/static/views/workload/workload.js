@@ -40,7 +40,7 @@ async function load({ text, tokens, tensor_parallel, precision, backend, gpus },
   if (!text.trim()) return { cases: [] };
   const cases = [];
   const counts = tokenCounts(tokens);
-  for (const count of counts.length ? counts : [undefined]) {
+  for (const count of counts.length ? counts : ["1"]) {
     const shapes = await readShapes(text, { precision, tokens: count, tensor_parallel }, signal);
     const problems = shapes.entries.map((entry) => pick(entry, ["problem", "repeat"]));
     const run = (gpu) =>
@@ -76,10 +76,21 @@ function Upload() {
 function GpuChoice({ catalog, gpus }) {
   const choose = (names) => change({ gpus: names.join(",") });
   const others = catalog.gpus.map((gpu) => gpu.name).filter((name) => !gpus.includes(name));
+  const [picked, setPicked] = useState();
+  const next = others.includes(picked) ? picked : others[0];
+  const isFull = gpus.length >= MAX_GPUS;
   return html`<${Controls}>
-    ${gpus.length < MAX_GPUS && html`<${Choice} label="Add a GPU" value="" options=${[["", "choose…"], ...others]} onPick=${(name) => choose([...gpus, name])} />`}
-    ${gpus.map((gpu) => html`<button type="button" key=${gpu} aria-label="Remove ${gpu}" disabled=${gpus.length === 1} onClick=${() => choose(gpus.filter((other) => other !== gpu))}>${gpu} ×</button>`)}
-  <//>`;
+      <${Choice} label="Another GPU" value=${next} options=${others} onPick=${setPicked} />
+      <button
+        type="button"
+        aria-disabled=${isFull}
+        onClick=${() => isFull || choose([...gpus, next])}
+      >
+        Add
+      </button> <//
+    ><${Controls}>
+      ${gpus.map((gpu) => html`<button type="button" key=${gpu} aria-label="Remove ${gpu}" disabled=${gpus.length === 1} onClick=${() => choose(gpus.filter((other) => other !== gpu))}>${gpu} ×</button>`)}
+    <//>`;
 }
 
 export function Workload({ catalog, params }) {
@@ -115,7 +126,7 @@ export function Workload({ catalog, params }) {
           name="tokens"
           class="wide"
           value=${tokens}
-          placeholder="16 4096"
+          placeholder="1"
         />
         <${Typed}
           label="Tensor parallel"
