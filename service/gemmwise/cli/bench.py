@@ -9,9 +9,10 @@ from typing import Annotated
 import typer
 
 from gemmwise.cli import options
+from gemmwise.cli.bench_dashboard import dashboard
 from gemmwise.cli.bench_metrics import metrics
 from gemmwise.cli.bench_model import custom, discovery, ranking, speed, table
-from gemmwise.cli.bench_serving import serving
+from gemmwise.cli.bench_serving import faults, service, serving
 from gemmwise.cli.measure import (
     Sources,
     Top,
@@ -26,7 +27,8 @@ from gemmwise.errors import GemmwiseError
 from gemmwise.gpus import find_gpu
 
 app = typer.Typer(help="Benchmarks. `sweep`, `kernels`, `measure` and `launch` need a GPU.")
-for command in (ranking, discovery, table, custom, metrics, speed, serving):
+_OF_THE_MODEL = ranking, discovery, table, custom, metrics, speed
+for command in (*_OF_THE_MODEL, serving, service, faults, dashboard):
     app.command()(command)
 
 # The three kinds of launch: pointers, TMA descriptors, and a split with its second kernel.
