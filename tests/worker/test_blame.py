@@ -96,6 +96,11 @@ def test_exactly_the_faulty_configs_are_blamed_and_the_rest_are_timed(faults):
     assert (rig.starts > 1) == ("crash" in faults.values())
 
 
+def test_a_wrong_result_that_nothing_else_explains_is_blamed_even_if_it_does_not_repeat():
+    failures = Rig({SECOND: "wrong in company"}).measure((FIRST, SECOND))
+    assert failures == {FIRST: None, SECOND: f"{WRONG}, though not when run alone", None: None}
+
+
 def test_a_crash_of_the_vendor_library_blames_no_config():
     assert Rig({None: "crash"}).measure((FIRST,)) == {FIRST: None, None: "crash"}
 
@@ -104,7 +109,6 @@ def test_a_crash_of_the_vendor_library_blames_no_config():
     ("fault", "timed", "words"),
     [
         ("crash in company", set(), "no one config explains this"),
-        ("wrong in company", {FIRST, THIRD, None}, "not when run alone"),
         ("other", {FIRST, THIRD, None}, "other"),
     ],
 )

@@ -2,7 +2,8 @@
 
 Launches are asynchronous and a stray write can spoil another config's check, so trouble in a
 whole task is only a suspicion. A config is blamed if it fails again when run alone, and the GPU
-then still runs a known-good kernel.
+then still runs a known-good kernel. A race may not show twice, so a wrong result that no other
+config explains is blamed too: barring a sound config costs little, and serving a racy one much.
 """
 
 import logging
@@ -120,9 +121,14 @@ class IsolatedExecutor:
                 continue
             wrong = {t.config: t for t in timings if (t.failure or "").startswith(WRONG_RESULT)}
             self._examine(inquiry, list(wrong))
-            if unproven := wrong.keys() & inquiry.cleared:
-                if may_retry:
-                    continue
+            unproven = wrong.keys() & inquiry.cleared
+            if unproven and len(unproven) == len(wrong):
+                self._check_health()
+                for config, timing in wrong.items():
+                    inquiry.blame(config, f"{timing.failure}, though not when run alone")
+            elif unproven and may_retry:
+                continue
+            elif unproven:
                 inquiry.skip(unproven, "some outputs were wrong, but not when run alone")
             return inquiry.outcome(t for t in timings if t.config not in wrong)
         return inquiry.outcome()
