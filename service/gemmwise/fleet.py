@@ -25,6 +25,7 @@ class Job:
     kind: JobKind
     gpu: str
     backend: str
+    kernel_version: str
     state: JobState
     total: int
     timed: int

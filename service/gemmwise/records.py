@@ -7,6 +7,9 @@ from datetime import datetime
 from gemmwise.config import Config
 from gemmwise.problem import Problem
 
+TOKEN_SOURCE = "token:"
+"""How a source starts that is a token's name."""
+
 
 @dataclass(frozen=True)
 class StoredTiming:
@@ -77,6 +80,8 @@ class Revision:
     created_at: datetime | None
     held: bool = False
     """Whether a rollback serves it, which stops automatic refits."""
+    tainted: bool = False
+    """Whether it saw timings that are now retracted, so that no rollback can serve it."""
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,13 @@ def batch(problem=NEIGHBOUR, **outcome):
     return TimingBatch(CONDITIONS, (Timing(problem, BEST.config, **outcome),))
 
 
+def at_best_swizzle(config):
+    return dataclasses.replace(config, swizzle=BEST.config.swizzle)
+
+
 def is_offered(client, problem=PROBLEM, gpu="h100", **options):
     ranking = client.rank(problem, gpu, count=None, **options)
-    return BEST.config in [entry.config for entry in ranking.configs]
+    return BEST.config in [at_best_swizzle(entry.config) for entry in ranking.configs]
 
 
 @pytest.mark.both_databases
@@ -34,14 +38,19 @@ def test_a_wrong_result_bars_the_config_for_its_gpu_toolchain_and_kind(client):
     client.commit(batch(PROBLEM, runtime_s=BEST.runtime_s * 0.9))
     assert is_offered(client)
     client.commit(batch(failure="Wrong_result: 5 elements"))
-    assert not is_offered(client) and not is_offered(client, method="events", toolchain="3.6")
-    [rejection] = client.rank(PROBLEM, "h100", candidates=[BEST.config]).rejected
+    assert not is_offered(client) and not is_offered(client, method="events", triton_version="3.6")
+    [rejection] = client.rank(
+        PROBLEM, "h100", candidates=[dataclasses.replace(BEST.config, swizzle=3)]
+    ).rejected
     assert "wrong result on 4096x4096x4160" in rejection.reason
     [entry] = client.rank_workload([PROBLEM], "h100", count=1).entries
     cover = client.cover_range(PROBLEM, "h100", m_values=[4080], max_loss=0)
-    assert BEST.config not in (entry.ranking.configs[0].config, cover.configs[0].config)
+    picks = entry.ranking.configs[0].config, cover.configs[0].config
+    assert BEST.config not in map(at_best_swizzle, picks)
+    with pytest.raises(gemmwise.InputError, match="triton_version"):
+        is_offered(client, triton_version="latest")
 
-    assert is_offered(client, gpu="h200") and is_offered(client, toolchain="3.7.0")
+    assert is_offered(client, gpu="h200") and is_offered(client, triton_version="3.7.0")
     assert is_offered(client, dataclasses.replace(PROBLEM, precision="fp16"))
     assert is_offered(client, revision=revision)
     assert client.timings(failed=True).total == 2
@@ -79,6 +88,43 @@ def test_a_retraction_undoes_timings_and_their_fit_but_no_pinned_answer(client, 
     assert client.rank(problem, "h100") == shipped
     assert client.rank(problem, "h100", count=None, revision=tainted) == pinned
     assert {timing.retracted for timing in client.timings().timings} == {True}
+    assert [each.tainted for each in client.calibrations("h100").calibrations] == [True, False]
+    with pytest.raises(gemmwise.ConflictError, match="retracted"):
+        client.roll_back("h100", tainted)
+
+
+@pytest.mark.both_databases
+def test_a_retraction_spares_other_gpus_fits_and_rollbacks_pass_over_its_own(database):
+    def promote(revision, meanwhile=lambda: None):
+        fit = StoredCalibration(revision, b"", store.samples.for_fit(TARGET).horizon)
+        meanwhile()
+        report = RefitReport(*TARGET, True, revision, "better", {}, 1, datetime.now(UTC))
+        assert store.calibrations.record(report, fit).promoted
+
+    with closing(Store(database)) as store:
+        elsewhere = dataclasses.replace(CONDITIONS, gpu="L4")
+        store.timings.add(TimingBatch(elsewhere, batch(runtime_s=1e-3).timings), "other")
+        promote("before", lambda: store.retractions.add("other", None, "admin"))
+        store.timings.add(batch(runtime_s=2e-3), "bad")
+        promote("tainted")
+        store.retractions.add("bad", None, "admin")
+        promote("after")
+        assert store.calibrations.roll_back(TARGET, None, "shipped").revision == "before"
+
+
+def test_tokens_have_their_own_keys_and_only_an_admin_ends_a_hold(database, url):
+    with Advisor(database) as advisor:
+        scopes = {"one": "write", "other": "write", "boss": "admin"}
+        secrets = [advisor.tokens.create(name, [scope])[1] for name, scope in scopes.items()]
+    one, other, boss = (gemmwise.Client(url, token=secret) for secret in secrets)
+    for sender in (one, other, one):
+        sender.commit(batch(runtime_s=1e-3), idempotency_key="run-1")
+    assert [timing.source for timing in one.timings().timings] == ["token:one", "token:other"]
+    boss.roll_back("h100", "shipped")
+    with pytest.raises(gemmwise.ConflictError, match="only an admin"):
+        one.calibrate("h100")
+    boss.calibrate("h100")
+    assert not one.calibrations("h100").calibrations[0].held
 
 
 def test_a_fit_that_saw_retracted_timings_is_never_promoted(database):

@@ -222,4 +222,4 @@ def test_whatever_threads_do_each_job_ends_with_its_entries_stored(store):
             timings = store.timings.page({"job": job_id}, 1000, 0).timings
             wanted = {(m, config) for m in sizes for config in configs}
             assert (job.state, job.timed) == ("done", 4)
-            assert wanted <= {(timing.problem.m, timing.config) for timing in timings}
+            assert wanted == {(timing.problem.m, timing.config) for timing in timings}

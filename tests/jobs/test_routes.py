@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 import gemmwise
+from gemmwise.advisor import Advisor
 from gemmwise.client.leases import LeaseClient, result_body
 from gemmwise.custom_gpus import as_environment
 from gemmwise.detection import interpreter_gpu
@@ -81,7 +82,8 @@ def test_marked_timings_are_kept_but_not_used(http):
     assert http.post(f"{lease}/result", json=result | {"disturbance": "busy"}).is_success
     assert ranked(http) == before
     assert {each["disturbance"] for each in http.get("/v1/timings").json()["timings"]} == {"busy"}
-    assert "node1 was busy" in http.get("/v1/jobs/1").json()["reason"]
+    job = http.get("/v1/jobs/1").json()
+    assert (job["state"], job["skipped"], "node1 was busy" in job["reason"]) == ("failed", 3, True)
     assert http.post("/v1/calibrations?wait=true", json={"gpu": "h100"}).json()["timings"] == 0
 
 
@@ -130,6 +132,27 @@ def test_waiting_ends_with_the_job(client):
     assert client.job(job.id, wait=float("inf")).state == "cancelled"
     with pytest.raises(gemmwise.NotFoundError):
         client.job(job.id + 1)
+
+
+def test_a_retry_gets_the_same_job_even_once_timings_have_changed_the_plan(client):
+    job = client.discover("h100", count=30)
+    problem = client.discovery_set("h100", count=30)[0].problem
+    client.commit(
+        gemmwise.TimingBatch(
+            gemmwise.Conditions("h100"), (gemmwise.Timing(problem, None, failure="hung"),)
+        )
+    )
+    assert client.discover("h100", count=30, precision="bf16").id == job.id
+
+
+def test_a_job_fails_when_its_kernels_are_replaced(client, database):
+    client.put_backend("mine")
+    outdated, current = (client.validate([PROBLEM], "h100", backend=b) for b in ("mine", "triton"))
+    client.put_backend("mine", kernel_version="2")
+    with Advisor(database) as advisor:
+        advisor.tend(None)
+    assert "now version 2" in client.job(outdated.id).reason
+    assert client.job(current.id).state == "queued"
 
 
 def test_the_interpreter_is_never_another_gpu(client, url):

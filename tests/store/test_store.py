@@ -78,7 +78,7 @@ def test_racing_writers_lose_nothing_and_replay_nothing(store):
 def test_a_key_replays_only_the_very_same_batch(store):
     vendor, failed = Timing(PROBLEM, None, 1e-5), Timing(PROBLEM, None, failure="hung")
     store.timings.add(batch(TIMING, vendor, failed), "test", "key")
-    assert store.timings.is_replay(batch(TIMING, vendor, failed), "key")
+    assert store.timings.is_replay(batch(TIMING, vendor, failed), "test", "key")
     for other in (
         batch(vendor, TIMING, failed),
         batch(TIMING, failed, vendor),
@@ -89,7 +89,7 @@ def test_a_key_replays_only_the_very_same_batch(store):
         batch(TIMING, Timing(Problem(64, 64, 8), None, 1e-5), failed),
     ):
         with pytest.raises(ConflictError):
-            store.timings.is_replay(other, "key")
+            store.timings.is_replay(other, "test", "key")
 
 
 def test_a_large_commit_is_stored_exactly_and_in_order(store, monkeypatch):

@@ -36,10 +36,10 @@ for step in range(10**6):
 """
 
 
-def finished(client, job, worker):
+def finished(client, job, worker, state="done"):
     while not (job := client.job(job.id, wait=1)).ended_at:
         assert worker.poll() is None
-    assert job.state == "done"
+    assert job.state == state
     return job
 
 
@@ -118,8 +118,8 @@ def test_only_a_process_that_computes_makes_the_gpu_busy(start_server, start_wor
     )
     gpu = gpu_of(client, worker, until)
 
-    def disturbance(problems):
-        finished(client, client.validate(problems, gpu, count=16), worker)
+    def disturbance(problems, state="done"):
+        finished(client, client.validate(problems, gpu, count=16), worker, state)
         return client.fleet().workers[0].disturbance
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
@@ -130,7 +130,7 @@ def test_only_a_process_that_computes_makes_the_gpu_busy(start_server, start_wor
             assert disturbance([Problem(8192, 8192, 8192 + 64 * i) for i in range(8)]) is None
             competitor.stdin.write(b"\n")
             competitor.stdout.readline()
-            assert disturbance([ASKED]) == "busy"
+            assert disturbance([ASKED], "failed") == "busy"
         finally:
             competitor.kill()
     assert disturbance(UNEXPLORED) is None

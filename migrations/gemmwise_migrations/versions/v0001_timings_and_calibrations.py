@@ -81,7 +81,7 @@ def create_timings() -> None:
         sa.Column("retraction_id", ID),
         refers("batches", "series_id", "series"),
         refers("batches", "retraction_id", "retractions"),
-        sa.UniqueConstraint("idempotency_key", name="uq_batches_idempotency_key"),
+        sa.UniqueConstraint("idempotency_key", "source", name="uq_batches_idempotency_key"),
     )
     create(
         "timings",
@@ -211,7 +211,7 @@ def create_queue() -> None:
     )
     op.create_index("ix_entries_job_id", "entries", ["job_id", "task_id"])
     op.create_index("ix_entries_task_id", "entries", ["task_id"])
-    op.create_index("ix_entries_problem_id", "entries", ["problem_id"])
+    op.create_index("ix_entries_problem_id", "entries", ["problem_id", "job_id", "config_id"])
     op.create_table(
         "workers",
         *required(sa.Text, "name", "gpu", "backend"),

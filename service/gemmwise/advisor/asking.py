@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from gemmwise import _fields, model
 from gemmwise._arguments import ConfigLike, rank_candidates
-from gemmwise.advisor.barred import Barred
+from gemmwise.advisor.barred import Barred, Release, triton_release
 from gemmwise.advisor.catalog import Catalog, Subject
 from gemmwise.advisor.revisions import Revisions
 from gemmwise.answers import DiscoveryEntry, Estimate, Ranking
 from gemmwise.config import Config
 from gemmwise.layout import parse_layout
 from gemmwise.model import paddings, sweeps, workloads
+from gemmwise.model.repertoire import proposals
 from gemmwise.precision import parse_precision
 from gemmwise.problem import Problem
 from gemmwise.store import Horizon, Store
@@ -34,7 +35,7 @@ class Question(NamedTuple):
     method: str = "profiler"
     cache: str = "cold"
     revision: str | None = None
-    toolchain: str | None = None
+    triton_version: str | None = None
 
 
 class _Evidence(NamedTuple):
@@ -43,7 +44,7 @@ class _Evidence(NamedTuple):
     method: str
     cache: str
     horizon: Horizon
-    toolchain: str | None
+    triton: Release | None
 
     def arguments(self) -> dict[str, Any]:
         """What every answer of the model starts from."""
@@ -66,7 +67,9 @@ class Asking:
         self._barred = barred
 
     def best(self, problem: Problem, question: Question, count: int) -> Ranking:
-        return model.rank(**self._about(problem, question), count=count)
+        evidence = self._evidence(question)
+        timings = self._timings(evidence, problem)
+        return model.rank(problem, **evidence.arguments(), timings=timings, count=count)
 
     def best_if_quick(self, problem: Problem, question: Question, count: int) -> Ranking | None:
         """For an event loop: None if the answer could wait on anything, or take long."""
@@ -88,8 +91,13 @@ class Asking:
     def rank(
         self, problem: Problem, question: Question, candidates: Iterable[ConfigLike]
     ) -> Ranking:
-        about = self._about(problem, question)
-        return rank_candidates(candidates, lambda sound: model.rank(**about, candidates=sound))
+        evidence = self._evidence(question)
+
+        def rank(sound: list[Config]) -> Ranking:
+            timings = self._with_bars(evidence, problem, self._stored(evidence, problem), sound)
+            return model.rank(problem, **evidence.arguments(), timings=timings, candidates=sound)
+
+        return rank_candidates(candidates, rank)
 
     def estimate(self, problem: Problem, question: Question, config: Config) -> Estimate:
         evidence = self._evidence(question)
@@ -109,7 +117,7 @@ class Asking:
             **evidence.arguments(),
             maybe_timed=self._store.timings.timed_m(largest, span.values[0], target),
             timings_of=functools.partial(self._timings, evidence),
-            failures_of=functools.partial(self._bars, evidence),
+            failures_of=lambda problem: self._with_bars(evidence, problem, []),
         )
 
     def sweep(self, grid: Grid, question: Question) -> Sweep:
@@ -147,7 +155,8 @@ class Asking:
             calibration, horizon = self._revisions.served(subject), NOW
         else:
             calibration, horizon = self._revisions.pinned(subject, question.revision)
-        return _Evidence(subject, calibration, method, cache, horizon, question.toolchain)
+        triton = triton_release(question.triton_version)
+        return _Evidence(subject, calibration, method, cache, horizon, triton)
 
     def _timings(self, evidence: _Evidence, problem: Problem) -> list[Timing]:
         return self._with_bars(evidence, problem, self._stored(evidence, problem))
@@ -160,23 +169,18 @@ class Asking:
             problem, subject.target, method, cache, horizon, limit
         )
 
-    def _bars(self, evidence: _Evidence, problem: Problem) -> list[Timing]:
-        subject, *_, horizon, toolchain = evidence
-        return self._barred.failures(problem, subject.target, horizon, toolchain)
-
     def _with_bars(
-        self, evidence: _Evidence, problem: Problem, stored: list[Timing]
+        self,
+        evidence: _Evidence,
+        problem: Problem,
+        stored: list[Timing],
+        candidates: Sequence[Config] = (),
     ) -> list[Timing]:
-        """A barred config has only its failure, however well it ran here."""
-        if not (bars := self._bars(evidence, problem)):
+        subject, calibration, *_, horizon, triton = evidence
+        if not (bars := self._barred.on(problem, subject.target, horizon, triton)):
             return stored
-        barred = {timing.config for timing in bars}
-        return [timing for timing in stored if timing.config not in barred] + bars
-
-    def _about(self, problem: Problem, question: Question) -> dict[str, Any]:
-        evidence = self._evidence(question)
-        timings = self._timings(evidence, problem)
-        return evidence.arguments() | {"problem": problem, "timings": timings}
+        subject.backend.check_problem(problem, subject.gpu)
+        return bars.apply(stored, proposals(problem, *subject, calibration).table, candidates)
 
     def _about_many(self, question: Question) -> dict[str, Any]:
         evidence = self._evidence(question)

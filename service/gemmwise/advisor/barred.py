@@ -1,9 +1,17 @@
 """Configs that gave a wrong result, and so are not recommended for that kind of problem."""
 
+import dataclasses
+import functools
+import re
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
+import numpy as np
+
+from gemmwise._fields import shown
+from gemmwise.backends.table import ConfigTable
 from gemmwise.config import Config
+from gemmwise.errors import InputError
 from gemmwise.problem import Problem
 from gemmwise.store import Horizon, Store, Target
 from gemmwise.store.schema import BEGINNING
@@ -11,6 +19,36 @@ from gemmwise.store.wrong_results import WrongResult
 from gemmwise.timing import WRONG_RESULT, Timing
 
 _ByKind = dict[Hashable, list[WrongResult]]
+Release = tuple[int, int]
+
+
+class Bars:
+    """Those on one problem. A bar covers every config that runs the same compiled code."""
+
+    def __init__(self, problem: Problem, results: Iterable[WrongResult]) -> None:
+        self._problem = problem
+        self._results = {_code(each.config): each for each in results}
+
+    def __bool__(self) -> bool:
+        return bool(self._results)
+
+    def apply(
+        self, timings: list[Timing], proposed: ConfigTable, others: Iterable[Config]
+    ) -> list[Timing]:
+        """The timings, with just a failure for each barred config, however well it ran here."""
+        wrong = [each.config for each in self._results.values()]
+        is_like = np.isin(proposed.tile_m, [config.tile_m for config in wrong])
+        is_like &= np.isin(proposed.tile_n, [config.tile_n for config in wrong])
+        timed = filter(None, (timing.config for timing in timings))
+        barred = {
+            config: result
+            for config in (*wrong, *proposed.take(is_like), *timed, *others)
+            if (result := self._results.get(_code(config)))
+        }
+        return [timing for timing in timings if timing.config not in barred] + [
+            Timing(self._problem, config, failure=f"{WRONG_RESULT} on {result.problem}")
+            for config, result in barred.items()
+        ]
 
 
 class Barred:
@@ -35,23 +73,36 @@ class Barred:
                 results.setdefault(each.target, {}).setdefault(_kind(each.problem), []).append(each)
             self._horizon, self._results = now, results
 
-    def failures(
-        self, problem: Problem, target: Target, horizon: Horizon, toolchain: str | None
-    ) -> list[Timing]:
-        """One for each barred config. Without a `toolchain`, those of every toolchain count."""
+    def on(
+        self, problem: Problem, target: Target, horizon: Horizon, triton: Release | None
+    ) -> Bars | None:
+        """Without a release of Triton, those found under any count."""
         if not (of_target := self._results.get(target)):
-            return []
-        reasons: dict[Config, WrongResult] = {
-            each.config: each
-            for each in of_target.get(_kind(problem), ())
-            if each.timing_id <= horizon.last_timing_id
-            and (each.retraction_id is None or each.retraction_id > horizon.last_retraction_id)
-            and not (toolchain and each.triton and _release(toolchain) != _release(each.triton))
-        }
-        return [
-            Timing(problem, config, failure=f"{WRONG_RESULT} on {each.problem}")
-            for config, each in reasons.items()
-        ]
+            return None
+        return Bars(
+            problem,
+            (
+                each
+                for each in of_target.get(_kind(problem), ())
+                if each.timing_id <= horizon.last_timing_id
+                and (each.retraction_id is None or each.retraction_id > horizon.last_retraction_id)
+                and (triton is None or _release(each.triton or "") in (None, triton))
+            ),
+        )
+
+
+def triton_release(version: str | None) -> Release | None:
+    if version is None:
+        return None
+    if release := _release(version):
+        return release
+    raise InputError("triton_version", f"got {shown(version)}; give one such as 3.6.0, or omit it")
+
+
+def _release(version: str) -> Release | None:
+    """`3.6`, `3.6.0` and `3.6.0+git1a2b` are all one."""
+    found = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", version)
+    return (int(found[1]), int(found[2])) if found else None
 
 
 def _kind(problem: Problem) -> Hashable:
@@ -63,6 +114,7 @@ def _kind(problem: Problem) -> Hashable:
     )
 
 
-def _release(version: str) -> list[str]:
-    """`3.6`, `3.6.0` and `3.6.0+git1a2b` are all one."""
-    return version.partition("+")[0].split(".")[:2]
+@functools.lru_cache(maxsize=16384)
+def _code(config: Config) -> Config:
+    """The swizzle and the number of splits are only arguments of a kernel."""
+    return dataclasses.replace(config, swizzle=1, split_k=min(config.split_k, 2))

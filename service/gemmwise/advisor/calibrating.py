@@ -73,9 +73,10 @@ class Calibrating:
         if not (counts := self._store.retractions.add(source, worker, by)):
             named = worker or source or ""
             near = nearest(named, self._store.retractions.senders())
-            hint = f"; those that have include {', '.join(near)}" if near else ""
+            hint = f"; senders include {', '.join(near)}" if near else ""
             field = "worker" if worker else "source"
-            raise NotFoundError(field, f"{shown(named)} has no such timings to retract{hint}")
+            under = f" from the source {shown(source)}" if worker and source else ""
+            raise NotFoundError(field, f"{shown(named)} has no timings{under} to retract{hint}")
         self._revisions.refresh()
         self._barred.refresh()
         refits = []

@@ -19,7 +19,7 @@ from gemmwise.timing import Conditions, TimingBatch
 LISTED_INCIDENTS = 100
 _GREETING_S = 10
 """A worker that keeps asking is written down only this often."""
-_TIDYING_S = 600
+_TIDYING_S = 60
 
 
 class Dispatching:
@@ -92,6 +92,21 @@ class Dispatching:
             self._tidy_at = now + _TIDYING_S
             self._store.jobs.give_up_on_old()
             self._store.workers.prune()
+            self.give_up_on_outdated()
+
+    def give_up_on_outdated(self) -> None:
+        """No worker will ask for kernels of a version that is past."""
+        targets = self._store.jobs.open_targets()
+        self._catalog.refresh()  # Afterwards, so that it is at least as new as those jobs.
+        for target in targets:
+            if target.backend not in self._catalog.backends:
+                continue
+            backend = self._catalog.backends.describe(target.backend)
+            theirs, ours = target.kernel_version, backend.kernel_version
+            # During an upgrade, a built-in backend's later version is a newer server's.
+            if theirs != ours and (backend.custom or int(theirs) < int(ours)):
+                reason = f"the kernels are now version {ours}; submit it again"
+                self._store.jobs.give_up_on(target, reason)
 
     def _greet(self, worker: str, conditions: Conditions, source: str) -> None:
         known, due = self._greeted.get(worker, (None, 0.0))

@@ -26,9 +26,10 @@ class Advisor:
         *,
         lease_s: float = DEFAULT_LEASE_S,
         explore: bool = False,
+        create: bool = True,
     ) -> None:
         """With `explore`, idle workers measure the problems that `demand` has been told of."""
-        self.store = Store(database)
+        self.store = Store(database, create=create)
         self.tokens = Keyring(self.store)
         self.catalog = Catalog(self.store)
         self._revisions = Revisions(self.store)

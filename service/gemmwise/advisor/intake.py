@@ -32,7 +32,9 @@ class Intake:
         subject = self._subject(batch.conditions)
         batch = TimingBatch(_settled(batch.conditions, subject), batch.timings)
         # A replay must succeed even if a refit has since changed what is plausible.
-        if idempotency_key is None or not self._store.timings.is_replay(batch, idempotency_key):
+        if idempotency_key is None or not self._store.timings.is_replay(
+            batch, source, idempotency_key
+        ):
             self.check(batch, subject)
             self._store.timings.add(self._registered(batch, subject.gpu), source, idempotency_key)
             self.take_note(batch.timings)

@@ -11,7 +11,9 @@ from gemmwise.backends.base import require_kernel
 from gemmwise.config import Config
 from gemmwise.errors import InputError, TooLargeError
 from gemmwise.fleet import Job
+from gemmwise.layout import parse_layout
 from gemmwise.model.discovery import MAX_COUNT as MAX_ENTRIES
+from gemmwise.precision import parse_precision
 from gemmwise.problem import Problem
 from gemmwise.store import Store
 from gemmwise.workloads import located
@@ -40,13 +42,16 @@ class Planning:
             raise TooLargeError(
                 "count", f"makes {size:,} entries; a job has at most {MAX_ENTRIES:,}, so split it"
             )
+        request = count, sorted({problem.key for problem in problems})
+        if same := self._jobs.find("validate", subject.target, source, request):
+            return same
         work: dict[Problem, list[Config]] = {}
         for index, problem in enumerate(problems):
             try:
                 work[problem] = work.get(problem) or self._leaders(subject, problem, count)
             except InputError as error:
                 raise located(error, f"problems[{index}]") from None
-        return self._jobs.add("validate", subject.target, work, source)
+        return self._jobs.add("validate", subject.target, work, source, request)
 
     def discover(
         self,
@@ -62,10 +67,14 @@ class Planning:
         if among:
             among = list(dict.fromkeys(among))
             precision, layout = among[0].precision, among[0].layout
+        precision, layout = str(parse_precision(precision)), str(parse_layout(layout))
+        request = count, precision, layout, sorted(problem.key for problem in among or ())
+        if same := self._jobs.find("discover", subject.target, source, request):
+            return same
         work: dict[Problem, list[Config]] = {}
         for entry in self._asking.discovery_set(gpu, backend, precision, layout, count, among):
             work.setdefault(entry.problem, []).append(entry.config)
-        return self._jobs.add("discover", subject.target, work, source)
+        return self._jobs.add("discover", subject.target, work, source, request)
 
     def explore(self, subject: Subject) -> bool:
         """Queue what users have asked about, for a worker that is idle. False if there is none."""

@@ -10,17 +10,24 @@ from gemmwise.api.errors import Refusal
 from gemmwise.api.loopback import LoopbackGuard
 from gemmwise.api.rules import Rule
 from gemmwise.api.sharing import SharedRead
+from gemmwise.records import TOKEN_SOURCE
 from gemmwise.store import Token
 
-_TOKEN_NAME = "gemmwise.token_name"
+_TOKEN = "gemmwise.token"
 _REMEMBERED_UNKNOWN = 4096
 
 
 def source_of(request: Request) -> str:
     """Who is recorded as having sent it."""
-    if name := request.scope.get(_TOKEN_NAME):
-        return f"token:{name}"
+    if token := request.scope.get(_TOKEN):
+        return f"{TOKEN_SOURCE}{token.name}"
     return f"address:{request.client.host if request.client else 'unknown'}"
+
+
+def is_admin(request: Request) -> bool:
+    """Until there are tokens, everyone is."""
+    token = request.scope.get(_TOKEN)
+    return token is None or "admin" in token.scopes
 
 
 class Access:
@@ -48,7 +55,7 @@ class Access:
         if not token:
             known = "is not one of this server's" if digest else f"is not a whole {PREFIX} token"
             raise _refusal(401, f"{known}; copy it again, or {fix}", "invalid_token")
-        request[_TOKEN_NAME] = token.name
+        request[_TOKEN] = token
         if token.revoked_at:
             raise _refusal(401, f"{token.name} was revoked; use another; {fix}", "invalid_token")
         if GRANTED_BY[rule.scope].isdisjoint(token.scopes):

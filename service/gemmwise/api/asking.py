@@ -126,7 +126,7 @@ def read_question(fields: dict[str, Any]) -> Question:
         method=fields["method"],
         cache=fields["cache"],
         revision=optional_name("revision", fields["revision"]),
-        toolchain=optional_name("toolchain", as_text(fields["toolchain"])),
+        triton_version=optional_name("triton_version", as_text(fields["triton_version"])),
     )
 
 

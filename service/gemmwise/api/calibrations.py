@@ -7,10 +7,11 @@ from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
 from gemmwise.api import limits, schemas
-from gemmwise.api.access import source_of
+from gemmwise.api.access import is_admin, source_of
 from gemmwise.api.openapi import answer_schema, operation
 from gemmwise.api.reading import AnAdvisor, body_of, json_fields, optional_name, query_fields
 from gemmwise.api.responses import Json
+from gemmwise.errors import ConflictError
 from gemmwise.formats.typed import read_flag
 from gemmwise.records import CalibrationHistory, QueuedRefit, RefitReport, Retraction, Rollback
 
@@ -18,7 +19,7 @@ router = APIRouter(prefix="/v1", tags=["learn"])
 Body = Annotated[bytes, body_of(limits.MAX_QUESTION_BYTES, "application/json")]
 
 
-_REFIT = operation(RefitReport, query=schemas.RefitQuery, body=schemas.RefitRequest)
+_REFIT = operation(RefitReport, query=schemas.RefitQuery, body=schemas.RefitRequest, errors=(409,))
 _REFIT["responses"][202] = {"description": "Queued", "model": answer_schema(QueuedRefit)}
 
 
@@ -27,7 +28,12 @@ async def calibrate(request: Request, body: Body, advisor: AnAdvisor) -> Json:
     """Refit to the stored timings. The fit is served only if it is no worse on held-out shapes."""
     wait = read_flag("wait", str(query_fields(request, schemas.RefitQuery)["wait"]))
     fields = json_fields(body, schemas.RefitRequest)
-    gpu, backend = await run_in_threadpool(advisor.catalog.subject, **fields)
+    gpu, backend = subject = await run_in_threadpool(advisor.catalog.subject, **fields)
+    is_held = await run_in_threadpool(advisor.store.calibrations.is_held, subject.target)
+    if is_held and not is_admin(request):
+        raise ConflictError(
+            "gpu", f"{gpu.name} is held by a rollback, which only an admin's refit can end"
+        )
     refit = await run_in_threadpool(advisor.calibrating.refit, gpu.name, backend.name)
     if not wait:
         return Json(QueuedRefit(gpu.name, backend.name), 202)

@@ -111,7 +111,7 @@ class Question(Subject):
     revision: str | None = Field(
         None, description="Pins a calibration, and the timings which its fit saw."
     )
-    toolchain: str | None = Field(
+    triton_version: str | None = Field(
         None, description="Your Triton version. Wrong results under other ones are then ignored."
     )
 

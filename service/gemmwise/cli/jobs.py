@@ -7,10 +7,11 @@ import typer
 import gemmwise
 from gemmwise._arguments import DEFAULT_COUNT, DEFAULT_DISCOVERY_COUNT
 from gemmwise.cli import options, output, workloads
+from gemmwise.config import Config
 from gemmwise.errors import GemmwiseError
 from gemmwise.fleet import FleetStatus, Job
 from gemmwise.problem import Problem
-from gemmwise.records import RefitReport
+from gemmwise.records import RefitReport, StoredTiming
 
 app = typer.Typer(help="List, follow or cancel jobs.", no_args_is_help=True)
 
@@ -40,7 +41,7 @@ def validate(
             output.print_json(job)
         elif wait:
             print()
-            workloads.print_workload(client.rank_workload(problems, gpu, backend=backend, count=1))
+            _print_winners(_timings_of(client, job))
 
 
 def discover(
@@ -165,6 +166,27 @@ def _summary(job: Job) -> str:
         f"Job {job.id}, {job.kind} {job.backend} on {job.gpu}, is {job.state}: of {job.total:,} "
         f"entries, {job.timed:,} timed, {job.failed:,} failed and {job.skipped:,} skipped"
     ) + (f" ({output.one_line(job.reason)})" if job.reason else "")
+
+
+def _timings_of(client: gemmwise.Client, job: Job) -> list[StoredTiming]:
+    timings: list[StoredTiming] = []
+    while page := client.timings(backend=job.backend, job=job.id, offset=len(timings)).timings:
+        timings += page
+    return timings
+
+
+def _print_winners(timings: list[StoredTiming]) -> None:
+    by_problem: dict[Problem, dict[Config | None, float]] = {}
+    for timing in timings:
+        if timing.runtime_s and not timing.disturbance:
+            by_problem.setdefault(timing.problem, {})[timing.config] = timing.runtime_s
+    rows = [["problem", "fastest timed config", "time", "cuBLAS"]]
+    for problem, times in by_problem.items():
+        vendor = output.duration(times.pop(None)) if None in times else ""
+        if times:
+            best = min(times, key=times.__getitem__)
+            rows.append([str(problem), str(best), output.duration(times[best]), vendor])
+    output.print_table(rows, "<<>>")
 
 
 def _print_gain(refit: RefitReport) -> None:

@@ -120,6 +120,7 @@ def _print_history(history: CalibrationHistory) -> None:
     for each in history.calibrations:
         made = output.moment(each.created_at) if each.created_at else "shipped"
         state = "served, held by a rollback" if each.held else "served" * each.served
+        state = state or "saw retracted timings" * each.tainted
         rows.append([each.revision, each.kernel_version, f"{each.timings:,}", made, state])
     output.print_table(rows, "<<><<")
     events = [
@@ -137,9 +138,10 @@ def _print_history(history: CalibrationHistory) -> None:
 
 
 def _print_report(path: Path, report: ImportReport) -> None:
+    name = output.file_name(str(path))
     skipped = sum(skip.count for skip in report.skipped)
     print(
-        f"{output.file_name(str(path))}: added {report.accepted:,} timings, {report.vendor:,} cuBLAS "
+        f"{name}: added {report.accepted:,} timings, {report.vendor:,} cuBLAS "
         f"times and {report.failures:,} failures for {report.backend} on {report.gpu}; "
         f"{report.duplicates:,} already stored, {skipped:,} skipped"
     )

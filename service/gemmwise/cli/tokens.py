@@ -43,7 +43,7 @@ def list_tokens(database: options.Database = None, as_json: options.AsJson = Fal
     """List the tokens, with the revoked ones."""
     from gemmwise.advisor import Advisor
 
-    with Advisor(database) as advisor:
+    with Advisor(database, create=False) as advisor:
         tokens, where = advisor.tokens.all(), advisor.store.database
     if as_json:
         output.print_json({"tokens": tokens})
@@ -63,7 +63,7 @@ def revoke(name: Name, database: options.Database = None, as_json: options.AsJso
     """Revoke a token. Running servers refuse it within about a second."""
     from gemmwise.advisor import Advisor
 
-    with Advisor(database) as advisor:
+    with Advisor(database, create=False) as advisor:
         token = advisor.tokens.revoke(name)
         was_last = all(each.revoked_at for each in advisor.tokens.all())
     if as_json:

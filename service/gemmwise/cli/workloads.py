@@ -53,7 +53,7 @@ def workload(
     repeats = read_repeats(sources, precision, layout, counts, tensor_parallel)
     with ask.answering(context) as (answerer, question):
         answer = answerer.rank_workload(repeats.items(), **question, count=count)
-    (output.print_json if as_json else print_workload)(answer)
+    (output.print_json if as_json else _print_workload)(answer)
 
 
 def cover_range(
@@ -139,7 +139,7 @@ def _m_arguments(text: str) -> dict[str, Any]:
     raise InputError("m", f"got {shown(text)}; give a range such as 1-4096, or a list: 1,8,64")
 
 
-def print_workload(answer: Workload) -> None:
+def _print_workload(answer: Workload) -> None:
     output.print_heading(f"{len(answer.entries):,} problems", answer)
     totals = answer.totals
     rows = [["problem", "repeat", "best config", "time", "cuBLAS", "share", "basis"]]

@@ -46,11 +46,11 @@ class Asker:
         method: str = "profiler",
         cache: str = "cold",
         revision: str | None = None,
-        toolchain: str | None = None,
+        triton_version: str | None = None,
     ) -> Ranking:
         """The backend's best `count` configs (None for all), or else all of `candidates`."""
         question = _question(problem, gpu, backend, method, cache, revision)
-        question |= given(toolchain=toolchain)
+        question |= given(triton_version=triton_version)
 
         def ask(path: str, **fields: Any) -> Ranking:
             return from_json(Ranking, self._send("POST", path, json=question | to_json(fields)))
@@ -87,11 +87,11 @@ class Asker:
         method: str = "profiler",
         cache: str = "cold",
         revision: str | None = None,
-        toolchain: str | None = None,
+        triton_version: str | None = None,
     ) -> Workload:
         """A ranking of each problem, and their total time. An item may be `(problem, repeat)`."""
         body = given(gpu=gpu, backend=backend, method=method, cache=cache, revision=revision)
-        body |= given(count=whole_number("count", count), toolchain=toolchain)
+        body |= given(count=whole_number("count", count), triton_version=triton_version)
         body["problems"] = [
             {"problem": problem.to_dict(), "repeat": repeat}
             for problem, repeat in as_workload(problems)
@@ -112,13 +112,15 @@ class Asker:
         method: str = "profiler",
         cache: str = "cold",
         revision: str | None = None,
-        toolchain: str | None = None,
+        triton_version: str | None = None,
     ) -> RangeCover:
         """The fewest configs that stay within `max_loss` of the best at each M, with intervals."""
         span = as_span(problem, m_min, m_max, m_values, max_loss, max_priced)
         # Only at the least M is a leading dimension sure to differ from the dense one.
         body = _question(span.at(span.values[0]), gpu, backend, method, cache, revision)
-        body |= given(max_loss=span.max_loss, max_priced=span.max_priced, toolchain=toolchain)
+        body |= given(
+            max_loss=span.max_loss, max_priced=span.max_priced, triton_version=triton_version
+        )
         if m_values is None:
             body |= {"m_min": span.values[0], "m_max": span.values[-1]}
         else:
@@ -135,12 +137,12 @@ class Asker:
         method: str = "profiler",
         cache: str = "cold",
         revision: str | None = None,
-        toolchain: str | None = None,
+        triton_version: str | None = None,
     ) -> Sweep:
         """The best config at each combination of the sizes in `axes`: one or two of m, n and k."""
         grid = as_grid(problem, axes)
         body = _question(grid.problem, gpu, backend, method, cache, revision)
-        body |= given(problem=grid.fields, axes=grid.axes, toolchain=toolchain)
+        body |= given(problem=grid.fields, axes=grid.axes, triton_version=triton_version)
         return from_json(Sweep, self._send("POST", "/v1/sweeps", json=body))
 
     def find_paddings(
@@ -152,11 +154,11 @@ class Asker:
         method: str = "profiler",
         cache: str = "cold",
         revision: str | None = None,
-        toolchain: str | None = None,
+        triton_version: str | None = None,
     ) -> Paddings:
         """Slightly larger shapes that would take less time, the fastest first."""
         body = _question(problem, gpu, backend, method, cache, revision)
-        body |= given(toolchain=toolchain)
+        body |= given(triton_version=triton_version)
         return from_json(Paddings, self._send("POST", "/v1/paddings", json=body))
 
     def read_shapes(

@@ -21,8 +21,8 @@ __all__ = ["Horizon", "Store", "StoredCalibration", "Target", "Token"]
 class Store:
     """Opens a database, by default the file in the user's data folder, and migrates it."""
 
-    def __init__(self, url: str | None = None) -> None:
-        self.database = Database(url)
+    def __init__(self, url: str | None = None, *, create: bool = True) -> None:
+        self.database = Database(url, create=create)
         self.timings = Timings(self.database)
         self.calibrations = Calibrations(self.database)
         self.samples = Samples(self.database)

@@ -1,6 +1,7 @@
 """Calibrations as immutable revisions, and the refits and rollbacks that serve them."""
 
 import dataclasses
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -14,15 +15,32 @@ from gemmwise.store.samples import of_target
 from gemmwise.store.schema import (
     Horizon,
     Target,
+    batches,
     calibrations,
     horizon,
     in_utc,
     matching,
     refits,
     rollbacks,
+    series,
     served_calibrations,
     timings,
 )
+
+
+def _saw_retracted(target: Iterable[Any], seen: Iterable[Any]) -> sa.ColumnElement[bool]:
+    """Whether a fit saw a timing that is now retracted. Each part is values or columns."""
+    last_timing_id, last_retraction_id = seen
+    return sa.exists().where(
+        *(series.c[name] == value for name, value in zip(Target._fields, target, strict=True)),
+        batches.c.series_id == series.c.id,
+        batches.c.retraction_id > last_retraction_id,
+        timings.c.batch_id == batches.c.id,
+        timings.c.id <= last_timing_id,
+    )
+
+
+_IS_TAINTED = _saw_retracted(calibrations.c[Target._fields], calibrations.c[Horizon._fields])
 
 
 class StoredCalibration(NamedTuple):
@@ -125,12 +143,14 @@ class Calibrations:
     def roll_back(self, target: Target, revision: str | None, shipped: str) -> Rollback:
         """Serve and hold a stored revision or the `shipped` one; by default, the one before."""
         stored = (
-            sa.select(calibrations.c.revision, calibrations.c.id)
+            sa.select(calibrations.c.revision, calibrations.c.id, _IS_TAINTED.label("tainted"))
             .where(*matching(calibrations, **target._asdict()))
             .order_by(calibrations.c.id)
         )
         with self._database.writing() as connection:
-            ids = {shipped: None} | {row.revision: row.id for row in connection.execute(stored)}
+            rows = connection.execute(stored).all()
+            ids = {shipped: None} | {row.revision: row.id for row in rows}
+            tainted = {row.revision for row in rows if row.tainted}
             replaced = _served_revision(connection, target) or shipped
             if revision is None:
                 if replaced == shipped:
@@ -139,7 +159,12 @@ class Calibrations:
                         "is missing, and nothing precedes the shipped calibration, which is "
                         "being served; name a revision",
                     )
-                revision = list(ids)[list(ids).index(replaced) - 1]
+                earlier = list(ids)[: list(ids).index(replaced)]
+                revision = [each for each in earlier if each not in tainted][-1]
+            elif revision in tainted:
+                raise ConflictError(
+                    "revision", "was fitted to timings that are now retracted; name another"
+                )
             _serve(connection, target, ids[revision], held=True)
             rollback = Rollback(*target, revision, replaced, datetime.now(UTC))
             connection.execute(rollbacks.insert().values(dataclasses.asdict(rollback)))
@@ -164,6 +189,7 @@ class Calibrations:
                 *calibrations.c[(*Target._fields, "revision", "timing_count", "created_at")],
                 served_calibrations.c.calibration_id.is_not(None).label("served"),
                 served_calibrations.c.held,
+                _IS_TAINTED.label("tainted"),
             )
             .outerjoin(served_calibrations)
             .where(*matching(calibrations, gpu=gpu, backend=backend))
@@ -181,6 +207,7 @@ class Calibrations:
                     timings=row.timing_count,
                     created_at=in_utc(row.created_at),
                     held=bool(row.held),
+                    tainted=row.tainted,
                 )
                 for row in connection.execute(query)
             ]
@@ -196,9 +223,9 @@ class Calibrations:
             return list(map(_report, connection.execute(query)))
 
 
-def withdraw(connection: sa.Connection, target: Target, first_timing_id: int) -> None:
+def withdraw(connection: sa.Connection, target: Target) -> None:
     """Fall back on the shipped calibration, if the served one saw a timing that is retracted."""
-    tainted = sa.select(calibrations.c.id).where(calibrations.c.last_timing_id >= first_timing_id)
+    tainted = sa.select(calibrations.c.id).where(_IS_TAINTED)
     connection.execute(
         served_calibrations.delete().where(
             *_serving(target), served_calibrations.c.calibration_id.in_(tainted)
@@ -224,7 +251,7 @@ def _report(row: sa.Row[Any]) -> RefitReport:
 def _objection(
     connection: sa.Connection, target: Target, fit: StoredCalibration, report: RefitReport
 ) -> str:
-    if horizon(connection).last_retraction_id > fit.horizon.last_retraction_id:
+    if connection.scalar(sa.select(_saw_retracted(target, fit.horizon))):
         pending.mark(connection, target)
         return "timings were retracted while the refit ran"
     newer = (

@@ -39,20 +39,30 @@ class Jobs:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, kind: JobKind, target: Target, work: Work, source: str) -> Job:
-        """Queue what no unfinished job has queued. The same request again gets the same job."""
+    def add(
+        self, kind: JobKind, target: Target, work: Work, source: str, request: object = None
+    ) -> Job:
+        """Queue what no unfinished job has queued. The same request again gets the same job.
+
+        `request` is JSON that says what was asked for; by default, the work itself.
+        """
         wanted = [(problem, config) for problem, configs in work.items() for config in configs]
-        spelled = sorted({(problem.key, config.key) for problem, config in wanted})
-        digest = keys.digest(json.dumps([kind, target, source, spelled]))
-        same = sa.select(jobs.c.id).where(jobs.c.digest == digest, jobs.c.outcome.is_(None))
+        request = request or sorted({(problem.key, config.key) for problem, config in wanted})
+        digest = _digest(kind, target, source, request)
         with self._database.writing() as connection:
-            if (job_id := connection.scalar(same)) is None:
+            if (job_id := _unfinished(connection, digest)) is None:
                 problem_ids = keys.problem_ids(connection, work)
                 config_ids = keys.config_ids(connection, (config for _, config in wanted))
                 pairs = dict.fromkeys((problem_ids[p.key], config_ids[c.key]) for p, c in wanted)
                 row = {"kind": kind, "source": source, "digest": digest}
                 job_id = _queue(connection, target, row, list(pairs))
             return self._get(connection, job_id)
+
+    def find(self, kind: JobKind, target: Target, source: str, request: object) -> Job | None:
+        """The unfinished job of that request, whose plan would by now come out otherwise."""
+        with self._database.reading() as connection:
+            job_id = _unfinished(connection, _digest(kind, target, source, request))
+            return None if job_id is None else self._get(connection, job_id)
 
     def get(self, job_id: int) -> Job:
         with self._database.reading() as connection:
@@ -75,15 +85,16 @@ class Jobs:
 
     def give_up_on_old(self, max_age: timedelta = MAX_AGE) -> None:
         """Or jobs for a GPU that nobody has would fill the queue for good."""
-        old = sa.select(jobs.c.id).where(
-            jobs.c.outcome.is_(None), jobs.c.created_at < datetime.now(UTC) - max_age
-        )
+        is_old = jobs.c.created_at < datetime.now(UTC) - max_age
+        self._give_up([is_old], f"no worker finished it within {max_age.days} days")
+
+    def give_up_on(self, target: Target, reason: str) -> None:
+        self._give_up(matching(jobs, **target._asdict()), reason)
+
+    def open_targets(self) -> list[Target]:
+        query = sa.select(*jobs.c[Target._fields]).where(jobs.c.outcome.is_(None)).distinct()
         with self._database.reading() as connection:
-            ids = connection.scalars(old).all()
-        for job_id in ids:
-            with self._database.writing() as connection:
-                reason = f"no worker finished it within {max_age.days} days"
-                end_job(connection, job_id, "failed", reason)
+            return [Target(*row) for row in connection.execute(query)]
 
     def depths(self) -> tuple[QueueDepth, ...]:
         sizes = (
@@ -97,6 +108,15 @@ class Jobs:
                 QueueDepth(gpu, backend, int(queued), int(leased))
                 for gpu, backend, queued, leased in connection.execute(query)
             )
+
+    def _give_up(self, tests: Sequence[sa.ColumnElement[bool]], reason: str) -> None:
+        with self._database.reading() as connection:
+            ids = connection.scalars(
+                sa.select(jobs.c.id).where(jobs.c.outcome.is_(None), *tests)
+            ).all()
+        for job_id in ids:
+            with self._database.writing() as connection:
+                end_job(connection, job_id, "failed", reason)
 
     def _get(self, connection: sa.Connection, job_id: int) -> Job:
         row = connection.execute(self._described().where(jobs.c.id == job_id)).first()
@@ -118,6 +138,16 @@ class Jobs:
         has_begun = (jobs.c.timed + jobs.c.failed + jobs.c.skipped > 0) | is_leased
         state = sa.func.coalesce(jobs.c.outcome, sa.case((has_begun, "running"), else_="queued"))
         return sa.select(jobs, state.label("state"), able.scalar_subquery().label("workers"))
+
+
+def _digest(kind: JobKind, target: Target, source: str, request: object) -> bytes:
+    return keys.digest(json.dumps([kind, target, source, request]))
+
+
+def _unfinished(connection: sa.Connection, digest: bytes) -> int | None:
+    query = sa.select(jobs.c.id).where(jobs.c.digest == digest, jobs.c.outcome.is_(None))
+    job_id: int | None = connection.scalar(query)
+    return job_id
 
 
 def _job(row: sa.Row[Any]) -> Job:

@@ -106,7 +106,7 @@ class Leases:
         outcomes: dict[tuple[int, int], Outcome] = {
             held.ids[timing.problem.key, timing.config.key]: "failed" if timing.failure else "timed"
             for timing in batch.timings
-            if timing.config
+            if timing.config and not batch.conditions.disturbance
         }
         remarks = [f"{each.problem}: {each.reason}" for each in skipped]
         disturbance = batch.conditions.disturbance

@@ -17,7 +17,7 @@ class Retractions:
         """How many timings of each target were withdrawn. No fit that saw one is served now."""
         sent = (*matching(batches, source=source, worker=worker), batches.c.retraction_id.is_(None))
         affected = (
-            sa.select(*series.c[Target._fields], sa.func.count(), sa.func.min(timings.c.id))
+            sa.select(*series.c[Target._fields], sa.func.count())
             .select_from(timings.join(series))
             .where(timings.c.batch_id.in_(sa.select(batches.c.id).where(*sent)))
             .group_by(*series.c[Target._fields])
@@ -25,17 +25,16 @@ class Retractions:
         record = retractions.insert().values(
             source=source, worker=worker, retracted_by=by, retracted_at=datetime.now(UTC)
         )
-        counts = {}
         with self._database.writing() as connection:
-            for *names, count, first_timing_id in connection.execute(affected).all():
-                counts[target := Target(*names)] = count
-                calibrations.withdraw(connection, target, first_timing_id)
-                pending.mark(connection, target)
+            counts = {Target(*names): count for *names, count in connection.execute(affected)}
             if counts:
                 retraction_id = connection.scalar(record.returning(retractions.c.id))
                 connection.execute(
                     batches.update().where(*sent).values(retraction_id=retraction_id)
                 )
+            for target in counts:
+                calibrations.withdraw(connection, target)
+                pending.mark(connection, target)
         return counts
 
     def senders(self) -> list[str]:

@@ -108,11 +108,12 @@ batches = sa.Table(
     _required("environment", sa.JSON),
     _required("source", sa.Text),
     _required("committed_at", sa.DateTime(timezone=True)),
-    sa.Column("idempotency_key", sa.Text, unique=True),
+    sa.Column("idempotency_key", sa.Text),
     sa.Column("content_digest", sa.LargeBinary),
     sa.Column("worker", sa.Text),
     sa.Column("disturbance", sa.Text),
     sa.Column("retraction_id", _ID, sa.ForeignKey("retractions.id")),
+    sa.UniqueConstraint("idempotency_key", "source"),
 )
 
 timings = sa.Table(
@@ -270,9 +271,10 @@ entries = sa.Table(
     _id(),
     _required("job_id", _ID, sa.ForeignKey("jobs.id")),
     _required("task_id", _ID, sa.ForeignKey("tasks.id"), index=True),
-    _required("problem_id", _ID, sa.ForeignKey("problems.id"), index=True),
+    _required("problem_id", _ID, sa.ForeignKey("problems.id")),
     _required("config_id", _ID, sa.ForeignKey("configs.id")),
     sa.Index(None, "job_id", "task_id"),
+    sa.Index(None, "problem_id", "job_id", "config_id"),
 )
 
 workers = sa.Table(

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from gemmwise._fields import shown
 from gemmwise.errors import ConflictError
 from gemmwise.problem import Problem
-from gemmwise.records import StoredTiming, TimingPage
+from gemmwise.records import TOKEN_SOURCE, StoredTiming, TimingPage
 from gemmwise.store import keys, pending
 from gemmwise.store.database import Database, Prepared
 from gemmwise.store.rows import insert_columns
@@ -63,12 +63,14 @@ class Timings:
     def add(self, batch: TimingBatch, source: str, idempotency_key: str | None = None) -> None:
         """Store all of the batch or none of it. A replay of a key stores nothing."""
         with self._database.writing() as connection:
-            if idempotency_key is None or not _is_replay(connection, batch, idempotency_key):
+            if idempotency_key is None or not _is_replay(
+                connection, batch, source, idempotency_key
+            ):
                 insert_batch(connection, batch, source, idempotency_key)
 
-    def is_replay(self, batch: TimingBatch, idempotency_key: str) -> bool:
+    def is_replay(self, batch: TimingBatch, source: str, idempotency_key: str) -> bool:
         with self._database.reading() as connection:
-            return _is_replay(connection, batch, idempotency_key)
+            return _is_replay(connection, batch, source, idempotency_key)
 
     def add_missing(self, batch: TimingBatch, source: str) -> Sequence[Timing]:
         """Store and return the timings that are not yet held under the very same conditions."""
@@ -146,7 +148,12 @@ def _tests(filters: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
             tests.append(reference.in_(sa.select(table.c.id).where(*chosen)))
     if (job := filters.get("job")) is not None:
         own = sa.select(tasks.c.batch_id).join(entries).where(entries.c.job_id == job)
-        tests.append(timings.c.batch_id.in_(own))
+        is_wanted = sa.exists().where(
+            entries.c.job_id == job,
+            entries.c.problem_id == timings.c.problem_id,
+            (entries.c.config_id == timings.c.config_id) | timings.c.config_id.is_(None),
+        )
+        tests += [timings.c.batch_id.in_(own), is_wanted]
     if (failed := filters.get("failed")) is not None:
         tests.append(timings.c.failure.is_not(None) if failed else timings.c.failure.is_(None))
     return tests
@@ -182,9 +189,19 @@ def content_digest(batch: TimingBatch) -> bytes:
     return keys.digest("\n".join(lines))
 
 
-def _is_replay(connection: sa.Connection, batch: TimingBatch, idempotency_key: str) -> bool:
+def _is_replay(
+    connection: sa.Connection, batch: TimingBatch, source: str, idempotency_key: str
+) -> bool:
+    # A token's keys are its own. Without one, a retry may come from another address.
+    is_own = (
+        batches.c.source == source
+        if source.startswith(TOKEN_SOURCE)
+        else ~batches.c.source.startswith(TOKEN_SOURCE)
+    )
     earlier = connection.scalar(
-        sa.select(batches.c.content_digest).where(batches.c.idempotency_key == idempotency_key)
+        sa.select(batches.c.content_digest).where(
+            batches.c.idempotency_key == idempotency_key, is_own
+        )
     )
     if earlier is not None and earlier != content_digest(batch):
         raise ConflictError(

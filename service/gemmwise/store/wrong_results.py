@@ -18,10 +18,9 @@ from gemmwise.store.schema import (
     series,
     timings,
 )
-from gemmwise.timing import WRONG_RESULT
 
 # LIKE's underscore is any one character, so `wrong_result` and `wrong-result` count too.
-_PATTERN = f"%{WRONG_RESULT.replace(' ', '_')}%"
+_PATTERNS = [f"%{a}_{b}%" for a in ("wrong", "incorrect") for b in ("result", "output")]
 
 
 class WrongResult(NamedTuple):
@@ -53,7 +52,7 @@ class WrongResults:
             .select_from(timings.join(series).join(problems).join(configs))
             .join(batches, batches.c.id == timings.c.batch_id)
             .where(timings.c.id > after_id, timings.c.id <= last_id)
-            .where(timings.c.failure.is_not(None), timings.c.failure.ilike(_PATTERN))
+            .where(timings.c.failure.is_not(None), sa.or_(*map(timings.c.failure.ilike, _PATTERNS)))
         )
         with self._database.reading() as connection:
             return [
