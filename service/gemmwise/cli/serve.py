@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from gemmwise.advisor import Advisor
 
 _SHUTDOWN_GRACE_S = 10
+# Longer than clients and proxies keep an idle connection, or they may send on one as it closes.
+_KEEP_ALIVE_S = 75
 _OPEN_FILES = 8192
 _log = logging.getLogger(__name__)
 
@@ -108,6 +110,7 @@ def serve(
             access_log=False,
             # Or any local client could name the address that its timings are recorded under.
             proxy_headers=False,
+            timeout_keep_alive=_KEEP_ALIVE_S,
             timeout_graceful_shutdown=_SHUTDOWN_GRACE_S,
         )
         listener.listen(config.backlog)
