@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from gemmwise.errors import GemmwiseError
+from gemmwise.errors import GemmwiseError, UnavailableError
 
 _PATIENCE_S = 300
 
@@ -36,7 +36,7 @@ class LeanClient:
             return response.status, response.read()
         except (OSError, http.client.HTTPException) as error:
             self.close()
-            raise GemmwiseError(f"{method} {path} got no answer: {error!r}") from error
+            raise UnavailableError(f"{method} {path} got no answer: {error!r}") from error
 
     def get(self, path: str) -> tuple[float, bytes]:
         """The seconds that it took, and the answer."""
@@ -114,4 +114,10 @@ class ServerProcess:
 def serving(database: str | Path, *arguments: str) -> Iterator[ServerProcess]:
     """`arguments` are more options of `gemmwise serve`."""
     with closing(ServerProcess(database, *arguments)) as server:
-        yield server
+        try:
+            yield server
+        except UnavailableError as error:
+            code = server.process.poll()
+            state = "still runs" if code is None else f"ended with code {code}"
+            said = server.log()[-2000:]
+            raise UnavailableError(f"{error}. The server {state}, and logged: {said}") from error
