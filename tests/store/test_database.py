@@ -67,7 +67,9 @@ def spelled(reflected):
 
 def test_the_migrated_schema_is_the_declared_one(database, blank):
     with closing(Store(database)) as store, store.database.reading() as connection:
-        context = MigrationContext.configure(connection, opts={"compare_type": True})
+        # Alembic cannot tell that a foreign key is for one dialect; `structure` compares them.
+        options = {"compare_type": True, "include_object": lambda *about: "foreign" not in about[2]}
+        context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, schema.metadata) == []
     with closing(Database(blank, upgrade=False)) as declared, declared.writing() as connection:
         schema.metadata.create_all(connection)

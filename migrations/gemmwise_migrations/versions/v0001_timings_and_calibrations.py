@@ -83,16 +83,19 @@ def create_timings() -> None:
         refers("batches", "retraction_id", "retractions"),
         sa.UniqueConstraint("idempotency_key", "source", name="uq_batches_idempotency_key"),
     )
+    references = (
+        refers("timings", "batch_id", "batches"),
+        refers("timings", "series_id", "series"),
+        refers("timings", "problem_id", "problems"),
+        refers("timings", "config_id", "configs"),
+    )
     create(
         "timings",
         *required(ID, "batch_id", "series_id", "problem_id"),
         sa.Column("config_id", ID),
         sa.Column("runtime_s", sa.Double),
         sa.Column("failure", sa.Text),
-        refers("timings", "batch_id", "batches"),
-        refers("timings", "series_id", "series"),
-        refers("timings", "problem_id", "problems"),
-        refers("timings", "config_id", "configs"),
+        *(references if op.get_bind().dialect.name == "sqlite" else ()),
         sa.CheckConstraint(
             "(runtime_s IS NULL) <> (failure IS NULL)", name=op.f("ck_timings_one_outcome")
         ),

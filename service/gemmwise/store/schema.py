@@ -120,13 +120,24 @@ timings = sa.Table(
     "timings",
     metadata,
     _id(),
-    _required("batch_id", _ID, sa.ForeignKey("batches.id"), index=True),
+    _required("batch_id", _ID, index=True),
     # Repeats the batch's, so that one index leads straight to the rows that a ranking needs.
-    _required("series_id", _ID, sa.ForeignKey("series.id")),
-    _required("problem_id", _ID, sa.ForeignKey("problems.id")),
-    sa.Column("config_id", _ID, sa.ForeignKey("configs.id")),
+    _required("series_id", _ID),
+    _required("problem_id", _ID),
+    sa.Column("config_id", _ID),
     sa.Column("runtime_s", sa.Double),
     sa.Column("failure", sa.Text),
+    # PostgreSQL checks these row by row, which would take most of a commit's time. No row that
+    # they refer to is ever deleted, and SQLite holds the same code to them.
+    *(
+        sa.ForeignKeyConstraint([f"{name}_id"], [parent.c.id]).ddl_if(dialect="sqlite")
+        for name, parent in (
+            ("batch", batches),
+            ("series", series),
+            ("problem", problems),
+            ("config", configs),
+        )
+    ),
     sa.CheckConstraint("(runtime_s IS NULL) <> (failure IS NULL)", name="one_outcome"),
     sa.CheckConstraint("runtime_s > 0", name="positive_runtime"),
     sa.Index(None, "series_id", "problem_id"),
