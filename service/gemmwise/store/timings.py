@@ -138,9 +138,11 @@ class Timings:
 
 def _tests(filters: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
     tests: list[sa.ColumnElement[bool]] = []
+    # Failures are rare, so the arithmetic makes SQLite start from their index instead.
+    series_id = timings.c.series_id + 0 if filters.get("failed") else timings.c.series_id
     # Subqueries let the indexes on timings do the counting.
     for table, names, reference in (
-        (series, _SERIES_COLUMNS, timings.c.series_id),
+        (series, _SERIES_COLUMNS, series_id),
         (problems, keys.PROBLEM_COLUMNS, timings.c.problem_id),
         (batches, ("source", "worker"), timings.c.batch_id),
     ):

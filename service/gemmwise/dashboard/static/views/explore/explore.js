@@ -13,7 +13,7 @@ import { Limits, Metrics } from "./metrics.js";
 import { COUNT, markedOf, Ranking } from "./ranking.js";
 import { useValidation, Validation } from "./validation.js";
 
-const TYPING_PAUSE_MS = 50;
+const TYPING_PAUSE_MS = 20;
 
 /** The best configs, and after them any that are chosen or were timed but are not among those. */
 async function rankWith(question, texts, signal) {
