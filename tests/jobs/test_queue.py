@@ -192,7 +192,10 @@ def test_racing_workers_never_share_a_task(store):
     assert sorted(sizes) == list(range(1, 41))
 
 
-def test_whatever_threads_do_each_job_ends_with_its_entries_stored(store):
+def test_whatever_threads_do_each_job_ends_with_its_entries_stored(store, monkeypatch):
+    # Or, in some interleavings, one unlucky task would rightly be given up.
+    monkeypatch.setattr(leases, "MAX_LOST_LEASES", 1000)
+
     def act(thread):
         draws, submitted, acknowledged = random.Random(thread), [], Counter()
         for _ in range(25):

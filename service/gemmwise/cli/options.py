@@ -24,6 +24,9 @@ ServerUrl = Annotated[
     str | None,
     typer.Option(envvar="GEMMWISE_URL", help="The server.", show_default="http://127.0.0.1:8000"),
 ]
+LogFormat = Annotated[
+    str, typer.Option(envvar="GEMMWISE_LOG_FORMAT", metavar="text|json", help="Of the log.")
+]
 Database = Annotated[
     str | None,
     typer.Option(

@@ -71,9 +71,7 @@ def serve(
             help="A proxy's name, which a server without tokens then answers to. May be repeated.",
         ),
     ] = None,
-    log_format: Annotated[
-        str, typer.Option(envvar="GEMMWISE_LOG_FORMAT", metavar="text|json", help="Of the log.")
-    ] = "text",
+    log_format: options.LogFormat = "text",
     access_log: Annotated[
         bool, typer.Option(envvar="GEMMWISE_ACCESS_LOG", help="Log every request.")
     ] = False,

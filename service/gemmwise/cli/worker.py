@@ -43,9 +43,7 @@ def worker(
             help="How long to wait for a busy or throttled GPU, before taking marked timings.",
         ),
     ] = 60,
-    log_format: Annotated[
-        str, typer.Option(envvar="GEMMWISE_LOG_FORMAT", metavar="text|json", help="Of the log.")
-    ] = "text",
+    log_format: options.LogFormat = "text",
 ) -> None:
     """Time a server's jobs on this machine's GPUs. The token comes from GEMMWISE_TOKEN."""
     if sys.platform != "linux":
