@@ -1,0 +1,135 @@
+"""A `triton.Config`'s fields as a `Config`, and back, whatever the kernel calls its knobs."""
+
+import numbers
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from gemmwise import _fields
+from gemmwise.config import Config
+from gemmwise.errors import InputError
+
+# What `triton.Config` takes beside its kwargs.
+LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+
+_DEFAULT_NAMES = {
+    "tile_m": "BLOCK_M",
+    "tile_n": "BLOCK_N",
+    "tile_k": "BLOCK_K",
+    "swizzle": "GROUP_M",
+    "split_k": "SPLIT_K",
+    "swap_operands": "SWAP_AB",
+}
+_TILES = ("tile_m", "tile_n", "tile_k")
+_BLOCK = "(block|blk|tile|b)(size|dim)?"
+# Matched in lower case and without underscores.
+_SPELLINGS = {
+    **{tile: f"{_BLOCK}{tile[-1]}|{tile[-1]}(per)?(block|blk|tile)(size)?|(block|tile){tile[-1]}size"
+       for tile in _TILES},
+    "swizzle": "(group|swizzle)(size)?m|groupmsize|mgroup(size)?|gm",
+    "split_k": "(num)?(splitk|ksplits?)|splitk(factor|size)",
+    "swap_operands": "swapab",
+}  # fmt: skip
+# A quantised kernel's GROUP_SIZE counts the weights that share a scale, so it is nobody's first.
+_LAST_RESORTS = {"swizzle": "(group|swizzle)(size)?"}
+
+
+def to_config(
+    fields: Mapping[str, object], names: Mapping[str, str] | None = None, kernel: str = "tiled"
+) -> Config:
+    """`fields` are a `triton.Config`'s kwargs and its `LAUNCH_OPTIONS`.
+
+    Further integers and booleans become `knobs`. Values of other types are left out.
+    """
+    found = find_names(fields, names)
+    for tile in _TILES:
+        if tile not in found:
+            knobs = ", ".join(name for name in fields if name not in LAUNCH_OPTIONS) or "none"
+            raise InputError(
+                "names",
+                f"no knob is known to be {tile} (the config has {knobs[:200]}); "
+                f"say which it is, as in names={{{tile!r}: 'MY_KNOB'}}",
+            )
+    for option in ("num_warps", "num_stages"):
+        if fields.get(option) is None:
+            raise InputError(option, "is missing; every Triton config has it")
+    spellings = found | {"warps": "num_warps", "stages": "num_stages"}
+    values: dict[str, Any] = {field: fields[name] for field, name in spellings.items()}
+    # Kernels write 0 as well as 1 for no pipeline, no grouping and no split.
+    values |= {field: 1 for field in ("stages", "swizzle", "split_k") if values.get(field) == 0}
+    values["knobs"] = {
+        name: int(value)
+        for name, value in fields.items()
+        if isinstance(value, numbers.Integral)
+        and name not in spellings.values()
+        and (name, value) != ("num_ctas", 1)
+    }
+    try:
+        return Config(kernel, **values)
+    except InputError as error:
+        raise InputError(spellings.get(error.field, error.field), error.reason) from None
+
+
+def from_config(config: Config, names: Mapping[str, str] | None = None) -> dict[str, int]:
+    """A `triton.Config`'s kwargs, followed by its `LAUNCH_OPTIONS`.
+
+    Few kernels take SPLIT_K or SWAP_AB, so these appear only if the config or `names` uses them.
+    """
+    given = checked_names(names)
+    unused = {"split_k": config.split_k == 1, "swap_operands": not config.swap_operands}
+    kwargs = [
+        (name, int(getattr(config, field)))
+        for field, name in (_DEFAULT_NAMES | given).items()
+        if field in given or not unused.get(field)
+    ]
+    pairs = [*kwargs, *config.knobs, ("num_warps", config.warps), ("num_stages", config.stages)]
+    spellings = [name for name, _ in pairs]
+    if repeated := next((name for name in spellings if spellings.count(name) > 1), None):
+        raise InputError("names", f"{repeated} would stand for two things; rename one of them")
+    return dict(sorted(pairs, key=lambda pair: pair[0] in LAUNCH_OPTIONS))
+
+
+def find_names(knobs: Iterable[str], names: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Which of these knobs holds each field of a `Config`, for the fields that one does."""
+    knobs, found = list(knobs), checked_names(names)
+    for field, name in found.items():
+        if name not in knobs:
+            hint = "".join(f"; did you mean {near}?" for near in _fields.nearest(name, knobs, 1))
+            raise InputError(f"names.{field}", f"the config has no knob {name}{hint}")
+    for spellings in (_SPELLINGS, _LAST_RESORTS):
+        for field in [field for field in spellings if field not in found]:
+            free = [name for name in knobs if name not in found.values()]
+            if name := only_match(field, spellings[field], free):
+                found[field] = name
+    return found
+
+
+def only_match(field: str, pattern: str, spellings: Iterable[str]) -> str:
+    """The one spelling that matches in lower case and without underscores, or else ""."""
+    matches = [name for name in spellings if re.fullmatch(pattern, name.replace("_", "").lower())]
+    if len(matches) > 1:
+        raise InputError(
+            "names",
+            f"{' and '.join(matches)} could each be {field}; "
+            f"say which, as in names={{{field!r}: {matches[0]!r}}}",
+        )
+    return matches[0] if matches else ""
+
+
+def checked_names(
+    names: Mapping[str, str] | None, fields: Iterable[str] = tuple(_DEFAULT_NAMES)
+) -> dict[str, str]:
+    """A user's map from our fields to their spellings."""
+    if names is None:
+        return {}
+    if not isinstance(names, Mapping):
+        raise InputError("names", f"got {_fields.shown(names)}; give {{'tile_m': 'MY_KNOB', ...}}")
+    known = tuple(fields)
+    for field, name in names.items():
+        if field not in known:
+            raise InputError(
+                "names", f"has the key {_fields.shown(field)}; its keys are {', '.join(known)}"
+            )
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise InputError(f"names.{field}", f"got {_fields.shown(name)}; give an identifier")
+    return dict(names)
