@@ -54,6 +54,7 @@ from gemmwise.records import (
 )
 from gemmwise.shapes import ShapeEntry, ShapeList
 from gemmwise.sweeps import Padding, Paddings, Sweep, SweepPoint
+from gemmwise.tables import PinnedTable, RefusedProblem
 from gemmwise.timing import Conditions, Timing, TimingBatch
 from gemmwise.workloads import (
     CoveringConfig,
@@ -66,6 +67,7 @@ from gemmwise.workloads import (
 
 if TYPE_CHECKING:
     from gemmwise.client import Client
+    from gemmwise.formats.pinned_table import read_table, write_table
     from gemmwise.formats.shapes import read_shapes
     from gemmwise.local import (
         accuracy,
@@ -109,6 +111,7 @@ __all__ = [
     "OverloadedError",
     "Padding",
     "Paddings",
+    "PinnedTable",
     "Problem",
     "QueueDepth",
     "QueuedRefit",
@@ -116,6 +119,7 @@ __all__ = [
     "RankedConfig",
     "Ranking",
     "RefitReport",
+    "RefusedProblem",
     "Rejection",
     "Retraction",
     "Revision",
@@ -150,7 +154,9 @@ __all__ = [
     "rank",
     "rank_workload",
     "read_shapes",
+    "read_table",
     "sweep",
+    "write_table",
 ]
 
 # Loaded on first use: a compile worker needs neither the model nor an HTTP client.
@@ -161,6 +167,7 @@ _LAZY = {"Client": "client", "read_shapes": "formats.shapes"} | dict.fromkeys(
     ),
     "local",
 )
+_LAZY |= dict.fromkeys(("read_table", "write_table"), "formats.pinned_table")
 
 __version__: str
 
