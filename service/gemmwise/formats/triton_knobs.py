@@ -21,15 +21,14 @@ _DEFAULT_NAMES = {
     "swap_operands": "SWAP_AB",
 }
 _TILES = ("tile_m", "tile_n", "tile_k")
-_BLOCK = "(block|blk|tile|b)(size|dim)?"
+_TILE = "(block|blk|tile|b)(size|dim)?{0}|{0}(per)?(block|blk|tile)(size)?|(block|tile){0}size"
 # Matched in lower case and without underscores.
 _SPELLINGS = {
-    **{tile: f"{_BLOCK}{tile[-1]}|{tile[-1]}(per)?(block|blk|tile)(size)?|(block|tile){tile[-1]}size"
-       for tile in _TILES},
+    **{tile: _TILE.format(tile[-1]) for tile in _TILES},
     "swizzle": "(group|swizzle)(size)?m|groupmsize|mgroup(size)?|gm",
     "split_k": "(num)?(splitk|ksplits?)|splitk(factor|size)",
     "swap_operands": "swapab",
-}  # fmt: skip
+}
 # A quantised kernel's GROUP_SIZE counts the weights that share a scale, so it is nobody's first.
 _LAST_RESORTS = {"swizzle": "(group|swizzle)(size)?"}
 
