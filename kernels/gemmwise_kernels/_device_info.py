@@ -1,13 +1,12 @@
 """Which GPU a torch device is, and its toolchain."""
 
-import ctypes
 import functools
 
 import torch
 import triton
 
 from gemmwise.custom_gpus import as_environment
-from gemmwise.detection import detected_gpu
+from gemmwise.detection import detected_gpu, toolchain_of
 from gemmwise.errors import GemmwiseError
 from gemmwise.gpus import Gpu, find_gpu
 from gemmwise_kernels._loading import INTERPRETED
@@ -32,23 +31,5 @@ def gpu_of(device: torch.device) -> Gpu:
 
 
 def environment(device: torch.device) -> dict[str, str]:
-    return {
-        "device_name": torch.cuda.get_device_name(device),
-        "driver": _driver_version(),
-        "cuda": str(torch.version.cuda),
-        "torch": str(torch.__version__),
-        "triton": triton.__version__,
-        **as_environment(gpu_of(device)),
-    }
-
-
-def _driver_version() -> str:
-    try:
-        nvml = ctypes.CDLL("libnvidia-ml.so.1")
-    except OSError:
-        return "unknown"
-    version = ctypes.create_string_buffer(80)
-    if nvml.nvmlInit_v2() == 0:
-        nvml.nvmlSystemGetDriverVersion(version, len(version))
-        nvml.nvmlShutdown()
-    return version.value.decode() or "unknown"
+    toolchain = toolchain_of(torch.cuda.get_device_name(device), torch, triton)
+    return toolchain | as_environment(gpu_of(device))

@@ -1,6 +1,7 @@
 """Ranked GEMM kernel configs from a performance model, instead of autotuning.
 
-What this module exports is public. Its submodules are private, and may change in any release.
+What this module exports is public, as are `gemmwise.inductor` and `gemmwise.triton`. Its other
+submodules are private, and may change in any release.
 """
 
 import importlib
@@ -168,6 +169,7 @@ _LAZY = {"Client": "client", "read_shapes": "formats.shapes"} | dict.fromkeys(
     "local",
 )
 _LAZY |= dict.fromkeys(("read_table", "write_table"), "formats.pinned_table")
+_PLUG_INS = ("inductor", "triton")
 
 __version__: str
 
@@ -182,6 +184,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version("gemmwise")
+        if name in _PLUG_INS:
+            return importlib.import_module(f"gemmwise.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'gemmwise' has no attribute {name!r}")
         value = globals()[name] = getattr(importlib.import_module(f"gemmwise.{_LAZY[name]}"), name)

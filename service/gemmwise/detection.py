@@ -1,5 +1,6 @@
-"""Which GPU a CUDA device is, from what its driver reports."""
+"""Which GPU a CUDA device is, from what its driver reports, and the toolchain around it."""
 
+import ctypes
 import re
 from typing import Any
 
@@ -45,6 +46,29 @@ def detected_gpu(device: Any) -> Gpu:
         sms=sms,
         **figures,
     )
+
+
+def toolchain_of(device_name: str, torch: Any, triton: Any) -> dict[str, str]:
+    """A batch's `environment`, given the modules that ran it."""
+    return {
+        "device_name": device_name,
+        "driver": _driver_version(),
+        "cuda": str(torch.version.cuda),
+        "torch": str(torch.__version__),
+        "triton": triton.__version__,
+    }
+
+
+def _driver_version() -> str:
+    try:
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return "unknown"
+    version = ctypes.create_string_buffer(80)
+    if nvml.nvmlInit_v2() == 0:
+        nvml.nvmlSystemGetDriverVersion(version, len(version))
+        nvml.nvmlShutdown()
+    return version.value.decode() or "unknown"
 
 
 def _architecture(device: Any) -> int:

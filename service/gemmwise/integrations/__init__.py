@@ -1,0 +1,1 @@
+"""Plug-ins for other tools. `gemmwise.inductor` and `gemmwise.triton` are their public faces."""
