@@ -7,12 +7,19 @@ from typing import Literal
 from gemmwise._fields import shown, whole_number
 from gemmwise.errors import InputError, TooLargeError
 from gemmwise.problem import Problem
+from gemmwise.records import Skipped
 
 MAX_BYTES = 4 * 2**20
-"""Both as given and unpacked."""
+"""Of anything but a trace, both as given and unpacked."""
+MAX_TRACE_BYTES = 64 * 2**30
+MAX_SENT_BYTES = 64 * 2**20
+MAX_SENT_TRACE_BYTES = 2**30
+"""What a server unpacks."""
 MAX_ROWS = 100_000
 MAX_ENTRIES = 10_000
 MAX_TOKEN_COUNTS = 64
+
+ShapeFormat = Literal["text", "csv", "json", "tunableop", "profiler_trace", "hugging_face"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +37,9 @@ class ShapeList:
     entries: tuple[ShapeEntry, ...]
     notes: tuple[str, ...]
     """What was assumed, for people."""
+    format: ShapeFormat
+    skipped: tuple[Skipped, ...] = ()
+    """A trace has one for each reason, at the first line that it applies to."""
 
 
 def token_counts(tokens: object) -> list[int]:

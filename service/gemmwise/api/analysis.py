@@ -1,5 +1,6 @@
 """Routes that look beyond one GEMM: at its neighbours, and at a list or a model of them."""
 
+import io
 from typing import Annotated
 
 from fastapi import APIRouter, Request
@@ -10,7 +11,7 @@ from gemmwise.api.asking import Body, read_problem, read_question
 from gemmwise.api.openapi import operation
 from gemmwise.api.reading import AnAdvisor, a_number, body_of, json_fields, query_fields
 from gemmwise.api.responses import Json
-from gemmwise.formats.shapes import read_shapes
+from gemmwise.formats.shapes import Options, read_stream
 from gemmwise.formats.typed import parse_counts
 from gemmwise.sweeps import Paddings, Sweep, as_grid
 
@@ -19,7 +20,8 @@ router = APIRouter(prefix="/v1", tags=["analyse"])
 _SHAPES_BODY = {
     "required": True,
     "description": f"At most {shapes.MAX_BYTES // 2**20} MiB, {shapes.MAX_ROWS:,} rows and "
-    f"{shapes.MAX_ENTRIES:,} distinct ones.",
+    f"{shapes.MAX_ENTRIES:,} distinct ones. A trace may have {shapes.MAX_SENT_BYTES // 2**20} "
+    f"MiB, and unpack to {shapes.MAX_SENT_TRACE_BYTES // 2**30} GiB.",
     "content": {
         "application/octet-stream": {
             "schema": {"type": "string", "format": "binary"},
@@ -50,10 +52,11 @@ def find_paddings(request: Request, body: Body, advisor: AnAdvisor) -> Json:
 @router.post(
     "/shapes", **operation(shapes.ShapeList, query=schemas.ShapesQuery, requestBody=_SHAPES_BODY)
 )
-def list_shapes(request: Request, body: Annotated[bytes, body_of(shapes.MAX_BYTES)]) -> Json:
-    """The GEMMs in a typed shape, a list of shapes or a Hugging Face `config.json`."""
+def list_shapes(request: Request, body: Annotated[bytes, body_of(shapes.MAX_SENT_BYTES)]) -> Json:
+    """The GEMMs in a typed shape, a list of shapes, a TunableOp file, a `torch.profiler` trace or
+    a Hugging Face `config.json`."""
     fields = query_fields(request, schemas.ShapesQuery)
     fields["tensor_parallel"] = a_number("tensor_parallel", fields["tensor_parallel"])
     if fields["tokens"] is not None:
         fields["tokens"] = parse_counts("tokens", fields["tokens"])
-    return Json(read_shapes(body, **fields))
+    return Json(read_stream(io.BytesIO(body), Options(**fields), shapes.MAX_SENT_TRACE_BYTES))

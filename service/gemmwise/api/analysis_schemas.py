@@ -47,8 +47,8 @@ class PaddingsRequest(Question):
 
 
 class ShapesQuery(Closed):
-    precision: Precision = "TST"
-    layout: Layout = "TN"
+    precision: Precision | None = Field(None, description="Where the body has none: else bf16.")
+    layout: Layout | None = Field(None, description="Where the body has none: else TN.")
     tokens: str | None = Field(
         None,
         description=f"For a model: up to {MAX_TOKEN_COUNTS} counts of tokens in a forward pass.",

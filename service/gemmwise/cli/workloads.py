@@ -11,7 +11,8 @@ import typer
 from gemmwise._fields import shown
 from gemmwise.cli import ask, options, output
 from gemmwise.errors import InputError
-from gemmwise.formats.shapes import in_file, read_shapes, split_repeat
+from gemmwise.formats.shape_lists import split_repeat
+from gemmwise.formats.shapes import in_file, read_shapes
 from gemmwise.formats.typed import parse_counts, problem_fields, read_size
 from gemmwise.problem import Problem
 from gemmwise.workloads import DEFAULT_MAX_LOSS, DEFAULT_PRICED, Interval, RangeCover, Workload

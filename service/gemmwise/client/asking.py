@@ -15,9 +15,10 @@ from gemmwise._fields import MAX_SIZE, whole_number
 from gemmwise._wire import from_json, to_json
 from gemmwise.answers import Estimate, Ranking
 from gemmwise.client.connection import Connection
-from gemmwise.formats.shapes import as_bytes
+from gemmwise.errors import TooLargeError
+from gemmwise.formats.shapes import Content, open_content
 from gemmwise.gpus import Gpu
-from gemmwise.shapes import ShapeList, token_counts
+from gemmwise.shapes import MAX_SENT_BYTES, ShapeList, token_counts
 from gemmwise.sweeps import Paddings, Sweep, as_grid
 from gemmwise.workloads import (
     DEFAULT_MAX_LOSS,
@@ -163,14 +164,21 @@ class Asker:
 
     def read_shapes(
         self,
-        content: str | bytes,
+        content: Content,
         *,
-        precision: str = "TST",
-        layout: str = "TN",
+        precision: str | None = None,
+        layout: str | None = None,
         tokens: Iterable[int] | None = None,
         tensor_parallel: int = 1,
     ) -> ShapeList:
-        """The GEMMs in a typed shape, a list of shapes or a Hugging Face `config.json`."""
+        """As `gemmwise.read_shapes`, but read by the server."""
+        with open_content(content) as stream:
+            data = stream.read(MAX_SENT_BYTES + 1)
+        if len(data) > MAX_SENT_BYTES:
+            raise TooLargeError(
+                "shapes",
+                f"is over {MAX_SENT_BYTES // 2**20} MiB; gzip it, or use gemmwise.read_shapes",
+            )
         counts = None if tokens is None else ",".join(map(str, token_counts(tokens)))
         answer = self._send(
             "POST",
@@ -178,7 +186,7 @@ class Asker:
             params=given(
                 precision=precision, layout=layout, tokens=counts, tensor_parallel=tensor_parallel
             ),
-            content=as_bytes(content),
+            content=data,
             headers={"Content-Type": "application/octet-stream"},
         )
         return from_json(ShapeList, answer)

@@ -8,6 +8,7 @@ from gemmwise._fields import MAX_SIZE, flag, nearest, shown, whole_number
 from gemmwise.errors import InputError
 
 _MAX_LAYERS = 10_000
+_DTYPES = ("bfloat16", "float16", "float32", "float64")
 
 Default = int | Callable[["ModelConfig"], int]
 
@@ -31,6 +32,8 @@ class Family:
     shared_width: str = "moe_intermediate_size"
     gates_shared_expert: bool = False
     transforms_before_head: bool = False
+    inputs_first: tuple[str, ...] = ()
+    """How the names start of the layers that keep their weight as [k, n], unlike nn.Linear."""
 
 
 class ModelConfig:
@@ -41,6 +44,7 @@ class ModelConfig:
         self.is_part = isinstance(nested, dict) or "vision_config" in document
         self.is_quantized = bool(document.get("quantization_config"))
         self._fields: Mapping[str, Any] = nested if isinstance(nested, dict) else document
+        self._document = document
         self._prefix = "text_config." if isinstance(nested, dict) else ""
         self.family = self._find_family()
         self.assumed: dict[str, int] = {}
@@ -72,6 +76,11 @@ class ModelConfig:
     def flag(self, name: str, default: bool = False) -> bool:
         value = self._fields.get(name)
         return default if value is None else flag(self._prefix + name, value)
+
+    def dtype(self) -> str | None:
+        places = (self._fields, self._document)
+        stated = (place.get(key) for place in places for key in ("dtype", "torch_dtype"))
+        return next((name for name in stated if name in _DTYPES), None)
 
     def indices(self, name: str) -> list[Any] | None:
         value = self._fields.get(name)
@@ -193,7 +202,8 @@ FAMILIES = {
     **dict.fromkeys(("gpt_neox", "phi"), _PLAIN),
     "starcoder2": _with(_PLAIN, num_key_value_heads=2),
     "opt": replace(_PLAIN, spellings={"intermediate_size": ("ffn_dim",)}),
-    **dict.fromkeys(("gpt2", "gptj"), _GPT2),
+    "gpt2": replace(_GPT2, inputs_first=("qkv_proj", "o_proj", "up_proj", "down_proj")),
+    "gptj": _GPT2,
     "gpt_bigcode": replace(_GPT2, fixed={"num_key_value_heads": _multi_query_heads}),
     "bloom": replace(_GPT2, fixed={"intermediate_size": _four_times_hidden}),
     "falcon": replace(
@@ -213,13 +223,16 @@ FAMILIES = {
     ),
     "mixtral": _with(_MIXTURE, num_key_value_heads=8),
     "olmoe": _MIXTURE,
-    "gpt_oss": _with(_MIXTURE, num_key_value_heads=8, head_dim=64),
+    "gpt_oss": replace(
+        _with(_MIXTURE, num_key_value_heads=8, head_dim=64), inputs_first=("experts.",)
+    ),
     "llama4_text": replace(
         _with(_MIXTURE, num_key_value_heads=8, head_dim=128),
         fixed={"n_shared_experts": 1},
         is_sparse=_interleaved,
         dense_width="intermediate_size_mlp",
         shared_width="intermediate_size",
+        inputs_first=("experts.",),
     ),
     "qwen2_moe": replace(
         _with(_QWEN_MIXTURE, num_key_value_heads=16),

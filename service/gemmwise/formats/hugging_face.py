@@ -1,10 +1,11 @@
 """A Hugging Face `config.json` as the GEMMs that one tensor-parallel rank runs."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from gemmwise._fields import MAX_SIZE, whole_number
 from gemmwise.errors import InputError
+from gemmwise.formats._listing import MissingFactError, Options
 from gemmwise.formats.architectures import ModelConfig
 from gemmwise.problem import MAX_GROUPS, Problem
 from gemmwise.shapes import ShapeEntry, ShapeList, token_counts
@@ -30,34 +31,50 @@ def is_config(document: object) -> bool:
     return isinstance(document, dict) and not marks.isdisjoint(document)
 
 
-def read_model(
-    document: Mapping[str, Any],
-    defaults: Mapping[str, Any],
-    tokens: Iterable[int] | None,
-    tensor_parallel: int,
-) -> ShapeList:
-    """`defaults` supplies each problem's precision and layout."""
-    rank = _Rank(ModelConfig(document), whole_number("tensor_parallel", tensor_parallel))
+def read_model(document: Mapping[str, Any], options: Options) -> ShapeList:
+    """A precision or layout among the options outranks the model's own."""
+    config = ModelConfig(document)
+    rank = _Rank(config, whole_number("tensor_parallel", options.tensor_parallel))
     linears = [linear for linear in rank.linears() if linear.repeat]
-    counts = [] if tokens is None else token_counts(tokens)
+    counts = [] if options.tokens is None else token_counts(options.tokens)
     if not counts:
         raise InputError(
             "tokens", "is missing; a model needs the tokens of each forward pass, such as 1,512"
         )
-    entries = (_entry(linear, count, defaults) for count in counts for linear in linears)
-    return ShapeList("model", tuple(entries), tuple(dict.fromkeys(rank.notes)))
+    precision = _precision(config, options, rank.notes)
+    entries = (
+        _entry(linear, count, precision, options.layout or _layout(config, linear))
+        for count in counts
+        for linear in linears
+    )
+    return ShapeList("model", tuple(entries), tuple(dict.fromkeys(rank.notes)), "hugging_face")
 
 
-def _entry(linear: _Linear, tokens: int, defaults: Mapping[str, Any]) -> ShapeEntry:
+def _precision(config: ModelConfig, options: Options, notes: list[str]) -> str:
+    if options.precision is None and config.is_quantized and options.importing:
+        raise MissingFactError(
+            "precision", "is not the config's dtype, since the model is quantized; give it"
+        )
+    if options.precision is None and (stated := config.dtype()):
+        notes.append(f"The precision is the config's {stated}.")
+        return stated
+    return options.fact("precision")
+
+
+def _layout(config: ModelConfig, linear: _Linear) -> str:
+    return "TT" if linear.name.startswith(config.family.inputs_first) else "TN"
+
+
+def _entry(linear: _Linear, tokens: int, precision: str, layout: str) -> ShapeEntry:
     if (rows := tokens * linear.experts_per_token) > MAX_SIZE:
         raise InputError("tokens", f"got {tokens}, too many rows for {linear.name}; give fewer")
-    fields = {**defaults, "m": rows, "n": linear.n, "k": linear.k}
+    fields: dict[str, Any] = {"m": rows, "n": linear.n, "k": linear.k}
     if linear.experts:
         each, extra = divmod(rows, linear.experts)
         groups = [each + (expert < extra) for expert in range(linear.experts)]
         fields |= {"groups": groups, "group_axis": "m"}
     try:
-        problem = Problem(**fields)
+        problem = Problem(**fields, precision=precision, layout=layout)
     except InputError as error:
         raise error.within(linear.name) from None
     return ShapeEntry(name=linear.name, problem=problem, repeat=linear.repeat, tokens=tokens)
@@ -82,9 +99,7 @@ class _Rank:
         if config.is_part:
             self.notes.append("Only the language model is listed, and no vision or audio encoder.")
         if config.is_quantized:
-            self.notes.append(
-                "quantization_config is ignored: every layer has the given precision."
-            )
+            self.notes.append("quantization_config is ignored: all layers have one precision.")
 
     def linears(self) -> Iterator[_Linear]:
         config = self._config

@@ -1,0 +1,98 @@
+"""The GEMMs in a TunableOp file, tuned or not.
+
+It describes calls to a column-major BLAS, which torch has compute the transposed product. So
+BLAS's first operand is our B, and its m is our n.
+"""
+
+import re
+from typing import Any
+
+from gemmwise._fields import shown
+from gemmwise.errors import InputError
+from gemmwise.formats._listing import Listing
+from gemmwise.formats._torch_operands import Strided, placement, precision_of
+from gemmwise.problem import Problem
+from gemmwise.shapes import ShapeList
+
+# A spreadsheet may have changed the delimiter, and quoted the cells.
+_BETWEEN = r'"? {0,8}[,;\t|] {0,8}"?'
+_VALIDATOR = re.compile(rf"\bValidator{_BETWEEN}[A-Z_]{{4}}")
+_CALL = re.compile(
+    rf"\b(?P<op>[A-Za-z]{{1,40}})TunableOp_(?P<types>[\w:<>]{{1,80}})_[NT]{{2}}{_BETWEEN}"
+    r"(?P<parameters>[ntc]{2}_\w{1,200})"
+)
+_PARAMETERS = re.compile(
+    r"(?P<b>.)(?P<a>.)_(?P<n>\d+)_(?P<m>\d+)_(?P<k>\d+)(_B_(?P<batch>\d+))?"
+    r"(_ld_(?P<ldb>\d+)_(?P<lda>\d+)_(?P<ldd>\d+))?(_rw_(?P<rowwise>[01])_bias_(?P<bias>\w+))?"
+)
+_TYPE = re.compile(r"Float\d_[^_]+(?:_x2)?|[^_]+")
+_OPS = ("Gemm", "GemmAndBias", "GemmStridedBatched", "ScaledGemm")
+_HEAD_CHARS = 2**14
+
+
+def is_tunableop(content: str) -> bool:
+    return any(pattern.search(content, 0, _HEAD_CHARS) for pattern in (_CALL, _VALIDATOR))
+
+
+def read_tunableop(content: str, listing: Listing) -> ShapeList:
+    listing.note("TunableOp does not count calls, so each GEMM is listed once. Times are not read.")
+    for number, line in enumerate(content.split("\n"), start=1):
+        if call := _CALL.search(line):
+            try:
+                problem = _problem(call, listing)
+            except InputError as error:
+                listing.skip(number, str(error))
+            else:
+                listing.add(problem, repeat=None)
+        elif line.strip(' \t,;|"') and not (line.startswith("#") or _VALIDATOR.search(line)):
+            listing.skip(number, f"{shown(line)} is no TunableOp entry")
+    return listing.finish(
+        "tunableop",
+        "is a TunableOp file without GEMMs; run the model with PYTORCH_TUNABLEOP_ENABLED=1",
+    )
+
+
+def _problem(call: re.Match[str], listing: Listing) -> Problem:
+    op, given = call["op"], _PARAMETERS.fullmatch(call["parameters"])
+    if op not in _OPS:
+        raise InputError("op", f"{op}TunableOp is none that Gemmwise reads")
+    if not given or (op == "GemmStridedBatched") != bool(given["batch"]):
+        raise InputError("parameters", f"{shown(call['parameters'])} are none of {op}TunableOp")
+    m, n, k = (int(given[name]) for name in "mnk")
+    fields: dict[str, Any] = placement(
+        _operand(m, k, given["a"], given["lda"]),
+        _operand(k, n, given["b"], given["ldb"]),
+        _operand(m, n, "n", given["ldd"]),
+    )
+    if op == "ScaledGemm":
+        fields |= _scaled(call["types"], given, listing)
+    else:
+        dtype = "float" if call["types"] == "tf32" else call["types"]
+        fields["precision"] = precision_of(dtype, dtype, dtype, tf32=call["types"] == "tf32")
+        fields["bias"] = op == "GemmAndBias"
+    return Problem(m, n, k, int(given["batch"] or 1), **fields)
+
+
+def _operand(rows: int, columns: int, letter: str, ld: str | None) -> Strided:
+    """What BLAS need not transpose is row-major to torch. Old files have no leading dimensions."""
+    count, extent = (rows, columns) if letter == "n" else (columns, rows)
+    step = extent if ld is None else int(ld)
+    if step < extent and count > 1:
+        raise InputError("parameters", f"a leading dimension of {step} is less than {extent}")
+    return Strided(rows, columns, step, 1) if letter == "n" else Strided(rows, columns, 1, step)
+
+
+def _scaled(types: str, given: re.Match[str], listing: Listing) -> dict[str, Any]:
+    if len(names := _TYPE.findall(types)) != 3:
+        raise InputError("dtype", f"{shown(types)} does not name the types of A, B and the output")
+    listing.note(
+        "TunableOp does not record fast_accum, so it is off, as it is by default in torch."
+    )
+    if "fnuz" in types:
+        listing.note("ROCm's fnuz types are read as NVIDIA's fp8 types of the same widths.")
+    return {
+        "precision": precision_of(*names),
+        "scaling": "row" if given["rowwise"] == "1" else "tensor",
+        "bias": given["bias"] not in (None, "None"),
+        "fast_accum": False,
+    }
