@@ -2,6 +2,7 @@
 
 import atexit
 import dataclasses
+import hashlib
 import os
 import re
 import threading
@@ -92,7 +93,9 @@ class Reporter:
         timings = list(batch.timings)
         while timings:
             try:
-                client.commit(TimingBatch(batch.conditions, tuple(timings)))
+                # A tuner that replays its cache, in this process or another, then adds nothing.
+                sent = TimingBatch(batch.conditions, tuple(timings))
+                client.commit(sent, idempotency_key=hashlib.sha256(repr(sent).encode()).hexdigest())
                 return
             except InputError as error:
                 if not (row := _REFUSED_ROW.match(error.field)):
