@@ -77,6 +77,7 @@ if TYPE_CHECKING:
         estimate,
         find_paddings,
         list_accuracy,
+        pin_table,
         rank,
         rank_workload,
         sweep,
@@ -152,6 +153,7 @@ __all__ = [
     "find_paddings",
     "list_accuracy",
     "list_gpus",
+    "pin_table",
     "rank",
     "rank_workload",
     "read_shapes",
@@ -164,7 +166,7 @@ __all__ = [
 _LAZY = {"Client": "client", "read_shapes": "formats.shapes"} | dict.fromkeys(
     (
         *("accuracy", "cover_range", "discovery_set", "estimate", "find_paddings"),
-        *("list_accuracy", "rank", "rank_workload", "sweep"),
+        *("list_accuracy", "pin_table", "rank", "rank_workload", "sweep"),
     ),
     "local",
 )

@@ -22,6 +22,7 @@ from gemmwise.model import paddings, sweeps, workloads
 from gemmwise.model.accuracy import accuracy as accuracy_of
 from gemmwise.model.accuracy import summary
 from gemmwise.sweeps import Paddings, Sweep, as_grid
+from gemmwise.tables import PinnedTable, pin
 from gemmwise.workloads import (
     DEFAULT_MAX_LOSS,
     DEFAULT_PRICED,
@@ -81,6 +82,22 @@ def rank_workload(
     return workloads.rank_workload(
         as_workload(problems), *_shipped(gpu, backend), count=count, method=method, cache=cache
     )
+
+
+def pin_table(
+    problems: Iterable[ProblemLike],
+    gpu: Gpu | str | int,
+    *,
+    backend: str = "triton",
+    count: int = DEFAULT_COUNT,
+    method: str = "profiler",
+    cache: str = "cold",
+) -> PinnedTable:
+    """The best `count` configs of each problem that can run, for `write_table`."""
+    ask = functools.partial(
+        rank_workload, gpu=gpu, backend=backend, count=count, method=method, cache=cache
+    )
+    return pin(problems, lambda batch, _: ask(batch))
 
 
 def cover_range(

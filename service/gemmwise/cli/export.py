@@ -1,8 +1,6 @@
 """`gemmwise export`."""
 
 import json
-import sys
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,18 +8,17 @@ import typer
 import gemmwise
 from gemmwise._arguments import DEFAULT_DISCOVERY_COUNT
 from gemmwise._wire import to_json
-from gemmwise.cli import options
+from gemmwise.cli import export_rankings, options
 
 app = typer.Typer(help="Write files for other commands and tools.", no_args_is_help=True)
+app.command()(export_rankings.table)
+app.command("triton-configs")(export_rankings.triton_configs)
 
 
 @app.command("discovery-set")
 def discovery_set(
     gpu: options.Gpu,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="The file to write.", show_default="standard output"),
-    ] = None,
+    output: export_rankings.Output = None,
     count: Annotated[
         int, typer.Option("--count", "-n", help="How many timings to plan.")
     ] = DEFAULT_DISCOVERY_COUNT,
@@ -40,10 +37,6 @@ def discovery_set(
     else:
         entries = gemmwise.discovery_set(gpu, **wanted)
     lines = ",\n".join(json.dumps(to_json(entry)) for entry in entries)
-    text = f'{{"entries": [\n{lines}\n]}}\n'
-    if output is None:
-        sys.stdout.write(text)
-        return
-    output.write_text(text, encoding="utf-8")
     problems = len({entry.problem for entry in entries})
-    print(f"Wrote {len(entries):,} entries for {problems:,} problems to {output}", file=sys.stderr)
+    summary = f"{len(entries):,} entries for {problems:,} problems"
+    export_rankings.write(f'{{"entries": [\n{lines}\n]}}\n', output, summary)

@@ -6,7 +6,7 @@ import typer
 
 import gemmwise
 from gemmwise._arguments import DEFAULT_COUNT, DEFAULT_DISCOVERY_COUNT
-from gemmwise.cli import options, output, workloads
+from gemmwise.cli import options, output, sources
 from gemmwise.config import Config
 from gemmwise.errors import GemmwiseError
 from gemmwise.fleet import FleetStatus, Job
@@ -17,23 +17,25 @@ app = typer.Typer(help="List, follow or cancel jobs.", no_args_is_help=True)
 
 Wait = Annotated[bool, typer.Option("--wait", help="Show its progress until it ends.")]
 JobId = Annotated[int, typer.Argument(metavar="ID")]
-_SHAPES = "Lists of shapes, or shapes such as 4096x4096x4096."
 _SHOWN_INCIDENTS = 10
 
 
 def validate(
-    sources: Annotated[list[str], typer.Argument(metavar="FILE_OR_SHAPE...", help=_SHAPES)],
+    context: typer.Context,
+    shapes: sources.Sources,
     gpu: options.Gpu,
     count: Annotated[int, typer.Option("--count", "-n", help="Configs of each.")] = DEFAULT_COUNT,
-    precision: options.Precision = "bf16",
-    layout: options.Layout = "TN",
+    precision: sources.Precision = None,
+    layout: sources.Layout = None,
+    tokens: sources.Tokens = None,
+    tensor_parallel: sources.TensorParallel = 1,
     backend: options.Backend = "triton",
     wait: Wait = False,
     url: options.ServerUrl = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Have workers time the best configs of some GEMMs."""
-    problems = _problems(sources, precision, layout)
+    problems = list(sources.read_repeats(context, shapes))
     with gemmwise.Client(url) as client:
         job = client.validate(problems, gpu, backend=backend, count=count)
         job = _reported(client, job, wait, as_json)
@@ -45,16 +47,19 @@ def validate(
 
 
 def discover(
+    context: typer.Context,
     gpu: options.Gpu,
-    sources: Annotated[
+    shapes: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FILE_OR_SHAPE]...", help=f"To choose among. {_SHAPES}"),
+        typer.Argument(metavar="[FILE_OR_SHAPE]...", help=f"To choose among. {sources.HELP}"),
     ] = None,
     count: Annotated[
         int, typer.Option("--count", "-n", help="Timings in all.")
     ] = DEFAULT_DISCOVERY_COUNT,
-    precision: options.Precision = "bf16",
-    layout: options.Layout = "TN",
+    precision: sources.Precision = None,
+    layout: sources.Layout = None,
+    tokens: sources.Tokens = None,
+    tensor_parallel: sources.TensorParallel = 1,
     backend: options.Backend = "triton",
     wait: Annotated[
         bool, typer.Option("--wait", help="Show its progress, then refit and show the gain.")
@@ -64,10 +69,11 @@ def discover(
 ) -> None:
     """Have workers time what would teach the model most about their GPU."""
     with gemmwise.Client(url) as client:
-        if sources:
-            problems = _problems(sources, precision, layout)
+        if shapes:
+            problems = list(sources.read_repeats(context, shapes))
             job = client.discover(gpu, backend=backend, count=count, problems=problems)
         else:
+            precision, layout = precision or "bf16", layout or "TN"
             job = client.discover(
                 gpu, backend=backend, count=count, precision=precision, layout=layout
             )
@@ -131,10 +137,6 @@ def cancel(job_id: JobId, url: options.ServerUrl = None, as_json: options.AsJson
         output.print_json(job)
     else:
         print(_summary(job))
-
-
-def _problems(sources: list[str], precision: str, layout: str) -> list[Problem]:
-    return list(workloads.read_repeats(sources, precision, layout))
 
 
 def _reported(client: gemmwise.Client, job: Job, wait: bool, as_json: bool) -> Job:

@@ -1,17 +1,20 @@
 """`gemmwise measure`."""
 
+import functools
 import importlib.util
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from gemmwise._fields import one_of
+from gemmwise.cli import sources
 from gemmwise.config import Config
 from gemmwise.errors import GemmwiseError, InputError
+from gemmwise.formats.shapes import read_shapes, read_work
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 from gemmwise.timing import Timing
@@ -29,7 +32,7 @@ Sources = Annotated[
     list[str],
     typer.Argument(
         metavar="FILE_OR_SHAPE...",
-        help="A discovery set, a list of shapes, or shapes such as 4096x4096x4096.",
+        help=f"A discovery set. Or: {sources.HELP}",
     ),
 ]
 Top = Annotated[
@@ -39,33 +42,33 @@ Top = Annotated[
 
 
 def measure(
-    sources: Sources,
+    context: typer.Context,
+    shapes: Sources,
     output: Annotated[
         Path, typer.Option("--output", "-o", help="The timings file; resumed if it exists.")
     ] = Path("timings.jsonl.gz"),
-    precision: Annotated[str, typer.Option(help="For shapes that name none.")] = "bf16",
-    layout: Annotated[str, typer.Option(help="For shapes that name none.")] = "TN",
+    precision: sources.Precision = None,
+    layout: sources.Layout = None,
+    tokens: sources.Tokens = None,
+    tensor_parallel: sources.TensorParallel = 1,
     top: Top = None,
     backend: Backend = "triton",
 ) -> None:
     """Check and time configs on this machine's GPU, with cuBLAS beside them. Needs no server."""
-    entries = read_entries(sources, {"precision": precision, "layout": layout})
+    entries = read_entries(shapes, sources.reading_options(context))
     with open_measurer(backend) as measurer:
         record(measurer, choose_work(entries, measurer.gpu, top, backend), output)
 
 
 def read_entries(
-    sources: Iterable[str], defaults: Mapping[str, str]
+    shapes: Iterable[str], options: Mapping[str, Any]
 ) -> list[tuple[Problem, Config | None]]:
-    from gemmwise.formats.shapes import parse_shape, read_work
-
     entries: list[tuple[Problem, Config | None]] = []
-    for source in sources:
-        if source[:1].isdigit() and not Path(source).exists():
-            sizes = dict(zip("mnk", parse_shape(source), strict=True))
-            entries.append((Problem.from_dict({**sizes, **defaults}), None))
+    for source in shapes:
+        if sources.is_typed(source):
+            entries += ((each.problem, None) for each in read_shapes(source, **options).entries)
         else:
-            entries += read_work(source, defaults)
+            entries += read_work(source, options, functools.partial(sources.report, source))
     return entries
 
 

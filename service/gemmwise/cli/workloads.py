@@ -1,20 +1,14 @@
 """`gemmwise workload` and `gemmwise range`."""
 
 import re
-import sys
-from collections import Counter
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from gemmwise._fields import shown
-from gemmwise.cli import ask, options, output
+from gemmwise.cli import ask, options, output, sources
 from gemmwise.errors import InputError
-from gemmwise.formats.shape_lists import split_repeat
-from gemmwise.formats.shapes import in_file, read_shapes
-from gemmwise.formats.typed import parse_counts, problem_fields, read_size
-from gemmwise.problem import Problem
+from gemmwise.formats.typed import problem_fields, read_size
 from gemmwise.workloads import DEFAULT_MAX_LOSS, DEFAULT_PRICED, Interval, RangeCover, Workload
 
 _SHOWN_INTERVALS = 6
@@ -27,20 +21,18 @@ _GUARANTEES = {
 
 def workload(
     context: typer.Context,
-    sources: Annotated[
+    shapes: Annotated[
         list[str],
         typer.Argument(
             metavar="FILE_OR_SHAPE[:REPEAT]...",
-            help="Lists of shapes, a config.json, or shapes: 16x4096x4096:32 runs 32 times.",
+            help=f"{sources.HELP} With :32, it runs 32 times.",
         ),
     ],
     gpu: options.Gpu,
-    precision: options.Precision = "bf16",
-    layout: options.Layout = "TN",
-    tokens: Annotated[
-        str | None, typer.Option(help="For a model: the tokens of each forward pass, as in 1,512.")
-    ] = None,
-    tensor_parallel: Annotated[int, typer.Option(help="For a model: how many GPUs share it.")] = 1,
+    precision: sources.Precision = None,
+    layout: sources.Layout = None,
+    tokens: sources.Tokens = None,
+    tensor_parallel: sources.TensorParallel = 1,
     count: Annotated[int, typer.Option("--count", "-n", help="Configs of each, in JSON.")] = 1,
     backend: options.Backend = "triton",
     method: ask.Method = "profiler",
@@ -50,10 +42,15 @@ def workload(
     as_json: options.AsJson = False,
 ) -> None:
     """Show the best config of each of many GEMMs, and their total time."""
-    counts = None if tokens is None else parse_counts("tokens", tokens)
-    repeats = read_repeats(sources, precision, layout, counts, tensor_parallel)
+    repeats = sources.read_repeats(context, shapes)
     with ask.answering(context) as (answerer, question):
-        answer = answerer.rank_workload(repeats.items(), **question, count=count)
+        try:
+            answer = answerer.rank_workload(repeats.items(), **question, count=count)
+        except InputError as error:
+            # Its place in the request means nothing to someone who gave a trace or a model.
+            if place := re.match(r"problems\[(\d+)\]", error.field):
+                raise InputError(str(list(repeats)[int(place[1])]), error.reason) from None
+            raise
     (output.print_json if as_json else _print_workload)(answer)
 
 
@@ -101,35 +98,6 @@ def cover_range(
             max_priced=max_priced,
         )
     (output.print_json if as_json else _print_cover)(cover)
-
-
-def read_repeats(
-    sources: list[str],
-    precision: str,
-    layout: str,
-    tokens: list[int] | None = None,
-    tensor_parallel: int = 1,
-) -> Counter[Problem]:
-    """What a model's shapes assume goes to standard error."""
-    repeats: Counter[Problem] = Counter()
-    for source in sources:
-        name, repeat = (source, 1) if Path(source).exists() else split_repeat(source)
-        is_shape = name[:1].isdigit() and not Path(name).exists()
-        try:
-            listed = read_shapes(
-                name if is_shape else Path(name).read_bytes(),
-                precision=precision,
-                layout=layout,
-                tokens=tokens,
-                tensor_parallel=tensor_parallel,
-            )
-        except InputError as error:
-            raise error if is_shape else in_file(error, name) from None
-        for note in listed.notes:
-            print(note, file=sys.stderr)
-        for entry in listed.entries:
-            repeats[entry.problem] += repeat * entry.repeat
-    return repeats
 
 
 def _m_arguments(text: str) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from gemmwise.formats.shapes import Content, open_content
 from gemmwise.gpus import Gpu
 from gemmwise.shapes import MAX_SENT_BYTES, ShapeList, token_counts
 from gemmwise.sweeps import Paddings, Sweep, as_grid
+from gemmwise.tables import PinnedTable, pin
 from gemmwise.workloads import (
     DEFAULT_MAX_LOSS,
     DEFAULT_PRICED,
@@ -98,6 +99,27 @@ class Asker:
             for problem, repeat in as_workload(problems)
         ]
         return from_json(Workload, self._send("POST", "/v1/workloads", json=body))
+
+    def pin_table(
+        self,
+        problems: Iterable[ProblemLike],
+        gpu: Gpu | str | int,
+        *,
+        backend: str = "triton",
+        count: int = DEFAULT_COUNT,
+        method: str = "profiler",
+        cache: str = "cold",
+        revision: str | None = None,
+        triton_version: str | None = None,
+    ) -> PinnedTable:
+        """The best `count` configs of each problem that can run, all at one revision."""
+        question = given(backend=backend, count=count, method=method, cache=cache)
+        question |= given(triton_version=triton_version)
+        return pin(
+            problems,
+            lambda batch, pinned: self.rank_workload(batch, gpu, **question, revision=pinned),
+            revision,
+        )
 
     def cover_range(
         self,

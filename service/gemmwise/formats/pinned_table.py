@@ -74,7 +74,7 @@ def _lines(items: Iterable[object]) -> str:
 def _table(document: Mapping[str, Any]) -> PinnedTable:
     """Fields that it does not know are ignored, so a release can add some within a version."""
     whole_number("version", document.get("version"))
-    heading = {name: _words(document, name) for name in _HEADING}
+    heading: dict[str, Any] = {name: _words(document, name) for name in _HEADING}
     rankings = _each(document, "rankings", lambda fields: _ranking(fields, heading))
     table = PinnedTable(**heading, rankings=rankings)
     for ranking in rankings:

@@ -149,8 +149,7 @@ def _object_around(text: str, place: int) -> dict[str, Any] | None:
         if (start := text.rfind("{", max(place - _EVENT_CHARS, 0), start)) < 0:
             break
         with contextlib.suppress(ValueError, RecursionError):
-            found: dict[str, Any]
             found, length = _DECODER.raw_decode(text[start : place + _EVENT_CHARS])
             if start + length > place:
-                return found
+                return dict(found)
     return None

@@ -1,0 +1,150 @@
+"""`gemmwise export table` and `gemmwise export triton-configs`."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gemmwise._arguments import DEFAULT_COUNT
+from gemmwise._fields import one_of, shown
+from gemmwise.answers import Ranking
+from gemmwise.cli import ask, options, output, sources
+from gemmwise.config import Config
+from gemmwise.errors import InputError
+from gemmwise.formats.pinned_table import table_text
+from gemmwise.formats.triton_knobs import checked_names
+from gemmwise.formats.triton_source import configs_source
+from gemmwise.tables import RefusedProblem
+
+_KERNELS = ("tiled", "tma", "persistent")
+_SHOWN_REFUSALS = 20
+
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="The file to write.", show_default="standard output"),
+]
+Count = Annotated[int, typer.Option("--count", "-n", min=1, help="Configs of each problem.")]
+
+
+def table(
+    context: typer.Context,
+    shapes: sources.Sources,
+    gpu: options.Gpu,
+    path: Output = None,
+    backend: options.Backend = "triton",
+    count: Count = DEFAULT_COUNT,
+    precision: sources.Precision = None,
+    layout: sources.Layout = None,
+    tokens: sources.Tokens = None,
+    tensor_parallel: sources.TensorParallel = 1,
+    method: ask.Method = "profiler",
+    cache: ask.Cache = "cold",
+    url: options.Url = None,
+    revision: ask.Revision = None,
+) -> None:
+    """Write the best configs of some GEMMs at one revision, for builds that have no service."""
+    problems = list(sources.read_repeats(context, shapes))
+    with ask.answering(context) as (answerer, question):
+        pinned = answerer.pin_table(problems, **question, count=count)
+    _report(pinned.refused)
+    summary = f"{len(pinned.rankings):,} problems at revision {pinned.revision}"
+    write(table_text(pinned), path, summary)
+
+
+def triton_configs(
+    context: typer.Context,
+    shapes: sources.Sources,
+    gpu: options.Gpu,
+    path: Output = None,
+    count: Count = 3,
+    name: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FIELD=KNOB",
+            help="Your kernel's name for tile_m, tile_n, tile_k or swizzle; swizzle= if it has "
+            "none. Naming split_k or swap_operands allows configs that use it.",
+            show_default="BLOCK_M, BLOCK_N, BLOCK_K and GROUP_M",
+        ),
+    ] = None,
+    kernel: Annotated[
+        str, typer.Option(help="What your kernel is like: tiled, tma or persistent.")
+    ] = "tiled",
+    backend: options.Backend = "triton",
+    precision: sources.Precision = None,
+    layout: sources.Layout = None,
+    tokens: sources.Tokens = None,
+    tensor_parallel: sources.TensorParallel = 1,
+    method: ask.Method = "profiler",
+    cache: ask.Cache = "cold",
+    url: options.Url = None,
+    revision: ask.Revision = None,
+) -> None:
+    """Write a list for @triton.autotune that holds the best configs of each GEMM."""
+    names, kernel = _names(name or ()), one_of("--kernel", kernel, _KERNELS)
+    problems = list(sources.read_repeats(context, shapes))
+    chosen: set[Config] = set()
+    with ask.answering(context) as (answerer, question):
+        pinned = answerer.pin_table(problems, **question, count=1)
+        question |= {"revision": pinned.revision} if url else {}
+        refused = list(pinned.refused)
+        for problem in (ranking.problem for ranking in pinned.rankings):
+            best = _suited(functools.partial(answerer.rank, problem, **question), kernel, names)
+            chosen.update(best[:count])
+            if not best:
+                refused.append(RefusedProblem(problem, f"no {kernel} config can run it"))
+    _report(refused)
+    if not chosen:
+        raise InputError("--kernel", f"no {kernel} config suits any problem; try another")
+    comments = (
+        f"From `gemmwise export triton-configs`: the best {count} for each of "
+        f"{len(problems) - len(refused):,} problems, for a {kernel} kernel.",
+        f"GPU {pinned.gpu}, backend {pinned.backend}, revision {pinned.revision}.",
+    )
+    source = configs_source(chosen, names, comments)
+    write(source, path, f"{source.count('triton.Config('):,} configs")
+
+
+def write(text: str, path: Path | None, summary: str) -> None:
+    if path is None:
+        sys.stdout.write(text)
+        return
+    path.write_bytes(text.encode())
+    print(f"Wrote {summary} to {output.file_name(str(path))}", file=sys.stderr)
+
+
+def _names(pairs: Iterable[str]) -> dict[str, str]:
+    names = {}
+    for pair in (each for text in pairs for each in text.split(",")):
+        field, equals, knob = map(str.strip, pair.partition("="))
+        if not equals or field in names:
+            raise InputError("--name", f"got {shown(pair)}; give each once, as in tile_m=BM")
+        names[field] = knob
+    checked_names({field: knob for field, knob in names.items() if knob or field != "swizzle"})
+    return names
+
+
+def _suited(rank: Callable[..., Ranking], kernel: str, names: Mapping[str, str]) -> list[Config]:
+    """The configs that a user's kernel can take, best first. `tl.arange` needs powers of two."""
+    configs = [
+        config
+        for config in (entry.config for entry in rank(count=None).configs)
+        if config.kernel == kernel
+        and ("swap_operands" in names or not config.swap_operands)
+        and all(side.bit_count() == 1 for side in (config.tile_m, config.tile_n, config.tile_k))
+    ]
+    if "split_k" in names or not configs:
+        return configs
+    # With a long K, every config that is proposed may be split.
+    unsplit = dict.fromkeys(dataclasses.replace(config, split_k=1) for config in configs)
+    return [entry.config for entry in rank(candidates=unsplit).configs]
+
+
+def _report(refused: Sequence[RefusedProblem]) -> None:
+    for each in refused[:_SHOWN_REFUSALS]:
+        print(output.one_line(f"Left out {each.problem}: {each.reason}"), file=sys.stderr)
+    if more := len(refused[_SHOWN_REFUSALS:]):
+        print(f"Left out {more:,} more", file=sys.stderr)

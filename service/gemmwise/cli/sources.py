@@ -1,0 +1,77 @@
+"""Arguments that name GEMMs: typed shapes, and files in any format of shapes."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gemmwise.cli import output
+from gemmwise.errors import InputError
+from gemmwise.formats.shape_lists import split_repeat
+from gemmwise.formats.shapes import in_file, read_shapes
+from gemmwise.formats.typed import parse_counts
+from gemmwise.problem import Problem
+from gemmwise.shapes import ShapeList
+
+HELP = "Lists of shapes, traces, TunableOp files, a config.json, or shapes such as 4096x4096x4096."
+_SHOWN_SKIPS = 20
+
+Sources = Annotated[list[str], typer.Argument(metavar="FILE_OR_SHAPE...", help=HELP)]
+Precision = Annotated[
+    str | None,
+    typer.Option(
+        *("--precision", "--dtype", "-p"),
+        help="For shapes that name none, and for a model: bf16, fp16, fp8, ... or letters.",
+        show_default="a model's own, or bf16",
+    ),
+]
+Layout = Annotated[
+    str | None,
+    typer.Option(help="Likewise: TN is x @ w.T; TT is a @ b.", show_default="a model's own, or TN"),
+]
+Tokens = Annotated[
+    str | None, typer.Option(help="For a model: the tokens of each forward pass, as in 1,512.")
+]
+TensorParallel = Annotated[int, typer.Option(help="For a model: how many GPUs share it.")]
+
+
+def reading_options(context: typer.Context) -> dict[str, Any]:
+    """A command's options as the arguments of `read_shapes`."""
+    given = {name: context.params[name] for name in ("precision", "layout", "tensor_parallel")}
+    tokens = context.params["tokens"]
+    return given | {"tokens": None if tokens is None else parse_counts("tokens", tokens)}
+
+
+def read_repeats(context: typer.Context, sources: Iterable[str]) -> Counter[Problem]:
+    repeats: Counter[Problem] = Counter()
+    options = reading_options(context)
+    for source in sources:
+        name, repeat = (source, 1) if Path(source).exists() else split_repeat(source)
+        try:
+            listed = read_shapes(name if is_typed(name) else Path(name), **options)
+        except InputError as error:
+            raise error if is_typed(name) else in_file(error, name) from None
+        report(name, listed)
+        for entry in listed.entries:
+            repeats[entry.problem] += repeat * entry.repeat
+    return repeats
+
+
+def is_typed(source: str) -> bool:
+    return source[:1].isdigit() and not Path(source).exists()
+
+
+def report(name: str, listed: ShapeList) -> None:
+    """What was assumed and skipped, on standard error."""
+    lines = list(listed.notes)
+    lines += (
+        f"{name}, line {each.line}: skipped {each.count:,}: {each.reason}"
+        for each in listed.skipped[:_SHOWN_SKIPS]
+    )
+    if more := sum(each.count for each in listed.skipped[_SHOWN_SKIPS:]):
+        lines.append(f"{name}: skipped {more:,} more; gemmwise.read_shapes lists them")
+    for line in lines:
+        print(output.one_line(line), file=sys.stderr)
