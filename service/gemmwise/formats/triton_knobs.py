@@ -20,6 +20,7 @@ _DEFAULT_NAMES = {
     "split_k": "SPLIT_K",
     "swap_operands": "SWAP_AB",
 }
+FIELDS = tuple(_DEFAULT_NAMES)
 _TILES = ("tile_m", "tile_n", "tile_k")
 _TILE = "(block|blk|tile|b)(size|dim)?{0}|{0}(per)?(block|blk|tile)(size)?|(block|tile){0}size"
 # Matched in lower case and without underscores.
@@ -61,7 +62,7 @@ def to_config(
         for name, value in fields.items()
         if isinstance(value, numbers.Integral)
         and name not in spellings.values()
-        and (name, value) != ("num_ctas", 1)
+        and (name, int(value)) != ("num_ctas", 1)
     }
     try:
         return Config(kernel, **values)
@@ -116,7 +117,7 @@ def only_match(field: str, pattern: str, spellings: Iterable[str]) -> str:
 
 
 def checked_names(
-    names: Mapping[str, str] | None, fields: Iterable[str] = tuple(_DEFAULT_NAMES)
+    names: Mapping[str, str] | None, fields: Iterable[str] = FIELDS
 ) -> dict[str, str]:
     """A user's map from our fields to their spellings."""
     if names is None:

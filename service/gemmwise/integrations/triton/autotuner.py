@@ -1,0 +1,111 @@
+"""The `Autotuner` that is calling the pruner. All that relies on Triton's internals is here."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import triton
+from triton.errors import TritonError
+from triton.runtime.autotuner import Autotuner, Heuristics
+
+from gemmwise.integrations.notices import log, warn_once
+
+_MAX_CALLERS = 8
+
+
+class Tuning:
+    """One launch that is about to be tuned."""
+
+    def __init__(self, tuner: Any, options: Mapping[str, Any]) -> None:
+        self._tuner, self._positional, self._options = tuner, tuner.nargs, options
+        self.name: str = tuner.base_fn.__name__
+        # `kernel.warmup` prunes too, perhaps without real tensors, and passes no such keyword.
+        self.is_launch = "warmup" in options
+
+    @classmethod
+    def under_way(cls, positional: object, options: Mapping[str, Any]) -> "Tuning | None":
+        """Triton does not tell a pruner whose kernel it prunes, but its caller is on the stack."""
+        frame = inspect.currentframe()
+        for _ in range(_MAX_CALLERS):
+            if not (frame := frame and frame.f_back):
+                break
+            tuner = frame.f_locals.get("self")
+            if isinstance(tuner, Autotuner) and getattr(tuner, "nargs", None) is positional:
+                return cls(tuner, options)
+        return None
+
+    def implied(self, config: Any) -> dict[str, Any]:
+        """The arguments that the launch leaves to defaults and to `triton.heuristics`."""
+        given = {**self._positional, **self._options, **config.all_kwargs()}
+        implied = {
+            name: parameter.default
+            for name, parameter in inspect.signature(self._tuner.base_fn).parameters.items()
+            if name not in given and parameter.default is not parameter.empty
+        }
+        inner = self._tuner.fn
+        while isinstance(inner, Heuristics):
+            for name, heuristic in inner.values.items():
+                implied[name] = heuristic(given | implied)
+            inner = inner.fn
+        return implied
+
+    def shared_bytes(self, config: Any) -> int | None:
+        """Compile and load the kernel without launching it. None if it cannot launch."""
+        options = {**self._options, **config.all_kwargs()}
+        if config.pre_hook:
+            # It is here that kernels set their descriptors' block shapes.
+            config.pre_hook({**self._positional, **options})
+        try:
+            compiled = self._tuner.fn.run(*self._positional.values(), **options | {"warmup": True})
+            compiled = compiled.result() if hasattr(compiled, "result") else compiled
+            compiled[1, 1, 1]  # Making a launcher checks the device's limits.
+        # Triton asserts some of its rules, and a failed pass of its compiler is a RuntimeError.
+        except (TritonError, AssertionError, RuntimeError) as error:
+            log.debug("%s cannot launch with %s: %s", self.name, config, error)
+            if not isinstance(error, triton.OutOfResources):
+                cause = str(error).strip().rpartition("\n")[2]
+                warn_once(
+                    (self._tuner, "compile"),
+                    f"{self.name} does not compile with {config} ({cause}). "
+                    "Such configs are left out.",
+                )
+            return None
+        return int(compiled.metadata.shared)
+
+    def scale(self) -> tuple[str, str] | None:
+        """The method and cache state of the tuner's timer, unless that is the user's own."""
+        timer = self._tuner._do_bench
+        while isinstance(timer, functools.partial):
+            timer = timer.func
+        if timer is triton.testing.do_bench_cudagraph or self._tuner.use_cuda_graph:
+            return "graph", "warm"
+        # For the deprecated `warmup` and `rep`, the tuner wraps `do_bench` itself.
+        is_wrapped = getattr(timer, "__module__", None) == Autotuner.__module__
+        if timer in (None, triton.testing.do_bench) or is_wrapped:
+            return "events", "cold"
+        return None
+
+    def watch(self, configs: Sequence[Any], tell: Callable[[dict[int, float]], None]) -> None:
+        """Pass on the median milliseconds by index, if this launch times these configs.
+
+        `configs_timings` would not do: it holds one key, and is filled from the disk cache too.
+        """
+        tuner, times = self._tuner, {}
+        indices = {id(config): index for index, config in enumerate(configs)}
+        # A `perf_model` prunes further, so it is unknown which config is the last.
+        expected = 1 if tuner.perf_model else len(set(map(id, configs)))
+
+        def bench(*args: Any, config: Any, **meta: Any) -> Any:
+            result = type(tuner)._bench(tuner, *args, config=config, **meta)
+            if id(config) in indices:
+                times[indices[id(config)]] = result[0] if isinstance(result, Sequence) else result
+                if len(times) == expected:
+                    tell(dict(times))
+                    times.clear()
+            return result
+
+        tuner._bench = bench
+
+    def stop_watching(self) -> None:
+        vars(self._tuner).pop("_bench", None)

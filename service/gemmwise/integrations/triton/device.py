@@ -1,0 +1,23 @@
+"""Where Triton's kernels run in this process."""
+
+import torch
+import triton
+
+from gemmwise.detection import INTERPRETER_DEVICE, detected_gpu, interpreter_gpu
+from gemmwise.errors import InputError
+from gemmwise.gpus import Gpu
+
+
+def is_interpreted() -> bool:
+    return bool(triton.knobs.runtime.interpret)
+
+
+def current_gpu() -> tuple[Gpu, str]:
+    """With the name that its driver gives it."""
+    if is_interpreted():
+        return interpreter_gpu(), INTERPRETER_DEVICE
+    # ROCm answers to `torch.cuda` too, with architectures that look like NVIDIA's.
+    if torch.version.hip or not torch.cuda.is_available():
+        raise InputError("gpu", "torch sees no NVIDIA GPU")
+    device = torch.cuda.get_device_properties(torch.cuda.current_device())
+    return detected_gpu(device), device.name

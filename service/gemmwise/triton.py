@@ -1,0 +1,121 @@
+"""Let `triton.autotune` time only the few configs that the model expects to win.
+
+@triton.autotune(configs, key=["M", "N", "K"], prune_configs_by=gemmwise.triton.pruner())
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gemmwise import _fields
+from gemmwise.errors import InputError
+from gemmwise.formats import triton_knobs
+from gemmwise.gpus import Gpu
+from gemmwise.integrations.reporting import Reporter
+from gemmwise.integrations.source import DEFAULT_TIMEOUT_S, Source
+from gemmwise.integrations.triton import arguments
+from gemmwise.integrations.triton.pruning import PRUNERS, ProblemSource, Pruner
+from gemmwise.timing import CACHE_STATES, METHODS
+
+__all__ = ["flush", "pruner"]
+
+_KERNELS = ("tiled", "tma", "persistent")
+_BUILT_IN = ("triton", "inductor")
+
+
+def pruner(
+    top_k: int | None = 3,
+    *,
+    names: Mapping[str, str] | None = None,
+    problem: ProblemSource | Callable[[dict[str, Any]], ProblemSource] | None = None,
+    kernel: str | None = None,
+    early_config_prune: Callable[..., Sequence[Any]] | None = None,
+    gpu: Gpu | str | int | None = None,
+    backend: str = "triton",
+    url: str | None = None,
+    token: str | None = None,
+    timeout_s: float = DEFAULT_TIMEOUT_S,
+    revision: str | None = None,
+    report: bool = False,
+    timer: tuple[str, str] | None = None,
+) -> dict[str, Any]:
+    """A value for `prune_configs_by`. It does no I/O until the kernel is launched.
+
+    Args:
+        top_k: How many configs Triton times. None keeps all that can launch.
+        names: The kernel's own spellings of tile_m, tile_n, tile_k, swizzle, split_k and
+            swap_operands; of the sizes m, n, k and batch; and of the tensors a, b and d.
+        problem: Fields of a `Problem` that replace what the arguments say, or a function from
+            the launch's arguments to those.
+        kernel: `tiled`, `tma` or `persistent`, where the arguments do not show it.
+        early_config_prune: A pruner of your own, which runs first.
+        gpu: The GPU to rank for, instead of the current device.
+        backend: A built-in backend, or a server's custom one for this kernel.
+        url: A server, by default `GEMMWISE_URL`. Without one, the shipped model answers.
+        token: The server's token, by default `GEMMWISE_TOKEN`.
+        timeout_s: How long to wait for the server before the shipped model takes over.
+        revision: The calibration to ask, instead of the one that is served at first.
+        report: Whether to send Triton's timings to the custom `backend`.
+        timer: The method and cache state of a `do_bench` of your own.
+    """
+    if not (isinstance(backend, str) and (backend := backend.strip().lower())):
+        raise InputError("backend", "give a backend's name")
+    if _fields.flag("report", report) and backend in _BUILT_IN:
+        raise InputError(
+            "backend",
+            f"{backend} learns only from its own kernels; to report yours, name a custom "
+            "backend, as in backend='my_kernel'",
+        )
+    if early_config_prune is not None and not callable(early_config_prune):
+        raise InputError("early_config_prune", "give a function of configs and named_args")
+    base, scale = backend if backend in _BUILT_IN else "triton", _scale(timer)
+    ours = Pruner(
+        top_k=None if top_k is None else _fields.whole_number("top_k", top_k),
+        names=triton_knobs.checked_names(names, (*triton_knobs.FIELDS, *arguments.FIELDS)),
+        problem={} if problem is None else problem,
+        kernel=None if kernel is None else _fields.one_of("kernel", kernel, _KERNELS),
+        gpu=gpu,
+        backend=backend,
+        base=base,
+        source=Source(
+            backend,
+            url=url,
+            token=token,
+            timeout_s=timeout_s,
+            method=scale[0] if scale else "events",
+            revision=revision,
+            fallback_backend=base,
+        ),
+        reporter=Reporter(url, token, timeout_s) if report else None,
+        scale=scale,
+    )
+    PRUNERS[key := hex(id(ours))] = ours
+
+    def prune(configs: Sequence[Any], named_args: Mapping[str, Any], /, **kwargs: Any) -> list[Any]:
+        import torch
+
+        if early_config_prune:
+            configs = list(early_config_prune(configs, named_args, **kwargs))
+        if not configs:
+            return []  # The user's own verdict, which Triton reports.
+        if torch.compiler.is_dynamo_compiling():
+            from gemmwise.integrations.triton import tracing
+
+            return tracing.prune(ours, key, configs, {**named_args, **kwargs})
+        return ours.prune(configs, named_args, kwargs)
+
+    return {"early_config_prune": prune}
+
+
+def flush() -> bool:
+    """Wait up to each pruner's `timeout_s` for its reports, and say whether all have arrived."""
+    arrived = [each.reporter.flush() for each in list(PRUNERS.values()) if each.reporter]
+    return all(arrived)
+
+
+def _scale(timer: object) -> tuple[str, str] | None:
+    if timer is None:
+        return None
+    if not (isinstance(timer, tuple | list) and len(timer) == 2):
+        raise InputError("timer", f"got {_fields.shown(timer)}; give a pair like ('graph', 'warm')")
+    method, cache = timer
+    return _fields.one_of("timer", method, METHODS), _fields.one_of("timer", cache, CACHE_STATES)
