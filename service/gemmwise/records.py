@@ -50,20 +50,39 @@ class Skipped:
     count: int
 
 
-@dataclass(frozen=True)
-class ImportReport:
-    """What an import added: configs' times (`accepted`), `vendor` times and `failures`."""
+@dataclass(frozen=True, kw_only=True)
+class ImportedShape:
+    """A GEMM that a file names, as `read_shapes` gives it."""
 
-    gpu: str
-    backend: str
-    kernel_version: str
-    outdated: bool
-    """Whether the file timed other kernels than the current ones, so that no answer uses it."""
-    accepted: int
-    vendor: int
-    failures: int
-    duplicates: int
-    skipped: tuple[Skipped, ...]
+    name: str | None = None
+    problem: Problem
+    repeat: int
+    tokens: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportReport:
+    """What an import added: configs' times (`accepted`), `vendor` times and `failures`.
+
+    `gpu`, `backend` and `kernel_version` are given where all of the file's timings share them.
+    """
+
+    format: str
+    gpu: str | None = None
+    backend: str | None = None
+    kernel_version: str | None = None
+    outdated: bool = False
+    """Whether the file timed other kernels than the current ones, which no answer uses."""
+    accepted: int = 0
+    vendor: int = 0
+    failures: int = 0
+    duplicates: int = 0
+    skipped: tuple[Skipped, ...] = ()
+    """At most 1,000, and 100 for one kind of reason."""
+    total_skipped: int = 0
+    notes: tuple[str, ...] = ()
+    shapes: tuple[ImportedShape, ...] = ()
+    """Of a file that holds no timings. They are not stored."""
 
 
 @dataclass(frozen=True)

@@ -1,54 +1,143 @@
 """Sifts a file's timings: unlike a committed batch, a file is not refused for a bad row."""
 
-import itertools
 import re
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
+from gemmwise import model
+from gemmwise._fields import shown
+from gemmwise.advisor.catalog import Subject
 from gemmwise.errors import InputError
-from gemmwise.formats.timings_file import TimingsFile
-from gemmwise.records import Skipped
-from gemmwise.timing import Timing
+from gemmwise.formats.source import Facts, Note
+from gemmwise.model.calibration import Calibration
+from gemmwise.records import ImportReport, Skipped
+from gemmwise.timing import Conditions, Timing, TimingBatch
 
-# Each fault costs another check of its line, and so many discredit the rest of it.
-MAX_FAULTS_PER_LINE = 16
+# Each implausible time costs another check of its problem, and so many discredit the rest.
+MAX_FAULTS_PER_PROBLEM = 16
+MAX_LISTED = 1000
+MAX_LISTED_PER_REASON = 100
+_OUTDATED = (
+    "Kernel version {} is not the current one, so no answer or refit will use its timings; "
+    "measure again."
+)
 _LOCATION = re.compile(r"timings\[(\d+)\]\.?(.*)")
+_FIGURE = re.compile(r"[0-9][0-9.,e+-]*")
+
+Check = Callable[[Sequence[Timing]], None]
+"""Raises for the first bad timing that it is given."""
+
+
+class Tally:
+    """Counts all that becomes of a file, and lists enough of what is skipped to act on."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._listed: Counter[tuple[int, str]] = Counter()
+        self._kinds: Counter[str] = Counter()
+        self._notes: dict[str, None] = {}
+
+    def add(self, finding: Skipped | Note) -> None:
+        if isinstance(finding, Note):
+            self._notes[finding.text] = None
+            return
+        self._counts["total_skipped"] += finding.count
+        place = finding.line, finding.reason
+        if place not in self._listed:
+            if len(self._listed) >= MAX_LISTED:
+                return
+            if self._kinds[kind := _FIGURE.sub("0", finding.reason)] >= MAX_LISTED_PER_REASON:
+                return
+            self._kinds[kind] += 1
+        self._listed[place] += finding.count
+
+    def count(self, sound: Sequence[Timing], added: Sequence[Timing]) -> None:
+        self._counts["duplicates"] += len(sound) - len(added)
+        self._counts.update(
+            "failures" if timing.failure else "accepted" if timing.config else "vendor"
+            for timing in added
+        )
+
+    def report(
+        self, form: str, facts: Facts, settled: Sequence[Conditions], subjects: Sequence[Subject]
+    ) -> ImportReport:
+        fields: dict[str, Any] = dict(self._counts)
+        for name in ("gpu", "backend", "kernel_version"):
+            values = {getattr(conditions, name) for conditions in settled}
+            fields[name] = values.pop() if len(values) == 1 else None
+        for name in ("backend", "method", "cache"):
+            stated = {getattr(conditions, name) for conditions in settled}
+            if stated and (given := getattr(facts, name)) and given.strip().lower() not in stated:
+                self.add(Note(f"The file has its own {name}, so the option `{name}` was not used."))
+        outdated = {
+            str(conditions.kernel_version)
+            for conditions, subject in zip(settled, subjects, strict=True)
+            if conditions.kernel_version != subject.backend.kernel_version
+        }
+        if outdated:
+            self.add(Note(_OUTDATED.format(shown(min(outdated)))))
+        places = sorted(self._listed, key=lambda place: place[0])
+        skipped = tuple(Skipped(*place, self._listed[place]) for place in places)
+        notes = tuple(self._notes)
+        return ImportReport(
+            format=form, outdated=bool(outdated), skipped=skipped, notes=notes, **fields
+        )
 
 
 def sift(
-    file: TimingsFile, check: Callable[[Sequence[Timing]], None]
-) -> tuple[list[Timing], list[Skipped]]:
-    """The timings that pass, and the others. `check` raises for the first bad one it is given."""
-    sound: list[Timing] = []
-    faults: Counter[tuple[int, str]] = Counter()
-    numbered = zip(file.line_numbers, file.batch.timings, strict=True)
-    for line, pairs in itertools.groupby(numbered, key=lambda pair: pair[0]):
-        unchecked = [timing for _, timing in pairs]
-        for _ in range(MAX_FAULTS_PER_LINE):
-            index, reason = _first_fault(unchecked, check)
-            sound += unchecked[:index]
-            unchecked = unchecked[index + 1 :]
-            if reason:
-                faults[line, reason] += 1
-            if not unchecked:
-                break
-        else:
-            faults[line, f"follows {MAX_FAULTS_PER_LINE} bad timings of its problem"] = len(
-                unchecked
-            )
-    skipped = [Skipped(line, reason, count) for (line, reason), count in faults.items()]
-    if file.torn_line is not None:
-        skipped.append(Skipped(file.torn_line, "the file ends in the middle of this line", 0))
-    return sound, skipped
+    lined: Sequence[tuple[int, Timing]],
+    conditions: Conditions,
+    subject: Subject,
+    calibration: Calibration,
+    tally: Tally,
+) -> list[Timing]:
+    """The timings that pass, in their order."""
+
+    def check(some: Sequence[Timing]) -> None:
+        model.check_timings(TimingBatch(conditions, tuple(some)), *subject, calibration)
+
+    timings = [timing for _, timing in lined]
+    places: defaultdict[str, list[int]] = defaultdict(list)
+    for place, timing in enumerate(timings):
+        places[timing.problem.key].append(place)
+    faults = {
+        some[index]: reason
+        for some in places.values()
+        for index, reason in _faults([timings[place] for place in some], subject, check)
+    }
+    for place in sorted(faults):
+        tally.add(Skipped(lined[place][0], faults[place], 1))
+    return [timing for place, timing in enumerate(timings) if place not in faults]
 
 
-def _first_fault(
-    timings: Sequence[Timing], check: Callable[[Sequence[Timing]], None]
-) -> tuple[int, str | None]:
+def _faults(timings: list[Timing], subject: Subject, check: Check) -> Iterator[tuple[int, str]]:
+    """Of one problem's timings."""
+    left = list(range(len(timings)))
+    for _ in range(MAX_FAULTS_PER_PROBLEM):
+        if not (fault := _first_fault([timings[index] for index in left], check)):
+            return
+        place, reason = fault
+        if reason.startswith("problem"):
+            yield from ((index, reason) for index in left)
+            return
+        faults = {left[place]: reason}
+        if reason.startswith("config"):
+            configs = {index: config for index in left if (config := timings[index].config)}
+            indices, problem = list(configs), timings[0].problem
+            illegal = subject.backend.rejections(problem, subject.gpu, list(configs.values()))
+            faults |= {indices[row]: f"config: {why}" for row, why in illegal.items()}
+        yield from faults.items()
+        left = [index for index in left[place:] if index not in faults]
+    reason = f"follows {MAX_FAULTS_PER_PROBLEM} bad timings of its problem"
+    yield from ((index, reason) for index in left)
+
+
+def _first_fault(timings: Sequence[Timing], check: Check) -> tuple[int, str] | None:
     try:
         check(timings)
     except InputError as error:
         if not (location := _LOCATION.fullmatch(error.field)):
             raise
         return int(location[1]), f"{location[2]}: {error.reason}"
-    return len(timings), None
+    return None

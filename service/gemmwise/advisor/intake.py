@@ -5,13 +5,16 @@ from collections.abc import Iterable
 
 from gemmwise import model
 from gemmwise.advisor import imports
+from gemmwise.advisor.backlog import Backlog
 from gemmwise.advisor.barred import Barred
 from gemmwise.advisor.catalog import Catalog, Subject
 from gemmwise.advisor.revisions import Revisions
+from gemmwise.backends.custom import CustomBackend
 from gemmwise.custom_gpus import from_environment
 from gemmwise.detection import INTERPRETER, INTERPRETER_DEVICE
 from gemmwise.errors import InputError
-from gemmwise.formats.timings_file import TimingsFile
+from gemmwise.formats.recognition import INDUCTOR_LOG, READERS, TRITON_CACHE
+from gemmwise.formats.source import Facts, Found, Source
 from gemmwise.gpus import Gpu
 from gemmwise.records import ImportReport
 from gemmwise.store import Store
@@ -54,36 +57,40 @@ class Intake:
         _check_device(conditions, gpu)
         return Subject(self._catalog.gpus.adopt(gpu), backend)
 
-    def import_file(self, file: TimingsFile, source: str, gpu: str | None = None) -> ImportReport:
-        """Store the sound timings that are not stored yet, and report on the others."""
-        subject = self._subject(file.batch.conditions, gpu)
-        conditions = _settled(file.batch.conditions, subject)
+    def import_file(self, file: Source, form: str, facts: Facts, source: str) -> ImportReport:
+        """Store the sound timings that are not stored yet, and report on the others.
+
+        An error in the file or in `facts` is raised before anything is stored.
+        """
+        if form == INDUCTOR_LOG and facts.gpu:
+            self._catalog.gpus.find(facts.gpu)  # A long log need not be read to refuse it.
+        backlog, tally = Backlog(file.name), imports.Tally()
+        for finding in READERS[form](file, facts):
+            backlog.add(finding) if isinstance(finding, Found) else tally.add(finding)
+        subjects = [self._imported(each, form, facts) for each in backlog.conditions]
+        settled = list(map(_settled, backlog.conditions, subjects))
+        first_of: dict[Conditions, int] = {}
+        alike = [first_of.setdefault(each, number) for number, each in enumerate(settled)]
+        for number, part in backlog.parts(alike):
+            subject, conditions = subjects[number], settled[number]
+            calibration = self._revisions.served(subject)
+            if sound := imports.sift(part, conditions, subject, calibration, tally):
+                batch = self._registered(TimingBatch(conditions, tuple(sound)), subject.gpu)
+                added = self._store.timings.add_missing(batch, source)
+                self.take_note(added)
+                tally.count(sound, added)
+        return tally.report(form, facts, settled, subjects)
+
+    def _imported(self, conditions: Conditions, form: str, facts: Facts) -> Subject:
+        subject = self._subject(conditions, facts.gpu)
         _check_device(conditions, subject.gpu)
-        calibration = self._revisions.served(subject)
-
-        def check(timings: Iterable[Timing]) -> None:
-            model.check_timings(TimingBatch(conditions, tuple(timings)), *subject, calibration)
-
-        sound, skipped = imports.sift(file, check)
-        batch = TimingBatch(conditions, tuple(sound))
-        if sound:
-            batch = self._registered(batch, subject.gpu)
-        added = self._store.timings.add_missing(batch, source)
-        self.take_note(added)
-        timed = [timing for timing in added if timing.failure is None]
-        vendor = sum(timing.config is None for timing in timed)
-        kernel_version = conditions.kernel_version or subject.backend.kernel_version
-        return ImportReport(
-            gpu=batch.conditions.gpu,
-            backend=conditions.backend,
-            kernel_version=kernel_version,
-            outdated=kernel_version != subject.backend.kernel_version,
-            accepted=len(timed) - vendor,
-            vendor=vendor,
-            failures=len(added) - len(timed),
-            duplicates=len(sound) - len(added),
-            skipped=tuple(skipped),
-        )
+        if form == TRITON_CACHE and not isinstance(subject.backend, CustomBackend):
+            raise InputError(
+                "backend",
+                f"{subject.backend.name} is built in, but Triton's cache times your own kernel; "
+                "define a backend for it with `gemmwise backends add NAME`, and give that",
+            )
+        return subject
 
     def _subject(self, conditions: Conditions, named: str | None = None) -> Subject:
         # Another process may just have given the backend a new kernel version.

@@ -19,6 +19,7 @@ from gemmwise.api import (
     calibrations,
     catalog,
     errors,
+    imports,
     jobs,
     leases,
     openapi,
@@ -30,6 +31,7 @@ from gemmwise.api.capacity import Capacity
 from gemmwise.api.gate import Gate
 from gemmwise.api.metrics import Metrics
 from gemmwise.api.observing import Observer
+from gemmwise.api.spooling import Spool
 from gemmwise.errors import UnavailableError
 
 REFRESH_INTERVAL_S = 1.0
@@ -70,6 +72,7 @@ def create_app(
     )
     capacity = Capacity()
     app.state.advisor = advisor
+    app.state.spool = Spool()
     app.state.refit_after_s = refit_after_s
     app.state.access = Access(advisor.tokens, allowed_hosts)
     app.state.access_log = access_log
@@ -83,6 +86,7 @@ def create_app(
         analysis,
         accuracy,
         timings,
+        imports,
         calibrations,
         catalog,
         jobs,

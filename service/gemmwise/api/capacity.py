@@ -26,6 +26,7 @@ class Capacity:
         headers: Mapping[bytes, bytes],
         receive: Receive,
         send: Send,
+        is_spooled: bool = False,
     ) -> None:
         """Serve a request if there is room for it, and for as long as there is for its body."""
         if self.requests >= limits.MAX_REQUESTS_IN_FLIGHT:
@@ -56,7 +57,7 @@ class Capacity:
 
         self.requests += 1
         try:
-            await app(request, receive_counted, send)
+            await app(request, receive if is_spooled else receive_counted, send)
         finally:
             self.requests -= 1
             self.body_bytes -= held

@@ -42,6 +42,6 @@ class Gate:
         # First, so that strangers can take none of the capacity.
         await self.access.check(request, headers, rule)
         if rule.is_capped:
-            await self.capacity.run(self.app, request, headers, receive, send)
+            await self.capacity.run(self.app, request, headers, receive, send, rule.is_spooled)
         else:
             await self.app(request, receive, send)

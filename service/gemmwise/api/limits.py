@@ -4,8 +4,11 @@ MIB = 2**20
 
 MAX_QUESTION_BYTES = 4 * MIB
 MAX_COMMIT_BYTES = 32 * MIB
-MAX_IMPORT_BYTES = 64 * MIB
+MAX_IMPORT_BYTES = 2048 * MIB
 """Both as sent and unpacked."""
+MAX_SPOOLED_BYTES = 4096 * MIB
+"""Of all the imports on disk at once."""
+MAX_IMPORTS_AT_WORK = 2
 
 MAX_BODY_SILENCE_S = 60
 MAX_REQUESTS_IN_FLIGHT = 1000

@@ -7,7 +7,7 @@ input and refuse it in the same words. The pydantic schemas supply names, defaul
 import asyncio
 import functools
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
@@ -33,36 +33,45 @@ AnAdvisor = Annotated[Advisor, Depends(_advisor)]
 
 
 def body_of(max_bytes: int, content_type: str | None = None) -> Any:
-    """A dependency on the body's bytes. Routes that write insist on their `content_type`,
-    which a web page cannot send to another origin unasked."""
+    """A dependency on the body's bytes."""
 
     async def read(request: Request) -> bytes:
-        too_large = TooLargeError(
-            "body", f"is over {max_bytes // limits.MIB} MiB; send it in parts"
-        )
-        declared = request.headers.get("content-length", "")
-        if declared.isdecimal() and float(declared) > max_bytes:
-            raise too_large
-        body, now = bytearray(), asyncio.get_running_loop().time
+        body = bytearray()
+        async for chunk in body_chunks(request, max_bytes, content_type):
+            body += chunk
+        return bytes(body)
+
+    return Depends(read)
+
+
+async def body_chunks(
+    request: Request, max_bytes: int, content_type: str | None
+) -> AsyncIterator[bytes]:
+    """Routes that write insist on their `content_type`, which a web page cannot send to another
+    origin unasked."""
+    too_large = TooLargeError("body", f"is over {max_bytes // limits.MIB} MiB; send it in parts")
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and float(declared) > max_bytes:
+        raise too_large
+    given = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if content_type and given.startswith(("text/plain", "multipart/", "application/x-www-")):
+        raise InputError("Content-Type", f"got {shown(given)}; send {content_type}")
+    chunks, size = request.stream(), 0
+    while True:
         try:
             # Or a sender that had vanished would hold its share of the server for good.
-            async with asyncio.timeout(limits.MAX_BODY_SILENCE_S) as silence:
-                async for chunk in request.stream():
-                    body += chunk
-                    if len(body) > max_bytes:
-                        raise too_large
-                    silence.reschedule(now() + limits.MAX_BODY_SILENCE_S)
+            async with asyncio.timeout(limits.MAX_BODY_SILENCE_S):
+                chunk = await anext(chunks, None)
         except TimeoutError:
             detail = f"body: nothing came for {limits.MAX_BODY_SILENCE_S} s; send it again"
             raise Refusal(408, detail, {"Connection": "close"}) from None
         except ClientDisconnect:
             raise InputError("body", "was cut short; send it again") from None
-        given = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-        if content_type and given.startswith(("text/plain", "multipart/", "application/x-www-")):
-            raise InputError("Content-Type", f"got {shown(given)}; send {content_type}")
-        return bytes(body)
-
-    return Depends(read)
+        if chunk is None:
+            return
+        if (size := size + len(chunk)) > max_bytes:
+            raise too_large
+        yield chunk
 
 
 def json_fields(body: bytes, schema: type[BaseModel]) -> dict[str, Any]:

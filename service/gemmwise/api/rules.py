@@ -71,6 +71,11 @@ class Rule(NamedTuple):
         """Probes and scrapes must get through to a server that is full."""
         return self.route.startswith("/v1/")
 
+    @property
+    def is_spooled(self) -> bool:
+        """Whether its body goes to disk, and so takes none of the memory for bodies."""
+        return self.route == "/v1/imports"
+
 
 RULES = {
     (method, route): Rule(method, route, scope)

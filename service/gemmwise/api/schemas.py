@@ -11,6 +11,7 @@ from gemmwise.advisor.catalog.backends import MAX_DESCRIPTION
 from gemmwise.api import limits
 from gemmwise.config import MAX_KNOBS
 from gemmwise.custom_gpus import BOUNDS, REFERENCES
+from gemmwise.formats.source import PER_SECOND
 from gemmwise.problem import ACTIVATIONS, MAX_GROUPS, SCALINGS
 from gemmwise.timing import CACHE_STATES, DISTURBANCES, MAX_FAILURE_LENGTH, METHODS
 
@@ -230,7 +231,23 @@ class TimingsQuery(Closed):
 
 
 class ImportQuery(Closed):
-    gpu: GpuName | None = Field(None, description="Checked against the GPU that the file names.")
+    """Each field applies only where the file is silent."""
+
+    gpu: GpuName | None = Field(None, description="Checked against any GPU that the file names.")
+    backend: str | None = Field(
+        None, description="`triton` by default, for a table with Gemmwise's own column names."
+    )
+    precision: Precision | None = None
+    layout: Layout | None = None
+    bias: bool | None = Field(None, description="Whether a log's addmm added a row or a matrix.")
+    unit: Annotated[str, one_of(tuple(PER_SECOND), "Of a table's times.")] | None = None
+    method: Method | None = None
+    cache: Cache | None = None
+    kernel: str | None = Field(None, description="The kernel's family, such as `tiled`.")
+    key: str | None = Field(None, description="The values of a Triton cache's key: `m,n,k`.")
+    names: str | None = Field(None, description="Unusual names of knobs: `tile_m=ROWS,...`.")
+    tokens: str | None = Field(None, description="For a model: counts of tokens, as in `1,512`.")
+    tensor_parallel: Size = Field(1, description="For a model: how many GPUs share each layer.")
 
 
 class RefitRequest(Subject):

@@ -1,5 +1,6 @@
 """Routes that commit and list timings."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
 from fastapi import APIRouter, Request
@@ -20,11 +21,10 @@ from gemmwise.api.reading import (
 )
 from gemmwise.api.responses import Json
 from gemmwise.fleet import MAX_ID
-from gemmwise.formats.timings_file import parse_timings
 from gemmwise.formats.typed import read_flag
 from gemmwise.layout import parse_layout
 from gemmwise.precision import parse_precision
-from gemmwise.records import ImportReport, TimingPage
+from gemmwise.records import TimingPage
 from gemmwise.timing import CACHE_STATES, METHODS
 
 router = APIRouter(prefix="/v1", tags=["learn"])
@@ -34,11 +34,6 @@ _KEY_HEADER = {
     "in": "header",
     "description": "Makes a retry safe: a replay stores nothing, and another batch gets 409.",
     "schema": {"type": "string", "maxLength": limits.MAX_IDEMPOTENCY_KEY},
-}
-_FILE_TYPE = "application/octet-stream"
-_FILE_BODY = {
-    "required": True,
-    "content": {_FILE_TYPE: {"schema": {"type": "string", "format": "binary"}}},
 }
 
 
@@ -67,27 +62,15 @@ def list_timings(request: Request, advisor: AnAdvisor) -> Json:
     fields = query_fields(request, schemas.TimingsQuery)
     limit, offset = (a_number(name, fields.pop(name), 0, MAX_ID) for name in ("limit", "offset"))
     newest_first = one_of("order", fields.pop("order"), schemas.ORDERS) == "newest"
-    filters = {
-        name: _filter(name, text, advisor.catalog)
-        for name, text in fields.items()
-        if text is not None
-    }
+    filters = read_filters(fields, advisor.catalog)
     limit = min(limit, limits.MAX_PAGE)
     return Json(advisor.store.timings.page(filters, limit, offset, newest_first))
 
 
-@router.post(
-    "/imports", **operation(ImportReport, query=schemas.ImportQuery, requestBody=_FILE_BODY)
-)
-def import_file(
-    request: Request,
-    body: Annotated[bytes, body_of(limits.MAX_IMPORT_BYTES, _FILE_TYPE)],
-    advisor: AnAdvisor,
-) -> Json:
-    """Commit a file from `gemmwise measure`. Bad rows are skipped, and none is stored twice."""
-    gpu = query_fields(request, schemas.ImportQuery)["gpu"]
-    file = parse_timings(body, "body", limits.MAX_IMPORT_BYTES)
-    return Json(advisor.intake.import_file(file, source_of(request), gpu))
+def read_filters(fields: Mapping[str, object], catalog: Catalog) -> dict[str, str | int]:
+    return {
+        name: _filter(name, str(text), catalog) for name, text in fields.items() if text is not None
+    }
 
 
 def _filter(name: str, text: str, catalog: Catalog) -> str | int:

@@ -9,12 +9,14 @@ from pathlib import Path
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
 from gemmwise.errors import InputError
+from gemmwise.formats import timings_table
+from gemmwise.formats.source import Facts, Found, Source
 from gemmwise.formats.timings_file import read_timings
-from gemmwise.formats.timings_table import parse_table
 from gemmwise.gpus import Gpu, find_gpu
 from gemmwise.model.fitting.observations import Observation, observe
 from gemmwise.problem import Problem
-from gemmwise.timing import Conditions, TimingBatch
+from gemmwise.records import Skipped
+from gemmwise.timing import Conditions, Timing, TimingBatch
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,18 @@ def read_sweeps(paths: Iterable[Path | str]) -> list[Sweep]:
 def read_table(path: Path, conditions: Conditions) -> Sweep:
     """A benchmark on part of a file would mislead, so a row that cannot be read is an error."""
     gpu, backend = find_gpu(conditions.gpu), find_backend(conditions.backend)
-    table = parse_table(path.read_bytes(), str(path), conditions)
-    if table.skipped:
-        raise InputError(f"{path}, line {table.skipped[0].line}", table.skipped[0].reason)
-    return Sweep(gpu, backend, (table.batch,))
+    facts = Facts(
+        gpu=gpu.name, backend=backend.name, method=conditions.method, cache=conditions.cache,
+        precision="TST", layout="TN",
+    )  # fmt: skip
+    timings: dict[Conditions, list[Timing]] = {}
+    with path.open("rb") as stream:
+        for finding in timings_table.read(Source(stream, str(path)), facts):
+            if isinstance(finding, Skipped):
+                raise InputError(f"{path}, line {finding.line}", finding.reason)
+            if isinstance(finding, Found):
+                timings.setdefault(finding.conditions, []).append(finding.timing)
+    if len({(each.gpu, each.backend) for each in timings}) > 1:
+        raise InputError(str(path), "mixes GPUs or backends; make a file for each")
+    batches = (TimingBatch(replace(c, gpu=gpu.name), tuple(some)) for c, some in timings.items())
+    return Sweep(gpu, backend, tuple(batches))

@@ -12,6 +12,7 @@ from gemmwise.cli import (
     db,
     define,
     export,
+    importing,
     jobs,
     learn,
     measure,
@@ -40,7 +41,7 @@ app.command()(worker.worker)
 app.command()(jobs.validate)
 app.command()(jobs.discover)
 app.command()(jobs.fleet)
-app.command("import")(learn.import_files)
+app.command("import")(importing.import_files)
 app.command()(learn.calibrate)
 app.command()(learn.revisions)
 app.command()(learn.rollback)

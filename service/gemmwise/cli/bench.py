@@ -10,6 +10,8 @@ import typer
 
 from gemmwise.cli import options
 from gemmwise.cli.bench_dashboard import dashboard
+from gemmwise.cli.bench_inductor import inductor
+from gemmwise.cli.bench_import import import_log
 from gemmwise.cli.bench_metrics import metrics
 from gemmwise.cli.bench_model import custom, discovery, ranking, speed, table
 from gemmwise.cli.bench_serving import faults, service, serving
@@ -26,10 +28,13 @@ from gemmwise.cli.output import print_report
 from gemmwise.errors import GemmwiseError
 from gemmwise.gpus import find_gpu
 
-app = typer.Typer(help="Benchmarks. `sweep`, `kernels`, `measure` and `launch` need a GPU.")
+app = typer.Typer(
+    help="Benchmarks. `sweep`, `kernels`, `measure`, `launch` and `inductor` need a GPU."
+)
 _OF_THE_MODEL = ranking, discovery, table, custom, metrics, speed
-for command in (*_OF_THE_MODEL, serving, service, faults, dashboard):
+for command in (*_OF_THE_MODEL, serving, service, faults, dashboard, inductor):
     app.command()(command)
+app.command("import")(import_log)
 
 # The three kinds of launch: pointers, TMA descriptors, and a split with its second kernel.
 _HOST_SHAPES = ("128x128x129", "1024x1024x1024", "4096x4096x512", "16x1024x16384")

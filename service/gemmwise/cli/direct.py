@@ -1,10 +1,12 @@
 """A database in place of a server: the `Client`'s calls that commands need of either."""
 
 from pathlib import Path
+from typing import Any
 
 from gemmwise.advisor import Advisor
 from gemmwise.cli.output import file_name
-from gemmwise.formats.timings_file import parse_timings
+from gemmwise.formats.recognition import timings_format
+from gemmwise.formats.source import Facts, Source
 from gemmwise.gpus import Gpu
 from gemmwise.records import (
     BackendInfo,
@@ -13,6 +15,7 @@ from gemmwise.records import (
     RefitReport,
     Retraction,
     Rollback,
+    TimingPage,
 )
 
 
@@ -20,9 +23,19 @@ class Direct:
     def __init__(self, advisor: Advisor) -> None:
         self._advisor = advisor
 
-    def import_file(self, path: Path, gpu: str | None) -> ImportReport:
-        file = parse_timings(path.read_bytes(), str(path))
-        return self._advisor.intake.import_file(file, f"file:{file_name(path.name)}", gpu)
+    def import_file(self, path: Path, **given: Any) -> ImportReport:
+        """For a file that holds timings."""
+        facts, sender = Facts(**given), f"file:{file_name(path.name)}"
+        with path.open("rb") as stream:
+            source = Source(stream, "body")
+            form = str(timings_format(source, facts))
+            return self._advisor.intake.import_file(source, form, facts, sender)
+
+    def timings(self, *, limit: int, offset: int = 0, **filters: str | int) -> TimingPage:
+        from gemmwise.api.timings import read_filters
+
+        tests = read_filters(filters, self._advisor.catalog)
+        return self._advisor.store.timings.page(tests, limit, offset)
 
     def calibrate(self, gpu: str, *, backend: str) -> RefitReport:
         return self._advisor.calibrating.refit_here(gpu, backend)

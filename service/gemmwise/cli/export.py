@@ -8,11 +8,12 @@ import typer
 import gemmwise
 from gemmwise._arguments import DEFAULT_DISCOVERY_COUNT
 from gemmwise._wire import to_json
-from gemmwise.cli import export_rankings, options
+from gemmwise.cli import export_rankings, export_timings, options
 
 app = typer.Typer(help="Write files for other commands and tools.", no_args_is_help=True)
 app.command()(export_rankings.table)
 app.command("triton-configs")(export_rankings.triton_configs)
+app.command()(export_timings.timings)
 
 
 @app.command("discovery-set")

@@ -1,42 +1,11 @@
 """Commands that change what a store serves: through a server, or straight on its database."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gemmwise.cli import options, output
-from gemmwise.errors import InputError
-from gemmwise.records import CalibrationHistory, ImportReport
-
-_SHOWN_SKIPS = 10
-
-
-def import_files(
-    context: typer.Context,
-    files: Annotated[list[Path], typer.Argument(help="Files that `gemmwise measure` wrote.")],
-    gpu: Annotated[str | None, typer.Option(help="Refuse files from any other GPU.")] = None,
-    url: options.Url = None,
-    database: options.Database = None,
-    as_json: options.AsJson = False,
-) -> None:
-    """Commit timings files. Whatever is already stored is not stored again."""
-    with options.opened(context) as to:
-        for path in files:
-            try:
-                report = to.import_file(path, gpu)
-            except InputError as error:
-                # A server knows the file only as the body of a request.
-                if not error.field.startswith("body"):
-                    raise
-                raise InputError(error.field.replace("body", str(path), 1), error.reason) from None
-            if as_json:
-                output.print_json(report)
-            else:
-                _print_report(path, report)
-            usable = report.accepted + report.vendor + report.failures + report.duplicates
-            if report.skipped and not usable:
-                raise InputError(str(path), f"holds no usable timing: {report.skipped[0].reason}")
+from gemmwise.records import CalibrationHistory
 
 
 def calibrate(
@@ -135,22 +104,3 @@ def _print_history(history: CalibrationHistory) -> None:
         print()
     for moment, text in sorted(events, reverse=True):
         print(f"{output.moment(moment)}  {text}")
-
-
-def _print_report(path: Path, report: ImportReport) -> None:
-    name = output.file_name(str(path))
-    skipped = sum(skip.count for skip in report.skipped)
-    print(
-        f"{name}: added {report.accepted:,} timings, {report.vendor:,} cuBLAS "
-        f"times and {report.failures:,} failures for {report.backend} on {report.gpu}; "
-        f"{report.duplicates:,} already stored, {skipped:,} skipped"
-    )
-    if report.outdated:
-        print(
-            f"  kernel version {report.kernel_version} is not the current one, so no answer or "
-            "refit will use these timings; measure again"
-        )
-    for skip in report.skipped[:_SHOWN_SKIPS]:
-        print(f"  line {skip.line}: {skip.reason}")
-    if len(report.skipped) > _SHOWN_SKIPS:
-        print(f"  and {len(report.skipped) - _SHOWN_SKIPS:,} more; --json lists them all")

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -21,6 +21,7 @@ from gemmwise.custom_gpus import figures_of
 from gemmwise.errors import InputError
 from gemmwise.evaluation import Accuracy, AccuracyList
 from gemmwise.fleet import MAX_ID, FleetStatus, Job, JobPage
+from gemmwise.formats.triton_knobs import checked_names
 from gemmwise.gpus import Gpu
 from gemmwise.records import (
     BackendInfo,
@@ -31,6 +32,7 @@ from gemmwise.records import (
     Rollback,
     TimingPage,
 )
+from gemmwise.shapes import token_counts
 from gemmwise.timing import TimingBatch
 from gemmwise.workloads import (
     WorkloadItem,
@@ -98,18 +100,34 @@ class Client(Asker):
         return from_json(TimingPage, self._send("GET", "/v1/timings", params=query))
 
     def import_file(
-        self, path: str | os.PathLike[str], gpu: Gpu | str | int | None = None
+        self,
+        path: str | os.PathLike[str],
+        gpu: Gpu | str | int | None = None,
+        *,
+        backend: str | None = None,
+        precision: str | None = None,
+        layout: str | None = None,
+        bias: bool | None = None,
+        unit: str | None = None,
+        method: str | None = None,
+        cache: str | None = None,
+        kernel: str | None = None,
+        key: str | None = None,
+        names: Mapping[str, str] | None = None,
+        tokens: Iterable[int] | None = None,
+        tensor_parallel: int | None = None,
     ) -> ImportReport:
-        """Commit what a timings file holds that the server does not."""
-        answer = self._send(
-            "POST",
-            "/v1/imports",
-            params=given(gpu=gpu),
-            content=Path(path).read_bytes(),
-            headers={"Content-Type": "application/octet-stream"},
-            allow_s=math.inf,
-        )
-        return from_json(ImportReport, answer)
+        """Commit the timings in a file that the server lacks, or else list the file's shapes.
+
+        The format is recognised from the content. The other arguments supply what it lacks.
+        """
+        query = given(
+            gpu=gpu, backend=backend, precision=precision, layout=layout, bias=bias, unit=unit,
+            method=method, cache=cache, kernel=kernel, key=key, tensor_parallel=tensor_parallel,
+            names=",".join(map("=".join, checked_names(names).items())) or None,
+            tokens=None if tokens is None else ",".join(map(str, token_counts(tokens))),
+        )  # fmt: skip
+        return from_json(ImportReport, self._connection.upload("/v1/imports", Path(path), query))
 
     def calibrate(self, gpu: Gpu | str | int, *, backend: str = "triton") -> RefitReport:
         """Refit to the stored timings, and wait for the outcome."""

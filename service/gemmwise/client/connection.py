@@ -2,8 +2,10 @@
 
 import math
 import os
-from collections.abc import Iterable
-from typing import Any
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import httpx
 
@@ -22,6 +24,7 @@ from gemmwise.errors import (
 from gemmwise.timing import Timing
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+_CHUNK_BYTES = 2**18
 _INPUT_ERRORS = {404: NotFoundError, 409: ConflictError, 413: TooLargeError, 422: InputError}
 _OTHER_ERRORS: dict[int, type[GemmwiseError]] = {
     401: AccessError,
@@ -71,6 +74,22 @@ class Connection:
             raise _INPUT_ERRORS[status](answer["field"], answer["reason"])
         kind = _OTHER_ERRORS.get(status, UnavailableError)
         raise kind(f"{self.name} answered {status}: {answer.get('detail')}")
+
+    def upload(self, path: str, file: Path, query: dict[str, Any]) -> dict[str, Any]:
+        """Post a file without holding it, and wait as long as the answer takes."""
+        headers = {"Content-Type": "application/octet-stream"}
+        with file.open("rb") as stream:
+            # A pipe has no size. Of a log that still grows, only what is there now is sent.
+            if size := file.stat().st_size if file.is_file() else 0:
+                headers["Content-Length"] = str(size)
+            content = _chunks(stream, size or sys.maxsize)
+            return self.send("POST", path, math.inf, params=query, headers=headers, content=content)
+
+
+def _chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
+    while chunk := stream.read(min(size, _CHUNK_BYTES)):
+        size -= len(chunk)
+        yield chunk
 
 
 def timings_body(timings: Iterable[Timing]) -> dict[str, Any]:

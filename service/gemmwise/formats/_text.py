@@ -47,7 +47,9 @@ def decode(data: bytes, name: str, max_bytes: int = MAX_TEXT_BYTES) -> Text:
     return Text("".join(chunks), cut_short=False)
 
 
-def text_chunks(stream: BinaryIO, name: str, max_bytes: int) -> Iterator[str]:
+def text_chunks(
+    stream: BinaryIO, name: str, max_bytes: int, *, keep_returns: bool = False
+) -> Iterator[str]:
     """The text in pieces of about 256 KiB, none empty, with every line ending as a newline.
 
     Raises TooLargeError past `max_bytes`, packed or unpacked. For a torn gzip file, it raises
@@ -61,7 +63,7 @@ def text_chunks(stream: BinaryIO, name: str, max_bytes: int) -> Iterator[str]:
     encoding = _encoding(head[:_SAMPLE_BYTES])
     errors = "surrogateescape" if encoding == "utf-8-sig" else "replace"
     decoder = io.IncrementalNewlineDecoder(
-        codecs.getincrementaldecoder(encoding)(errors), translate=True
+        codecs.getincrementaldecoder(encoding)(errors), translate=not keep_returns
     )
     for chunk in itertools.chain(filter(None, chunks), [b""]):
         if text := decoder.decode(chunk, final=not chunk):

@@ -18,15 +18,18 @@ from typing import Any, BinaryIO, Self
 
 from gemmwise._fields import shown
 from gemmwise.config import Config
-from gemmwise.errors import ConflictError, InputError
+from gemmwise.errors import ConflictError, InputError, TooLargeError
 from gemmwise.formats import _text
+from gemmwise.formats.source import TORN, Facts, Finding, Found, Source
 from gemmwise.problem import Problem
+from gemmwise.records import Skipped
 from gemmwise.timing import Conditions, Timing, TimingBatch
 
 FORMAT = "gemmwise-timings"
 VERSION = 1
 # A nanosecond in ten milliseconds. Further digits are rounding noise that triples a file's size.
 SIGNIFICANT_DIGITS = 7
+_MAX_CONFIGS = 200_000
 
 FilePath = str | os.PathLike[str]
 
@@ -52,27 +55,40 @@ def write_timings(path: FilePath, batch: TimingBatch) -> None:
 
 def parse_timings(data: bytes, name: str, max_bytes: int = _text.MAX_TEXT_BYTES) -> TimingsFile:
     """Read a file's bytes. Errors are located by `name` and the line."""
-    text = _text.decode(data, name, max_bytes)
-    lines = text.content.split("\n")
-    conditions = _conditions(lines[0], name)
+    source = Source(io.BytesIO(data), name, max_bytes)
+    conditions = _conditions(next(source.lines()), name)
+    findings = list(read(source, Facts()))
+    found = [each for each in findings if isinstance(each, Found)]
+    torn_line = next((each.line for each in findings if isinstance(each, Skipped)), None)
+    batch = TimingBatch(conditions, tuple(each.timing for each in found))
+    return TimingsFile(batch, tuple(each.line for each in found), torn_line)
+
+
+def is_timings_file(head: str) -> bool:
+    return (_json_object(head.partition("\n")[0]) or {}).get("format") == FORMAT
+
+
+def read(source: Source, _: Facts) -> Iterator[Finding]:
+    """The file lacks no fact. Only a torn last line is skipped; other damage is an error."""
+    lines = source.lines()
+    conditions = _conditions(next(lines), source.name)
     configs: list[Config] = []
-    timings: list[Timing] = []
-    line_numbers: list[int] = []
-    torn_line = len(lines) if text.cut_short else None
-    for number, line in enumerate(lines[1:], start=2):
+    number, is_torn = 1, False
+    for number, line in enumerate(lines, start=2):
         if not line.strip():
             continue
         record = _json_object(line)
-        if record is None and number == len(lines):
-            torn_line = number
+        if is_torn := record is None and not line.endswith("\n"):
             break
         try:
             found = _timings(record, configs)
         except InputError as error:
-            raise InputError(f"{name}, line {number}", str(error)) from None
-        timings += found
-        line_numbers += [number] * len(found)
-    return TimingsFile(TimingBatch(conditions, tuple(timings)), tuple(line_numbers), torn_line)
+            raise InputError(f"{source.name}, line {number}", str(error)) from None
+        if len(configs) > _MAX_CONFIGS:
+            raise TooLargeError(source.name, f"has over {_MAX_CONFIGS:,} configs; split it")
+        yield from (Found(number, conditions, timing) for timing in found)
+    if is_torn or source.cut_short:
+        yield Skipped(number, TORN, 0)
 
 
 class TimingsWriter:

@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -227,13 +227,20 @@ def _missing(connection: sa.Connection, batch: TimingBatch) -> tuple[Timing, ...
     }
     if not alike:
         return batch.timings
-    query = _OF_ONE_PROBLEM.add_columns(timings.c.batch_id)
+    # A large file's timings of one problem come in parts, each with its own range of runtimes.
+    runtime = sa.func.coalesce(timings.c.runtime_s, 0.0)
+    query = _OF_ONE_PROBLEM.add_columns(timings.c.batch_id).where(
+        runtime.between(sa.bindparam("low"), sa.bindparam("high"))
+    )
+    runtimes: defaultdict[str, list[float]] = defaultdict(list)
+    for timing in batch.timings:
+        runtimes[timing.problem.key].append(timing.runtime_s or 0.0)
     # Counted, since a file may hold the same result twice.
     held = Counter(
         (key, *outcome)
-        for key in {timing.problem.key for timing in batch.timings}
+        for key, some in runtimes.items()
         for *outcome, batch_id in connection.execute(
-            query, {**in_series, "digest": keys.digest(key)}
+            query, {**in_series, "digest": keys.digest(key), "low": min(some), "high": max(some)}
         )
         if batch_id in alike
     )

@@ -1,0 +1,66 @@
+"""The route that takes a file of timings or of shapes."""
+
+from typing import Any, BinaryIO
+
+from fastapi import APIRouter, Request
+from starlette.concurrency import run_in_threadpool
+
+from gemmwise.advisor import Advisor
+from gemmwise.api import limits, schemas
+from gemmwise.api.access import source_of
+from gemmwise.api.openapi import operation
+from gemmwise.api.reading import AnAdvisor, a_number, query_fields
+from gemmwise.api.responses import Json
+from gemmwise.formats.recognition import report_shapes, timings_format
+from gemmwise.formats.source import Facts, Source, parse_names
+from gemmwise.formats.typed import parse_counts, read_flag
+from gemmwise.records import ImportReport
+
+router = APIRouter(prefix="/v1", tags=["learn"])
+
+_FILE_TYPE = "application/octet-stream"
+_EXAMPLE = (
+    "m,n,k,precision,layout,kernel,tile_m,tile_n,tile_k,stages,warps,runtime_us\n"
+    "4096,4096,4096,bf16,TN,tma,128,256,64,3,8,190\n"
+)
+_FILE_BODY = {
+    "required": True,
+    "description": f"At most {limits.MAX_IMPORT_BYTES // limits.MIB:,} MiB, as sent and unpacked.",
+    "content": {
+        _FILE_TYPE: {"schema": {"type": "string", "format": "binary"}, "example": _EXAMPLE},
+    },
+}
+
+
+@router.post(
+    "/imports",
+    **operation(ImportReport, query=schemas.ImportQuery, errors=(409,), requestBody=_FILE_BODY),
+)
+async def import_file(request: Request, advisor: AnAdvisor) -> Json:
+    """Commit a file's timings, or list its shapes. Bad rows are skipped, and none is stored twice.
+
+    The format is recognised from the content. The query supplies only what the file lacks.
+    """
+    fields = query_fields(request, schemas.ImportQuery)
+    tokens = fields.pop("tokens")
+    model = {
+        "tokens": None if tokens is None else parse_counts("tokens", tokens),
+        "tensor_parallel": a_number("tensor_parallel", fields.pop("tensor_parallel")),
+    }
+    if fields["bias"] is not None:
+        fields["bias"] = read_flag("bias", fields["bias"])
+    if fields["names"] is not None:
+        fields["names"] = parse_names(fields["names"])
+    facts = Facts(**fields, default_backend="triton")
+    async with request.app.state.spool.body(request, _FILE_TYPE) as file:
+        sender = source_of(request)
+        return Json(await run_in_threadpool(_take, file, facts, model, sender, advisor))
+
+
+def _take(
+    file: BinaryIO, facts: Facts, model: dict[str, Any], sender: str, advisor: Advisor
+) -> ImportReport:
+    source = Source(file, "body", limits.MAX_IMPORT_BYTES)
+    if form := timings_format(source, facts):
+        return advisor.intake.import_file(source, form, facts, sender)
+    return report_shapes(source, facts, **model)

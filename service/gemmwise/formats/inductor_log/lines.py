@@ -1,0 +1,171 @@
+"""Finds the lines of AUTOTUNE blocks in a log, whatever has prefixed, escaped or wrapped them."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+# Only the end of a longer line is kept. Inductor's own have a few hundred characters.
+MAX_LINE_CHARACTERS = 4096
+_MOST_PIECES = 16
+
+Kind = Literal["header", "strides", "dtypes", "choice", "footer"]
+
+_BREAK = re.compile(r"\r|\\+[nr]")
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|t)")
+_BACKSLASHES = re.compile(r"\\{2,}")
+# `^[` and the symbol for ESC are what remains of a colour that was copied from a viewer.
+_INVISIBLE = re.compile(r"(?:\x1b|\^\[|\u241b)\[[0-9;?]{0,32}[A-Za-z]|[\0\ufeff]")
+_STARTS: dict[Kind, re.Pattern[str]] = {
+    "header": re.compile(r"AUTOTUNE\s+(?=\w+\()"),
+    "footer": re.compile(r"(?:SingleProcess |SubProcess )?AUTOTUNE (?=benchmarking|takes)"),
+    "strides": re.compile(r"strides:\s*(?=\[)"),
+    "dtypes": re.compile(r"dtypes:\s*(?=torch\.)"),
+}
+# Until early 2023, Inductor wrote `s` for milliseconds.
+_TIME = re.compile(r"\s(?:[0-9]{1,12}\.[0-9]{1,12}|inf|nan) ?m?s\s+(?:[0-9.]+%|nan%|<DIVIDED)")
+_NAME_BACKWARDS = re.compile(r"\s*\w{1,400}")
+_LAST_PARAMETER = re.compile(r"num_warps=[0-9]")
+_CONTINUATION = re.compile(r"[\w\s,='.()\[\]*/+-]*")
+_MOMENT = re.compile(
+    r"[0-9]{2,4}[-/][0-9]{2}[-/][0-9]{2,4}T?|[0-9]{1,2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?"
+    r"|(?<![0-9.])[0-9]+\.[0-9]+(?![0-9.])|[0-9]{10,}"
+)
+
+
+class Record(NamedTuple):
+    line: int
+    kind: Kind
+    prefix: str
+    body: str
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+    record: Record | None
+
+
+def records(chunks: Iterable[str]) -> Iterator[Record]:
+    width, held = 0, list[_Line]()
+    for batch in _batches(chunks):
+        lines = held + batch
+        width = _wrapping_width(lines) or width
+        # The last few may go on in the next batch.
+        place, stop = 0, len(lines) - (_MOST_PIECES if batch else 0)
+        while place < stop:
+            if width or lines[place].record:
+                record, place = _rejoined(lines, place, width)
+                if record:
+                    yield record
+            else:
+                place += 1
+        held = lines[place:]
+
+
+@functools.lru_cache(maxsize=4096)
+def writer_of(prefix: str) -> str:
+    """What in a prefix tells one process from another: its words, without dates and times."""
+    return "".join(f"{word} " for word in re.findall(r"\w+", _MOMENT.sub(" ", prefix[:256])))
+
+
+def _batches(chunks: Iterable[str]) -> Iterator[list[_Line]]:
+    """Only the last batch is empty."""
+    number, rest = 1, ""
+    for chunk in chunks:
+        *whole, rest = (rest + chunk).split("\n")
+        batch = []
+        for text in whole:
+            batch += _pieces(number, text)
+            number += 1
+        # A whole log may be one JSON string, or one line of a progress bar.
+        if len(rest) > MAX_LINE_CHARACTERS:
+            cut = max(rest.rfind("\r") + 1, rest.rfind("\\n") + 2 * ("\\n" in rest), 0)
+            batch += _pieces(number, rest[:cut])
+            rest = rest[cut:][-MAX_LINE_CHARACTERS:]
+        if batch:
+            yield batch
+    if last := _pieces(number, rest):
+        yield last
+    yield []
+
+
+def _pieces(number: int, text: str) -> list[_Line]:
+    """The lines that one line of the file shows or encodes."""
+    if "\\" in text:
+        # JSON inside JSON doubles them.
+        text = _BACKSLASHES.sub(r"\\", text)
+        pieces = [_ESCAPE.sub(_unescaped, piece) for piece in _BREAK.split(text)]
+    else:
+        pieces = text.split("\r")
+    lines = []
+    for piece in pieces:
+        if not (piece.isascii() and piece.isprintable()) or "^[" in piece:
+            piece = _INVISIBLE.sub("", piece).replace("\N{NO-BREAK SPACE}", " ")
+        if piece := piece[-MAX_LINE_CHARACTERS:]:
+            lines.append(_Line(number, piece, _record(number, piece)))
+    return lines
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    code = escape[1] or escape[2]
+    return chr(int(code, 16)) if code else " "
+
+
+def _record(number: int, text: str) -> Record | None:
+    if ("%" in text or "<DIVIDED" in text) and (time := _TIME.search(text)):
+        if name := _NAME_BACKWARDS.match(text[: time.start()][::-1]):
+            start = time.start() - name.end()
+            return Record(number, "choice", text[:start], text[start:])
+    elif "AUTOTUNE" in text or "strides:" in text or "dtypes:" in text:
+        for kind, pattern in _STARTS.items():
+            if found := pattern.search(text):
+                return Record(number, kind, text[: found.start()], text[found.end() :])
+    return None
+
+
+def _is_unfinished(record: Record) -> bool:
+    if record.kind == "choice":
+        return record.body.startswith("triton_") and not _LAST_PARAMETER.search(record.body)
+    if record.kind == "header":
+        return ")" not in record.body
+    return record.kind != "footer" and (
+        record.body.rstrip().endswith(",") or record.body.count("[") > record.body.count("]")
+    )
+
+
+def _wrapping_width(lines: list[_Line]) -> int:
+    """The width of the terminal that broke these lines, or 0."""
+    broken = (
+        len(line.text)
+        for place, line in enumerate(lines)
+        if line.record and line.record.kind == "choice" and _is_unfinished(line.record)
+        for record, _ in [_rejoined(lines, place, 0)]
+        if record and not _is_unfinished(record)
+    )
+    return max(broken, default=0)
+
+
+def _rejoined(lines: list[_Line], place: int, width: int) -> tuple[Record | None, int]:
+    """The record that starts at `place`, if any, and the place after its last piece."""
+    number, text, record = lines[place]
+    end, last = place + 1, text
+    while end < min(len(lines), place + _MOST_PIECES) and not lines[end].record:
+        # Copying drops a space at the end of a line.
+        is_full = width - 1 <= len(last) <= width
+        if not (is_full or (record and _is_unfinished(record))):
+            break
+        more = _without_prefix(lines[end].text, record)
+        if record and not _CONTINUATION.fullmatch(more):
+            break
+        text += " " * (len(last) == width - 1) + more
+        last, end, record = lines[end].text, end + 1, _record(number, text)
+    return record, end if record else place + 1
+
+
+def _without_prefix(text: str, record: Record | None) -> str:
+    """A launcher that sees lines already wrapped puts its prefix on every piece."""
+    prefix = record.prefix.rstrip() if record else ""
+    start = text[: len(prefix)]
+    is_repeated = prefix and start[-1] == prefix[-1] and writer_of(start) == writer_of(prefix)
+    return text[len(prefix) :] if is_repeated else text

@@ -1,0 +1,205 @@
+"""The problem that an AUTOTUNE block timed, from its sizes, strides and dtypes."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gemmwise._fields import shown
+from gemmwise.errors import InputError
+from gemmwise.formats.inductor_log.blocks import Block
+from gemmwise.formats.source import Facts, lacking
+from gemmwise.layout import Layout
+from gemmwise.precision import parse_precision
+from gemmwise.problem import Problem
+
+
+class _Operation(NamedTuple):
+    a_place: int
+    dimensions: int
+    operand_counts: tuple[int, ...]
+
+
+_OPERATIONS = {
+    "mm": _Operation(0, 2, (2,)),
+    "addmm": _Operation(1, 2, (3,)),
+    "bmm": _Operation(0, 3, (2,)),
+    "baddbmm": _Operation(1, 3, (3,)),
+    "int_mm": _Operation(0, 2, (2,)),
+    "scaled_mm": _Operation(0, 2, (4, 5)),
+}
+_SIZES = re.compile(r"([0-9]{1,12}(x[0-9]{1,12})*)?")
+_NUMBER = re.compile("[0-9]{1,18}")
+_PARENTHESES = re.compile(r"\([^()]*\)")
+_FLOAT32 = ("SSS", "SFS")
+_Strides = list[int | None]
+"""None stands for a symbol."""
+
+
+def problem_of(
+    block: Block, parameters: Mapping[str, str], facts: Facts
+) -> tuple[Problem, list[str]]:
+    """The problem, and notes on it. `parameters` are those of any of the block's templates."""
+    name, _, listed = "".join(block.header.split()).partition("(")
+    if (operation := _OPERATIONS.get(name)) is None:
+        raise InputError("operation", f"{shown(name)} is not among {', '.join(_OPERATIONS)}")
+    if any(choice.name.endswith("mm_dtype") for choice in block.choices):
+        raise InputError("operation", "has an out_dtype, which the log does not show")
+    sizes = _sizes(listed, operation)
+    strides = _strides(block.strides, sizes)
+    dtypes = _dtypes(block.dtypes, sizes)
+    first = operation.a_place
+    (*batch, m, k), n = sizes[first], sizes[first + 1][-1]
+    fields: dict[str, Any] = {"m": m, "n": n, "k": k, "batch": batch[0] if batch else 1}
+    notes = []
+
+    if strides:
+        fields |= _order(sizes[first : first + 2], strides[first : first + 2])
+        if any(None in each for each in strides):
+            notes.append(
+                "Blocks with symbolic strides were taken as dense, at the sizes shown. Their "
+                "kernels were compiled for any size, and may be slower than static ones."
+            )
+    else:
+        fields["layout"] = _unstrided_layout(name, parameters) or facts.layout
+    if name == "scaled_mm":
+        fields |= _scaling(sizes, parameters)
+        fields["precision"] = _fp8_precision(dtypes, facts, notes)
+    elif name == "int_mm":
+        fields["precision"] = "BII"
+    else:
+        fields["precision"] = _precision(dtypes[first:], parameters, facts)
+    if first:
+        fields["bias"] = _adds_a_row(block, sizes[0], strides[0] if strides else None, facts)
+        fields["beta"] = not fields["bias"]
+    if missing := [name for name in ("precision", "layout", "bias") if fields.get(name, 0) is None]:
+        raise lacking(*missing)
+    return Problem(**fields), notes
+
+
+def _sizes(listed: str, operation: _Operation) -> list[list[int]]:
+    texts = listed.split(",")
+    if len(texts) in operation.operand_counts and all(map(_SIZES.fullmatch, texts)):
+        sizes = [[int(size) for size in text.split("x") if size] for text in texts]
+        a, b = sizes[operation.a_place : operation.a_place + 2]
+        if len(a) == len(b) == operation.dimensions and a[-1] == b[-2] and a[:-2] == b[:-2]:
+            return sizes
+    raise InputError("sizes", f"got {shown(listed)}, which are not the numbers of a product")
+
+
+def _strides(text: str | None, sizes: list[list[int]]) -> list[_Strides]:
+    if text is None:
+        return []
+    flat, replaced = "".join(text.split()), 1
+    while replaced:  # An expression such as Max(1, s0) has commas of its own.
+        flat, replaced = _PARENTHESES.subn("s", flat)
+    strides = [
+        [int(part) if _NUMBER.fullmatch(part) else None for part in each.split(",") if part]
+        for each in re.findall(r"\[([^\[\]]*)\]", flat)
+    ]
+    if list(map(len, strides)) != list(map(len, sizes)):
+        raise InputError("strides", f"got {shown(text)}, which do not match the sizes")
+    return strides
+
+
+def _dtypes(text: str | None, sizes: list[list[int]]) -> list[str]:
+    if text is None:
+        return []
+    dtypes = re.findall(r"torch\.(\w+)", "".join(text.split()))
+    if len(dtypes) != len(sizes):
+        raise InputError("dtypes", f"got {shown(text)}, which do not match the sizes")
+    return dtypes
+
+
+def _order(sizes: list[list[int]], strides: list[_Strides]) -> dict[str, Any]:
+    (a_by_rows, lda), (b_by_rows, ldb) = map(_matrix, sizes, strides)
+    return {"layout": str(Layout(a_by_rows, b_by_rows, True)), "lda": lda, "ldb": ldb}
+
+
+def _matrix(sizes: list[int], strides: _Strides) -> tuple[bool, int | None]:
+    """Whether it is row-major, and its leading dimension where that is known and matters."""
+    (*batch, rows, columns), (*between, down, across) = sizes, strides
+    if between == [0] and batch != [1]:
+        raise InputError("strides", "repeat one matrix through the batch, which is not modelled")
+    for by_rows, step, ld, lines, length in (
+        (True, across, down, rows, columns),
+        (False, down, across, columns, rows),
+        (True, 1 if columns == 1 else None, down, rows, columns),
+        (False, 1 if rows == 1 else None, across, columns, rows),
+    ):
+        if step == 1 and (lines == 1 or ld is None or ld >= length):
+            return by_rows, None if lines == 1 else ld
+    raise InputError("strides", f"got {strides}, which are neither row- nor column-major")
+
+
+def _unstrided_layout(name: str, parameters: Mapping[str, str]) -> str | None:
+    if name == "scaled_mm":
+        return "TN"
+    orders = [parameters.get(f"{operand}_ROW_MAJOR") for operand in "AB"]
+    return None if None in orders else "".join("NT"[order == "True"] for order in orders)
+
+
+def _precision(dtypes: list[str], parameters: Mapping[str, str], facts: Facts) -> str | None:
+    if len(set(dtypes)) > 1:
+        raise InputError("dtypes", f"{' and '.join(dtypes)} differ, which is not modelled")
+    precision = str(parse_precision(dtypes[0])) if dtypes else facts.precision
+    if precision not in _FLOAT32:
+        # An 8-bit precision was meant for the log's other operations.
+        return precision if precision and parse_precision(precision).a.bits > 8 else None
+    if allows_tf32 := parameters.get("ALLOW_TF32"):
+        return _FLOAT32[allows_tf32 == "True"]
+    if facts.precision in _FLOAT32:
+        return facts.precision
+    raise InputError(
+        "precision", "is float32, but the block does not show whether tf32 was on; give the "
+        "option `precision` as tf32 or fp32",
+    )  # fmt: skip
+
+
+def _fp8_precision(dtypes: list[str], facts: Facts, notes: list[str]) -> str:
+    given = parse_precision(facts.precision) if facts.precision else None
+    given = given if given and given.is_fp8 else None
+    if not dtypes:
+        if given is None:
+            raise InputError(
+                "precision", "is not in the file; give the option `precision`, such as fp8"
+            )
+        return str(given)
+    inputs = "".join(parse_precision(dtype).a.letter for dtype in dtypes[:2])
+    if len(dtypes) == 5:  # The bias has the output's type.
+        output = parse_precision(dtypes[4]).d.letter
+    elif given:
+        output = given.d.letter
+    else:
+        output = parse_precision("fp8").d.letter
+        notes.append(
+            "The log does not show scaled_mm's output type. It was taken as bf16, as `fp8` "
+            "means everywhere; the option `precision` can name another, as QQHSH does."
+        )
+    return f"{inputs}{output}S{output}"
+
+
+def _scaling(sizes: list[list[int]], parameters: Mapping[str, str]) -> dict[str, Any]:
+    (m, _), (_, n), *scales = sizes
+    counts = [[size for size in scale if size != 1] for scale in scales[:2]]
+    by_row = [[size] * (size != 1) for size in (m, n)]
+    if counts not in ([[], []], by_row):
+        raise InputError("scales", "are neither per tensor nor per row, which is not modelled")
+    if "USE_FAST_ACCUM" not in parameters:
+        raise InputError("fast_accum", "is shown only by a Triton choice, and the block has none")
+    return {
+        "scaling": "row" if any(counts) else "tensor",
+        "fast_accum": parameters["USE_FAST_ACCUM"] == "True",
+        "bias": len(scales) == 3,
+    }
+
+
+def _adds_a_row(
+    block: Block, sizes: list[int], strides: _Strides | None, facts: Facts
+) -> bool | None:
+    if len(sizes) < 2 or sizes[-2] == 1:
+        return True
+    if strides is None:
+        return any(choice.name == "bias_addmm" for choice in block.choices) or facts.bias
+    if strides[-2] != 0 and (strides[-1] == 0 or sizes[-1] == 1):
+        raise InputError("strides", "add a column to the product, which is not modelled")
+    return strides[-2] == 0

@@ -1,0 +1,57 @@
+"""Stored timings as CSV, with all that is needed to import them again."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, TextIO
+
+from gemmwise._fields import defaults_of
+from gemmwise.formats.timings_rows import (
+    CONDITION_COLUMNS,
+    CONFIG_COLUMNS,
+    PROVENANCE_COLUMNS,
+    VERSION,
+    VERSION_COLUMN,
+)
+from gemmwise.problem import Problem
+from gemmwise.records import StoredTiming
+
+_COLUMNS = (
+    VERSION_COLUMN, *defaults_of(Problem), *CONFIG_COLUMNS, "runtime_s", "failure",
+    *CONDITION_COLUMNS, *PROVENANCE_COLUMNS,
+)  # fmt: skip
+# No formula starts so, and no spreadsheet splits it into a cell where one could.
+_PLAIN = re.compile(r"[A-Za-z0-9{](?:[ -:<-~]*[!-:<-~])?")
+
+
+def write_csv(file: TextIO, timings: Iterable[StoredTiming]) -> int:
+    """Gives the number of rows. `file` must not translate newlines."""
+    writer = csv.writer(file)
+    writer.writerow(_COLUMNS)
+    count = 0
+    for count, timing in enumerate(timings, start=1):  # noqa: B007
+        fields = _fields(timing)
+        writer.writerow([_cell(fields.get(column)) for column in _COLUMNS])
+    return count
+
+
+def _fields(timing: StoredTiming) -> dict[str, Any]:
+    problem, config = timing.problem, timing.config
+    fields = {VERSION_COLUMN: VERSION, **vars(timing), **vars(problem), "kernel": "vendor"}
+    if config:
+        fields |= vars(config)
+        fields["knobs"] = " ".join(f"{name}={value}" for name, value in config.knobs)
+    return fields | {
+        "groups": " ".join(map(str, problem.groups or ())),
+        "environment": timing.environment and json.dumps(dict(timing.environment), sort_keys=True),
+        "committed_at": timing.committed_at.isoformat(timespec="seconds"),
+    }
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return int(value)
+    if isinstance(value, str) and value and not _PLAIN.fullmatch(value):
+        return json.dumps(value).replace(";", r"\u003b")
+    return value or ""
