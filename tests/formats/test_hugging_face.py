@@ -1,16 +1,20 @@
 """`transformers_weights.jsonl` holds configs, each with the linear weights of the model that
-transformers 5.27.1 built from it on the meta device: [name, [experts?, outputs, inputs], layers].
+transformers 5.27.1 built from it on the meta device. `record_transformers_weights.py` writes it.
 """
 
+import io
 import json
 import re
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from gemmwise import InputError, read_shapes
 from gemmwise.formats.architectures import FAMILIES
+from gemmwise.formats.shapes import read_shapes_from
 
 RECORDED = Path(__file__).with_name("transformers_weights.jsonl").read_text().splitlines()
 MODELS = list(map(json.loads, RECORDED))
@@ -42,13 +46,13 @@ def weights_of(entries):
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model["config"]["model_type"])
 def test_the_gemms_are_the_weights_that_transformers_builds(model):
     outputs = Counter()
-    for name, (*experts, n, k), layers in model["weights"]:
+    for name, (*experts, n, k), layers, layout in model["weights"]:
         for pattern in FUSED:
             name = re.sub(pattern, pattern.replace("\\", ""), name)
-        outputs[name, k, layers, *experts] += n
+        outputs[name, k, layers, layout, *experts] += n
     theirs = sorted((n, *others) for (_, *others), n in outputs.items())
     ours = sorted(
-        (p.n, p.k, each.repeat, *([len(p.groups)] if p.groups else []))
+        (p.n, p.k, each.repeat, p.layout[:2], *([len(p.groups)] if p.groups else []))
         for each in read(model["config"]).entries
         for p in [each.problem]
     )
@@ -57,6 +61,50 @@ def test_the_gemms_are_the_weights_that_transformers_builds(model):
 
 def test_every_known_architecture_was_recorded():
     assert {model["config"]["model_type"] for model in MODELS} >= FAMILIES.keys()
+
+
+def test_the_record_has_dense_grouped_query_and_mixture_models():
+    def kind(model):
+        config = model["config"]
+        if any(len(shape) == 3 for _, shape, *_ in model["weights"]):
+            return "mixture"
+        heads = config.get("num_attention_heads")
+        return "dense" if config.get("num_key_value_heads", heads) == heads else "grouped-query"
+
+    assert set(map(kind, MODELS)) == {"dense", "grouped-query", "mixture"}
+
+
+@pytest.mark.parametrize("key", ["dtype", "torch_dtype"])
+def test_the_configs_dtype_holds_unless_another_is_given(key):
+    def precisions(config, **options):
+        return {each.problem.precision for each in read(config, **options).entries}
+
+    assert precisions(LLAMA_3_8B) == {"TST"}
+    assert precisions(LLAMA_3_8B | {key: "float16"}) == {"HSH"}
+    assert precisions({"text_config": LLAMA_3_8B, key: "float16"}) == {"HSH"}
+    assert precisions(LLAMA_3_8B | {key: "float16"}, precision="fp8") == {"QQTST"}
+
+
+def test_an_import_asks_for_a_dtype_that_is_not_stated():
+    def imported(config):
+        return read_shapes_from(io.BytesIO(json.dumps(config).encode()), tokens=[8])
+
+    stated = LLAMA_3_8B | {"dtype": "float16"}
+    assert str(imported(stated).entries[0].problem) == "8x6144x4096 HSH TN"
+    for config in (LLAMA_3_8B, stated | {"quantization_config": {"quant_method": "fp8"}}):
+        with pytest.raises(InputError, match=r"^precision: "):
+            imported(config)
+
+
+@given(
+    st.sampled_from([1, 2, 4, 8]), st.integers(1, 10_000), st.sampled_from([LLAMA_3_8B, MIXTURE])
+)
+def test_the_ranks_together_do_the_whole_models_work(ranks, tokens, config):
+    def flops(ranks):
+        entries = read(config, [tokens], tensor_parallel=ranks).entries
+        return sum(each.repeat * each.problem.flops for each in entries if each.name != "router")
+
+    assert ranks * flops(ranks) == flops(1)
 
 
 def test_a_rank_has_its_share_of_each_layer():
