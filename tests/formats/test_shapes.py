@@ -1,12 +1,16 @@
+import csv
 import gzip
+import io
 import json
+from collections import Counter
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gemmwise import Config, InputError, Problem, TooLargeError, read_shapes
-from gemmwise.formats.shapes import parse_shape, read_work
+from gemmwise.formats.shape_lists import parse_shape
+from gemmwise.formats.shapes import read_shapes_from, read_work
 from gemmwise.formats.typed import parse_config
 
 CONFIG = Config("tma", 64, 128, 32, 3, 4, split_k=2, swap_operands=True)
@@ -161,3 +165,50 @@ def test_too_long_a_list_is_refused(content):
 
 def test_a_config_is_read_as_it_prints():
     assert parse_config(str(CONFIG)) == parse_config(CONFIG.key) == CONFIG
+
+
+def test_tritonbench_gives_a_bias_by_its_length():
+    entries = read_shapes("M,K,N,Bias\n8,32,16,16\n8,32,24,\n").entries
+    assert [each.problem for each in entries] == [Problem(8, 16, 32, bias=True), Problem(8, 24, 32)]
+
+
+@given(
+    st.lists(st.tuples(*[st.integers(1, 10**6)] * 4), min_size=1, max_size=4, unique=True),
+    st.permutations(["m", "n", "k", "repeat", "remark"]),
+    st.sampled_from([str.lower, str.upper, str.title]),
+    st.sampled_from([(",", "{}"), (",", "{:,}"), (",", "{}.0"), (";", "{},00"), ("\t", "{}")]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]),
+    st.sampled_from([[], [["Größen, M x N"], []]]),
+    st.booleans(),
+)
+def test_a_sheet_reads_alike_however_it_is_saved(rows, order, case, style, encoding, title, packed):
+    text, (delimiter, number) = io.StringIO(), style
+    cells = [
+        dict(zip(("m", "n", "k", "repeat"), map(number.format, row), strict=True)) for row in rows
+    ]
+    body = [[each.get(column, 'a;"b",c') for column in order] for each in cells]
+    csv.writer(text, delimiter=delimiter).writerows([*title, map(case, order), *body])
+    data = text.getvalue().encode(encoding)
+    listed = read_shapes(gzip.compress(data) if packed else data)
+    expected = Counter()
+    for *sizes, repeat in rows:
+        expected[Problem(*sizes)] += repeat
+    assert (listed.format, {e.problem: e.repeat for e in listed.entries}) == ("csv", expected)
+
+
+@pytest.mark.parametrize("content", [b"8x8x8\n", b"m,n,k\n8,8,8\n", b'[{"m": 8, "n": 8, "k": 8}]'])
+def test_an_import_asks_for_what_a_list_does_not_state(content):
+    for missing, given_fact in (("precision", {"layout": "TT"}), ("layout", {"precision": "fp16"})):
+        with pytest.raises(InputError) as raised:
+            read_shapes_from(io.BytesIO(content), **given_fact)
+        assert raised.value.field == missing
+    [entry] = read_shapes_from(io.BytesIO(content), precision="fp16", layout="TT").entries
+    assert entry.problem == Problem(8, 8, 8, precision="fp16", layout="TT")
+
+
+def test_an_import_skips_a_tables_bad_rows():
+    rows = b"m,n,k,dtype,layout\n8,8,8,fp16,TT\n" + b"8,x,8,fp16,TT\n" * 1500
+    listed = read_shapes_from(io.BytesIO(rows))
+    assert len(listed.entries) == 1
+    assert (listed.skipped[0].line, listed.skipped[0].reason[:10]) == (3, "n: got 'x'")
+    assert (len(listed.skipped), sum(each.count for each in listed.skipped)) == (1000, 1500)

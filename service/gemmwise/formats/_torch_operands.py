@@ -1,57 +1,37 @@
-"""A problem from the tensors of a call to torch, as a trace or a TunableOp file records them."""
+"""Tensors as torch's C++ side records them, in a trace or a TunableOp file."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from gemmwise._fields import shown
+from gemmwise._operands import Operand, order_of
 from gemmwise.errors import InputError
-from gemmwise.layout import Layout
 
-_LETTERS = {
-    "BFloat16": "T", "Half": "H", "float": "S", "double": "D", "signed char": "B", "int": "I",
-    "Float8_e4m3fn": "Q", "Float8_e5m2": "R", "Float8_e4m3fnuz": "Q", "Float8_e5m2fnuz": "R",
-    "complex<float>": "C", "complex<double>": "Z",
+_DTYPES = {
+    "BFloat16": "bf16", "Half": "fp16", "float": "fp32", "double": "fp64",
+    "signed char": "int8", "int": "int32",
+    "Float8_e4m3fn": "e4m3", "Float8_e4m3fnuz": "e4m3",
+    "Float8_e5m2": "e5m2", "Float8_e5m2fnuz": "e5m2",
+    "complex<float>": "complex64", "complex<double>": "complex128",
 }  # fmt: skip
-_OWN_COMPUTE = {"B": "I", "D": "D", "C": "C", "Z": "Z"}
 
 
-class Strided(NamedTuple):
-    """A matrix. Its steps are the elements from one row, and from one column, to the next."""
-
-    rows: int
-    columns: int
-    row_step: int
-    column_step: int
+def dtype_of(cpp_name: str) -> str:
+    if dtype := _DTYPES.get(cpp_name.removeprefix("c10::")):
+        return dtype
+    raise InputError("dtype", f"{shown(cpp_name)} is none that Gemmwise ranks")
 
 
-def precision_of(a: str, b: str, d: str, *, tf32: bool = False) -> str:
-    """From the C++ names of the types."""
-    first, second, output = map(_letter, (a, b, d))
-    compute = "F" if tf32 and first == "S" else _OWN_COMPUTE.get(first, "S")
-    return first + second + output + compute + output
-
-
-def placement(a: Strided, b: Strided, d: Strided | None) -> dict[str, Any]:
+def placement(a: Operand, b: Operand, d: Operand | None) -> dict[str, Any]:
     """A problem's layout and leading dimensions. Without `d`, the output is torch's usual one."""
-    a_row_major, lda = _lines(a, prefer_row_major=True)
-    b_row_major, ldb = _lines(b, prefer_row_major=False)
-    d_row_major, ldd = _lines(d, prefer_row_major=True) if d else (True, None)
-    layout = Layout(a_row_major, b_row_major, d_row_major)
-    return {"layout": str(layout), "lda": lda, "ldb": ldb, "ldd": ldd}
+    (a_order, lda), (b_order, ldb) = _order(a, "T"), _order(b, "N")
+    d_order, ldd = _order(d, "T") if d else ("T", None)
+    layout = f"{a_order}{b_order}_{'ROW' if d_order == 'T' else 'COL'}_MAJOR"
+    return {"layout": layout, "lda": lda, "ldb": ldb, "ldd": ldd}
 
 
-def _letter(name: str) -> str:
-    if letter := _LETTERS.get(name.removeprefix("c10::")):
-        return letter
-    raise InputError("dtype", f"{shown(name)} is none that Gemmwise ranks")
-
-
-def _lines(matrix: Strided, prefer_row_major: bool) -> tuple[bool, int | None]:
-    """Whether it is row-major, and its leading dimension. A single row or column may be either."""
-    for row_major in (prefer_row_major, not prefer_row_major):
-        count, extent, ld, step = matrix
-        if not row_major:
-            extent, count, step, ld = matrix
-        if (extent == 1 or step == 1) and (count == 1 or ld >= extent):
-            return row_major, ld if count > 1 else None
-    # BLAS can read no other strides, so torch makes a contiguous copy.
-    return True, None
+def _order(operand: Operand, usual: str) -> tuple[str, int | None]:
+    try:
+        return order_of(operand, "it", usual)
+    except InputError:
+        # BLAS can read no such strides, so torch makes a contiguous copy.
+        return "T", None

@@ -4,9 +4,10 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
+from gemmwise._operands import Operand, precision_of
 from gemmwise.errors import InputError
 from gemmwise.formats._listing import Listing
-from gemmwise.formats._torch_operands import Strided, placement, precision_of
+from gemmwise.formats._torch_operands import dtype_of, placement
 from gemmwise.precision import parse_precision
 from gemmwise.problem import Problem
 
@@ -131,17 +132,18 @@ def _precision(a: str, b: str, d: str, listing: Listing) -> str:
         listing.note(
             "A trace does not say whether float32 ran as tf32. If it did, give the precision tf32."
         )
-    return precision_of(a, b, d, tf32=tf32)
+    return precision_of(*map(dtype_of, (a, b, d)), tf32=tf32)
 
 
 def _placement(a: Argument, b: Argument, out: Argument, listing: Listing) -> dict[str, Any]:
-    matrices = [
-        Strided(*each.sizes[-2:], *each.strides[-2:]) if len(each.strides) >= 2 else None
+    first, second, output = (
+        Operand(each.type, each.sizes, each.strides)
+        if 0 < len(each.strides) == len(each.sizes)
+        else None
         for each in (a, b, out)
-        if each.sizes
-    ]
-    if matrices[0] and matrices[1]:
-        return placement(matrices[0], matrices[1], matrices[2] if out.sizes else None)
+    )
+    if first and second:
+        return placement(first, second, output)
     layout = listing.options.fact("layout")
     listing.note(f"This trace has no strides, so every layout is taken to be {layout}.")
     return {"layout": layout}

@@ -96,9 +96,9 @@ def _counted(events: Iterable[tuple[int, dict[str, Any]]]) -> Iterator[_Call]:
     yield from open_calls.values()
 
 
-def _time(value: object) -> float:
+def _time(value: Any) -> float:
     with contextlib.suppress(TypeError, ValueError, OverflowError):
-        return float(value)  # type: ignore[arg-type]
+        return float(value)
     return 0.0
 
 

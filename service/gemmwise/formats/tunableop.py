@@ -8,9 +8,10 @@ import re
 from typing import Any
 
 from gemmwise._fields import shown
+from gemmwise._operands import Operand, precision_of
 from gemmwise.errors import InputError
 from gemmwise.formats._listing import Listing
-from gemmwise.formats._torch_operands import Strided, placement, precision_of
+from gemmwise.formats._torch_operands import dtype_of, placement
 from gemmwise.problem import Problem
 from gemmwise.shapes import ShapeList
 
@@ -67,19 +68,19 @@ def _problem(call: re.Match[str], listing: Listing) -> Problem:
     if op == "ScaledGemm":
         fields |= _scaled(call["types"], given, listing)
     else:
-        dtype = "float" if call["types"] == "tf32" else call["types"]
+        dtype = dtype_of("float" if call["types"] == "tf32" else call["types"])
         fields["precision"] = precision_of(dtype, dtype, dtype, tf32=call["types"] == "tf32")
         fields["bias"] = op == "GemmAndBias"
     return Problem(m, n, k, int(given["batch"] or 1), **fields)
 
 
-def _operand(rows: int, columns: int, letter: str, ld: str | None) -> Strided:
+def _operand(rows: int, columns: int, letter: str, ld: str | None) -> Operand:
     """What BLAS need not transpose is row-major to torch. Old files have no leading dimensions."""
     count, extent = (rows, columns) if letter == "n" else (columns, rows)
     step = extent if ld is None else int(ld)
     if step < extent and count > 1:
         raise InputError("parameters", f"a leading dimension of {step} is less than {extent}")
-    return Strided(rows, columns, step, 1) if letter == "n" else Strided(rows, columns, 1, step)
+    return Operand(None, (rows, columns), (step, 1) if letter == "n" else (1, step))
 
 
 def _scaled(types: str, given: re.Match[str], listing: Listing) -> dict[str, Any]:
@@ -91,7 +92,7 @@ def _scaled(types: str, given: re.Match[str], listing: Listing) -> dict[str, Any
     if "fnuz" in types:
         listing.note("ROCm's fnuz types are read as NVIDIA's fp8 types of the same widths.")
     return {
-        "precision": precision_of(*names),
+        "precision": precision_of(*map(dtype_of, names)),
         "scaling": "row" if given["rowwise"] == "1" else "tensor",
         "bias": given["bias"] not in (None, "None"),
         "fast_accum": False,

@@ -1,0 +1,247 @@
+"""The traces are real: torch records them here, on the CPU."""
+
+import gzip
+import io
+import json
+import re
+import tracemalloc
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn import functional
+
+from gemmwise import InputError, Problem, TooLargeError, read_shapes
+from gemmwise.formats.shapes import read_shapes_from
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*Profiler clears events")
+FP8 = torch.float8_e4m3fn
+
+
+def ones(*sizes, dtype=torch.bfloat16, device="cpu"):
+    return torch.ones(*sizes, device=device).to(dtype)
+
+
+def meta(*sizes, dtype=torch.bfloat16):
+    return torch.empty(*sizes, dtype=dtype, device="meta")
+
+
+@pytest.fixture(scope="module")
+def record(tmp_path_factory):
+    def record(run, record_shapes=True):
+        activities = [torch.profiler.ProfilerActivity.CPU]
+        with torch.profiler.profile(activities=activities, record_shapes=record_shapes) as profile:
+            run()
+        path = tmp_path_factory.mktemp("trace") / "trace.json"
+        profile.export_chrome_trace(str(path))
+        return path
+
+    return record
+
+
+@pytest.fixture(scope="module")
+def layers(record):
+    def run():
+        for _ in range(3):
+            functional.linear(ones(2, 8, 32), ones(48, 32), ones(48))
+        torch.matmul(ones(2, 2, 8, 4), ones(2, 2, 4, 8))
+
+    return record(run).read_text()
+
+
+LAYERS = {Problem(16, 48, 32, bias=True): 3, Problem(8, 8, 4, batch=4, layout="TT"): 1}
+
+
+def repeats(listed):
+    counted = Counter()
+    for entry in listed.entries:
+        counted[entry.problem] += entry.repeat
+    return counted
+
+
+def scaled(make, scale_a, scale_b, **options):
+    scales = (make(sizes, dtype=torch.float32) for sizes in (scale_a, scale_b))
+    return torch._scaled_mm(
+        make(16, 32, dtype=FP8), make(48, 32, dtype=FP8).t(), *scales, **options
+    )
+
+
+CALLS = {
+    "TST TN": lambda: functional.linear(ones(2, 8, 32), ones(48, 32)),
+    "TST TT_COL_MAJOR lda=64": lambda: torch.mm(
+        ones(16, 64)[:, :32], ones(32, 48), out=ones(48, 16).t()
+    ),
+    "HSH NT ldb=96": lambda: (
+        ones(32, 16, dtype=torch.half).t() @ ones(32, 96, dtype=torch.half)[:, :48]
+    ),
+    "TST TT": lambda: ones(16, 64)[:, ::2] @ ones(32, 48),
+    "TSS TT": lambda: torch.mm(meta(16, 32), meta(32, 48), out_dtype=torch.float32),
+    "TST NT": lambda: torch.addmm(ones(16, 48), ones(32, 16).t(), ones(32, 48), beta=0),
+    "TST TT beta=True": lambda: ones(16, 48).addmm_(ones(16, 32), ones(32, 48)),
+    "TST TT bias=True": lambda: torch.addmm(ones(48).expand(16, 48), ones(16, 32), ones(32, 48)),
+    "TST TT bias=True activation=relu": lambda: torch._addmm_activation(
+        ones(48), ones(16, 32), ones(32, 48)
+    ),
+    "TST TN batch=3": lambda: ones(3, 16, 32) @ ones(3, 48, 32).mT,
+    "TST TT batch=3 beta=True": lambda: torch.baddbmm(
+        ones(3, 16, 48), ones(3, 16, 32), ones(3, 32, 48), beta=0.5
+    ),
+    "BII TT": lambda: torch._int_mm(ones(16, 32, dtype=torch.int8), ones(32, 48, dtype=torch.int8)),
+    "QQTST TN scaling=tensor": lambda: scaled(
+        ones, (), (), out_dtype=torch.bfloat16, use_fast_accum=True
+    ),
+    "QQHSH TN bias=True scaling=row fast_accum=False": lambda: scaled(
+        meta, (16, 1), (1, 48), out_dtype=torch.half, bias=meta(48, dtype=torch.half)
+    ),
+    "TST NN": torch.autocast("cpu", torch.bfloat16)(
+        lambda: torch.mm(torch.ones(32, 16).t(), torch.ones(48, 32).t())
+    ),
+}
+
+
+def test_each_call_is_one_problem(record):
+    listed = read_shapes(record(lambda: [call() for call in CALLS.values()]))
+    assert [(str(e.problem), e.repeat) for e in listed.entries] == [
+        (f"16x48x32 {words}", 1) for words in CALLS
+    ]
+    assert (listed.format, listed.skipped) == ("profiler_trace", ())
+
+
+def test_a_backward_pass_adds_both_gradients(record):
+    x, weight = ones(16, 32).requires_grad_(), ones(48, 32).requires_grad_()
+    path = record(lambda: functional.linear(x, weight).backward(ones(16, 48)))
+    assert set(map(str, repeats(read_shapes(path)).elements())) == {
+        "16x48x32 TST TN",
+        "16x32x48 TST TT",
+        "48x32x16 TST NT",
+    }
+
+
+def test_float32_is_tf32_only_if_that_is_said(record):
+    path = record(lambda: torch.ones(4, 4) @ torch.ones(4, 4))
+    assert "tf32" in read_shapes(path).notes[0]
+    assert read_shapes(path, precision="tf32").entries[0].problem.precision == "SFS"
+
+
+def test_what_is_skipped_is_counted_by_reason_at_its_first_line(record):
+    def run():
+        for _ in range(2):
+            torch._grouped_mm(ones(16, 32), ones(2, 32, 48), torch.tensor([8, 16]).int())
+        ones(4, 4, dtype=torch.int64) @ ones(4, 4, dtype=torch.int64)
+        ones(0, 4) @ ones(4, 4)
+        ones(4, 4) @ ones(4, 4)
+
+    path = record(run)
+    listed, lines = read_shapes(path), path.read_text().split("\n")
+    assert len(listed.entries) == 1
+    expected = [("_grouped_mm", "groups", 2), ("mm", "dtype", 1), ("mm", "empty", 1)]
+    for skipped, (op, word, count) in zip(listed.skipped, expected, strict=True):
+        assert f'"aten::{op}"' in lines[skipped.line - 1]
+        assert (word in skipped.reason, skipped.count) == (True, count)
+
+
+def test_a_trace_without_shapes_or_gemms_says_how_to_record_them(record):
+    for path in (record(lambda: ones(4, 4) @ ones(4, 4), False), record(lambda: ones(4))):
+        with pytest.raises(InputError, match="record_shapes=True"):
+            read_shapes(path)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: gzip.compress(text.encode()),
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: json.dumps(json.loads(text), sort_keys=True, separators=(",", ":")),
+        lambda text: json.dumps(json.loads(text)["traceEvents"], indent=4),
+        lambda text: text.replace("aten::ones", 'a "name" that \\ is not escaped'),
+    ],
+    ids=["gzip", "utf-16", "sorted on one line", "bare events", "invalid elsewhere"],
+)
+def test_a_trace_reads_alike_however_it_is_saved(layers, saved):
+    listed = read_shapes(saved(layers))
+    assert (repeats(listed), listed.skipped) == (LAYERS, ())
+
+
+def test_an_import_asks_for_the_layout_of_a_trace_without_strides(layers):
+    old = layers.replace("Input Strides", "Other").encode()
+    with pytest.raises(InputError, match=r"^layout: "):
+        read_shapes_from(io.BytesIO(old))
+    listed = read_shapes_from(io.BytesIO(old), layout="NT")
+    assert {each.problem.layout for each in listed.entries} == {"NT_ROW_MAJOR"}
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_trace_that_was_cut_short_gives_what_it_has(layers, is_packed):
+    data = layers[: layers.index('"aten::bmm"') + 30].encode()
+    listed = read_shapes(gzip.compress(data)[:-8] if is_packed else data)
+    assert repeats(listed) == {Problem(16, 48, 32, bias=True): 3}
+    assert "cut short" in listed.skipped[-1].reason
+
+
+class Pieces(io.BytesIO):
+    def __init__(self, data, size):
+        super().__init__(data)
+        self.size = size
+
+    def read(self, _):
+        return super().read(self.size)
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 8), st.integers(0, 70_000), st.integers(200, 100_000))
+def test_no_call_is_lost_or_doubled_between_pieces(layers, copies, padding, piece):
+    events = json.loads(layers)["traceEvents"]
+    many = [event | {"tid": thread} for thread in range(copies) for event in events]
+    many.append({"ph": "X", "name": "aten::mm", "ts": 0})
+    text = json.dumps({"about": "x" * padding, "traceEvents": many}, indent=1)
+    listed = read_shapes_from(Pieces(text.encode(), piece))
+    assert repeats(listed) == {problem: copies * count for problem, count in LAYERS.items()}
+    assert [each.line for each in listed.skipped] == [
+        text[: text.rindex("aten::mm")].count("\n") + 1
+    ]
+
+
+def test_a_long_trace_is_never_held_whole(layers):
+    events = json.dumps(json.loads(layers)["traceEvents"] + [{"name": "x" * 2**20}])[1:-1]
+    copies = 64
+    members = ['{"traceEvents": [', events + ",", "{}]}"]
+    start, middle, end = (gzip.compress(each.encode()) for each in members)
+    data = start + middle * copies + end
+    tracemalloc.start()
+    try:
+        listed = read_shapes(data)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert repeats(listed) == {problem: copies * count for problem, count in LAYERS.items()}
+    assert peak < 16 * 2**20
+    with pytest.raises(TooLargeError):
+        read_shapes_from(io.BytesIO(data), max_bytes=32 * 2**20)
+
+
+ANYTHING = st.recursive(
+    st.none() | st.integers(-1, 3) | st.sampled_from(["", "Scalar", "float", "15"]),
+    lambda inner: st.lists(inner, max_size=4),
+    max_leaves=8,
+)
+
+
+@given(st.data())
+def test_any_arguments_are_read_or_skipped(layers, data):
+    events = [e for e in json.loads(layers)["traceEvents"] if e["name"].endswith("mm")]
+    events[0]["name"] = data.draw(st.sampled_from(["aten::addmm", "aten::_scaled_mm", "aten::bmm"]))
+    name = data.draw(st.sampled_from(["Input Dims", "Input Strides", "Input type"]))
+    events[0]["args"][name][data.draw(st.integers(0, 4))] = data.draw(ANYTHING)
+    listed = read_shapes(json.dumps({"traceEvents": events}))
+    assert repeats(listed).total() + sum(each.count for each in listed.skipped) == len(events)
+
+
+def test_the_manuals_example(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs/analysis.md").read_text()
+    example = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    monkeypatch.chdir(tmp_path)
+    exec(example, {})
+    assert capsys.readouterr().out == example.rpartition("# ")[2]
