@@ -231,3 +231,25 @@ def test_accuracy_shows_held_out_figures_and_marks_unmeasured_gpus(dashboard, ht
     dashboard.page.get_by_role("link", name="L40S", exact=True).click()
     expect(dashboard.panel("L40S is unmeasured")).to_contain_text("gemmwise discover --gpu L40S")
     assert dashboard.page.locator(".chart").count() == 0
+
+
+def test_workload_takes_a_trace_of_any_length_and_says_what_it_skipped(dashboard, tmp_path):
+    shapes = {
+        "Input Dims": [[64, 512], [512, 768]],
+        "Input Strides": [[512, 1], [1, 512]],
+        "Input type": ["c10::Half"] * 2,
+    }
+    events = [{"ph": "X", "name": "aten::mm", "ts": i, "args": shapes} for i in range(12_000)]
+    trace = tmp_path / "trace.json"
+    trace.write_text(json.dumps({"traceEvents": [*events, {"ph": "X", "name": "aten::bmm"}]}))
+    assert trace.stat().st_size > 2**20
+    dashboard.open("#/workload?gpus=H100_SXM")
+    dashboard.page.locator("input[type=file]").set_input_files(trace)
+    expect(dashboard.table("Layers")).to_contain_text("64x768x512")
+    expect(dashboard.table("Layers")).to_contain_text("12,000")
+    expect(dashboard.panel("GEMMs")).to_contain_text("Line 1: skipped 1: in aten::bmm")
+
+    (tmp_path / "tuned.csv").write_text("GemmTunableOp_Half_TN,tn_256_32_128\nnonsense\n")
+    dashboard.page.locator("input[type=file]").set_input_files(tmp_path / "tuned.csv")
+    expect(dashboard.table("Layers")).to_contain_text("32x256x128")
+    expect(dashboard.panel("Layers")).to_contain_text("Line 2: skipped 1: 'nonsense'")

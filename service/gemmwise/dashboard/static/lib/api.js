@@ -41,9 +41,9 @@ export function post(path, fields, signal) {
   return send(path, {}, { method: "POST", headers, body: JSON.stringify(fields), signal });
 }
 
-export function readShapes(text, query, signal) {
+export function readShapes(content, query, signal) {
   const headers = { "Content-Type": "application/octet-stream" };
-  return send("v1/shapes", query, { method: "POST", headers, body: text, signal });
+  return send("v1/shapes", query, { method: "POST", headers, body: content, signal });
 }
 
 /**

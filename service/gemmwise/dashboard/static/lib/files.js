@@ -23,6 +23,7 @@ export function saveCsv(name, rows) {
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
+/** Undefined if they are too many for the page to hold. */
 async function bytesOf(stream, name) {
   const reader = stream.getReader();
   const chunks = [];
@@ -34,9 +35,7 @@ async function bytesOf(stream, name) {
     chunks.push(value);
   }
   reader.cancel();
-  throw new Error(
-    `${name} is over 1 MiB, which is more than a config.json or a list of 1,000 shapes takes.`,
-  );
+  return undefined;
 }
 
 function decode(bytes) {
@@ -49,14 +48,23 @@ function decode(bytes) {
   }
 }
 
-/** A file's text, whether it is gzipped or not, in UTF-8, UTF-16 or as Excel saves it. */
+async function isGzipped(file) {
+  const [first, second] = new Uint8Array(await file.slice(0, 2).arrayBuffer());
+  return first === 0x1f && second === 0x8b;
+}
+
+export async function gzipped(file) {
+  if (await isGzipped(file)) return file;
+  return new Response(file.stream().pipeThrough(new CompressionStream("gzip"))).blob();
+}
+
+/** A file's text, gzipped or not, in UTF-8, UTF-16 or as Excel saves it. Undefined past 1 MiB. */
 export async function readText(file) {
-  let bytes = await bytesOf(file.stream(), file.name);
-  if (bytes[0] === 0x1f && bytes[1] === 0x8b) {
-    bytes = await bytesOf(file.stream().pipeThrough(new DecompressionStream("gzip")), file.name);
-  }
-  const text = decode(bytes);
-  if (text.includes("\0"))
+  let stream = file.stream();
+  if (await isGzipped(file)) stream = stream.pipeThrough(new DecompressionStream("gzip"));
+  const bytes = await bytesOf(stream, file.name);
+  const text = bytes && decode(bytes);
+  if (text?.includes("\0"))
     throw new Error(`${file.name} is not text. Give a config.json, or save the sheet as CSV.`);
   return text;
 }

@@ -165,6 +165,14 @@ function Layers({ shown, run }) {
   return html`<${Table} label="Layers" columns=${columns} rows=${layersOf(shown, run.workload)} />`;
 }
 
+/** What was assumed, and what was skipped. */
+export function Remarks({ shapes }) {
+  const skips = shapes.skipped.map(
+    (skip) => `Line ${count(skip.line)}: skipped ${count(skip.count)}: ${skip.reason}`,
+  );
+  return [...shapes.notes, ...skips].map((remark) => html`<p class="note">${remark}</p>`);
+}
+
 export function Results({ cases, params }) {
   const shown = cases.find(({ tokens }) => tokens === params.shown_tokens) ?? cases[0];
   const runs = shown.runs.filter(({ workload }) => workload);
@@ -216,7 +224,7 @@ export function Results({ cases, params }) {
             options=${runs.map(({ gpu }) => gpu)}
         /><//>
         <${Layers} shown=${shown} run=${run} />
-        ${shown.notes.map((note) => html`<p class="note">${note}</p>`)}
+        <${Remarks} shapes=${shown} />
       <//>`
     }
   `;

@@ -3,12 +3,12 @@
 import { useState } from "preact/hooks";
 import { post, readShapes, useQuery } from "../../lib/api.js";
 import { BackendChoice, Choice, Controls, PrecisionChoice, Typed } from "../../lib/controls.js";
-import { readText } from "../../lib/files.js";
+import { gzipped, readText } from "../../lib/files.js";
 import { html } from "../../lib/html.js";
 import { DEFAULTS, pick } from "../../lib/question.js";
 import { change } from "../../lib/route.js";
 import { Failure, Loaded, Panel } from "../../lib/widgets.js";
-import { Results } from "./results.js";
+import { Remarks, Results } from "./results.js";
 
 const MAX_GPUS = 8;
 const MAX_TOKEN_COUNTS = 8;
@@ -58,19 +58,28 @@ async function load({ text, tokens, tensor_parallel, precision, backend, gpus },
   return { cases };
 }
 
-function Upload() {
-  const [error, setError] = useState();
+/** A trace is too long to edit or share, so the server's list of its GEMMs stands in for it. */
+async function textOf(file, precision) {
+  const text = await readText(file);
+  if (text !== undefined && !text.includes('"traceEvents"')) return { text };
+  const shapes = await readShapes(await gzipped(file), { precision });
+  return { text: shapes.entries.map((entry) => JSON.stringify(entry)).join("\n"), shapes };
+}
+
+function Upload({ text, precision }) {
+  const [last, setLast] = useState({});
   async function upload({ target }) {
-    try {
-      if (target.files.length) change({ text: await readText(target.files[0]) });
-      setError(undefined);
-    } catch (refusal) {
-      setError(refusal);
-    }
+    if (!target.files.length) return;
+    setLast({ isReading: true });
+    const read = await textOf(target.files[0], precision).catch((error) => ({ error }));
+    if (!read.error) change({ text: read.text });
+    setLast(read);
     target.value = "";
   }
   return html`<label class="wide">Or upload a file<input type="file" onChange=${upload} /></label>
-    ${error && html`<${Failure} error=${error} />`}`;
+    ${last.isReading && html`<p class="note" role="status">Reading the file…</p>`}
+    ${last.error && html`<${Failure} error=${last.error} />`}
+    ${last.shapes && last.text === text && html`<${Remarks} shapes=${last.shapes} />`}`;
 }
 
 function GpuChoice({ catalog, gpus }) {
@@ -118,7 +127,7 @@ export function Workload({ catalog, params }) {
           value=${text}
           placeholder=${"4096x6144x4096:32\n4096x4096x14336:32"}
         />
-        <${Upload} />
+        <${Upload} text=${text} precision=${precision} />
       <//>
       <${Controls}>
         <${Typed}
@@ -147,7 +156,7 @@ export function Workload({ catalog, params }) {
           ? html`<${Results} cases=${cases} params=${params} />`
           : html`<p class="empty">
               Paste a shape on each line, where :32 after one repeats it 32 times, or upload a
-              model's config.json.
+              model's config.json, a profiler trace or a TunableOp file.
             </p>`}
     <//>
   </div>`;
