@@ -111,8 +111,7 @@ def _epilogue(op: str, added: Argument, scalars: list[Argument]) -> dict[str, An
         # cuBLASLt's fused GELU is the tanh approximation.
         fields["activation"] = "gelu_tanh" if use_gelu == "True" else "relu"
     if beta not in ("0", "0.", "0.0", "-0.", "False"):
-        steps = added.strides or [1] * len(added.sizes)
-        is_row = all(s == 1 or t == 0 for s, t in zip(added.sizes[:-1], steps, strict=False))
+        is_row = added.sizes[-2:-1] in ((), (1,)) or added.strides[-2:-1] == (0,)
         fields["bias" if is_row else "beta"] = True
     return fields
 

@@ -11,21 +11,9 @@ from gemmwise._fields import MAX_SIZE, shown
 from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats import _text, hugging_face, profiler_trace, tunableop
 from gemmwise.formats._listing import UNNAMED, Listing, Options, Work
-from gemmwise.formats.shape_lists import (
-    names_sizes,
-    parse_document,
-    parse_shape,
-    problem_column,
-    problem_from_cells,
-    read_list,
-)
+from gemmwise.formats.shape_lists import parse_document, read_list
+from gemmwise.formats.shape_lists import parse_shape as parse_shape
 from gemmwise.shapes import MAX_BYTES, MAX_ROWS, MAX_TRACE_BYTES, ShapeList
-
-__all__ = [
-    "Content", "Options", "in_file", "names_sizes", "open_content", "parse_shape",
-    "problem_column", "problem_from_cells", "read_shapes", "read_shapes_from", "read_stream",
-    "read_work",
-]  # fmt: skip
 
 Content = str | bytes | os.PathLike[str]
 """A text, a file's bytes, or its path as a `Path`."""
