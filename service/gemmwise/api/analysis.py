@@ -11,7 +11,8 @@ from gemmwise.api.asking import Body, read_problem, read_question
 from gemmwise.api.openapi import operation
 from gemmwise.api.reading import AnAdvisor, a_number, body_of, json_fields, query_fields
 from gemmwise.api.responses import Json
-from gemmwise.formats.shapes import Options, read_stream
+from gemmwise.formats._listing import Options
+from gemmwise.formats.shapes import read_stream
 from gemmwise.formats.typed import parse_counts
 from gemmwise.sweeps import Paddings, Sweep, as_grid
 
