@@ -138,11 +138,12 @@ def test_a_form_cannot_write(empty_http):
     assert_refused(empty_http.post("/v1/timings", content=body, headers=headers), "Content-Type")
 
 
-def test_limits_are_enforced(empty_http):
+def test_limits_are_enforced(empty_http, monkeypatch):
     many = {"gpu": "h100", "timings": [0] * (limits.MAX_TIMINGS + 1)}
     assert_refused(empty_http.post("/v1/timings", json=many), "timings", 413)
     undeclared = iter([b" " * limits.MAX_QUESTION_BYTES, b"{}"])
     assert_refused(empty_http.post("/v1/configs", content=undeclared), "body", 413)
+    monkeypatch.setattr(limits, "MAX_IMPORT_BYTES", limits.MIB)
     packed = gzip.compress(bytes(limits.MAX_IMPORT_BYTES + 1), compresslevel=1)
     assert_refused(empty_http.post("/v1/imports", content=packed), "body", 413)
 

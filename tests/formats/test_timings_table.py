@@ -1,24 +1,38 @@
 import gzip
+import io
+from types import SimpleNamespace
 
 import pytest
 
 from gemmwise import Conditions, Config, InputError, Problem, Timing
-from gemmwise.formats.timings_table import parse_table
+from gemmwise.formats import timings_table
+from gemmwise.formats.source import Facts, Found, Note, Source
+from gemmwise.records import Skipped
 
 CONDITIONS = Conditions("H100_SXM", method="events")
+FACTS = {"gpu": "H100_SXM", "backend": "triton", "method": "events", "cache": "cold"}
+FACTS |= {"precision": "bf16", "layout": "TN"}
 HEADER = "m,n,k,kernel,tile_m,tile_n,tile_k,stages,warps,runtime_us"
 ROW = "8,4096,64,tma,16,32,64,3,4"
 PROBLEM, CONFIG = Problem(8, 4096, 64), Config("tma", 16, 32, 64, 3, 4)
 CLEAN = f"{HEADER}\n{ROW},68.352\n8,4096,64,,,,,,,1250.5\n"
 
 
-def read(content, **defaults):
+def read(content, **facts):
     data = content.encode() if isinstance(content, str) else content
-    return parse_table(data, "t.csv", CONDITIONS, defaults)
+    findings = list(timings_table.read(Source(io.BytesIO(data), "t.csv"), Facts(**FACTS | facts)))
+    found = [each for each in findings if isinstance(each, Found)]
+    return SimpleNamespace(
+        conditions={each.conditions for each in found},
+        timings=tuple(each.timing for each in found),
+        line_numbers=tuple(each.line for each in found),
+        skipped=[each for each in findings if isinstance(each, Skipped)],
+        notes=[each.text for each in findings if isinstance(each, Note)],
+    )
 
 
 def microseconds(table):
-    return pytest.approx([timing.runtime_s * 1e6 for timing in table.batch.timings])
+    return pytest.approx([timing.runtime_s * 1e6 for timing in table.timings])
 
 
 def column_of(times, delimiter):
@@ -44,8 +58,8 @@ def column_of(times, delimiter):
 )
 def test_every_form_of_table_reads_alike(content):
     table = read(content)
-    assert (table.batch.conditions, table.skipped) == (CONDITIONS, ())
-    assert [(t.problem, t.config) for t in table.batch.timings] == [
+    assert (table.conditions, table.skipped) == ({CONDITIONS}, [])
+    assert [(t.problem, t.config) for t in table.timings] == [
         (PROBLEM, CONFIG),
         (PROBLEM, None),
     ]
@@ -59,19 +73,19 @@ def test_optional_columns_and_defaults():
         precision="tf32",
     )
     knobbed = Config("tma", 16, 32, 64, 3, 4, swap_operands=True, knobs={"UNROLL": 2})
-    assert table.batch.timings == (
+    assert table.timings == (
         Timing(Problem(8, 4096, 64, precision="fp16"), knobbed, failure="out of registers"),
         Timing(Problem(8, 4096, 64, precision="tf32"), CONFIG, 5e-6),
     )
-    assert table.ignored_columns == ("note",)
+    assert table.notes == ["These columns were not read: 'note'."]
 
 
 @pytest.mark.parametrize(
     ("row", "reason"),
     [
-        (f"{ROW},inf", "runtime_us: got 'inf'"),
-        (f"{ROW},-3", "runtime_us: got -3"),
-        (ROW, "runtime_us: got ''"),
+        (f"{ROW},nan", "time: got 'nan'"),
+        (f"{ROW},-3", "time: got -3"),
+        (ROW, "time: got ''"),
         (f"{ROW},68,352", "more cells"),
         ("8,#REF!,64,tma,16,32,64,3,4,1", "n: got '#REF!'"),
         ("8,4096,64,tma,16,32,64,,4,1", "stages: is missing"),
@@ -104,15 +118,14 @@ def test_the_column_settles_what_a_point_or_comma_means(times, delimiter, expect
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (column_of(["950", "1.234"], ";"), "line 3: runtime_us: got '1.234', whose point"),
+        (column_of(["950", "1.234"], ";"), "line 3: time: got '1.234', whose point"),
         (column_of(["1,234"], ","), "line 2: .* whose comma"),
         (column_of(["1.5", "2,5", "1.234"], ","), "line 4: .* whose point"),
-        (CLEAN.replace("runtime_us", "runtime"), "one of the columns runtime_s"),
+        (CLEAN.replace("runtime_us", "runtime"), "the option `unit`"),
         (CLEAN.replace("runtime_us", "runtime_us,runtime_s"), "exactly one"),
-        (CLEAN.replace("kernel", "name"), "no column for kernel"),
-        (f"{HEADER},splitk\n{ROW},1,4", "name it split_k"),
-        (f"{HEADER},GPU\n{ROW},1,h100\n{ROW},1,h200", "mixes 'h100' and 'h200'"),
-        (f"{HEADER}\n{ROW},fast", "line 2: runtime_us"),
+        (CLEAN.replace("kernel", "name"), "the option `kernel`"),
+        (f"{HEADER},swizle\n{ROW},1,4", "name it swizzle"),
+        (f"{HEADER},BLOCK_M\n{ROW},1,16", "two columns for tile_m"),
         (HEADER, "holds no timings"),
         (f"{ROW},1", "has no header"),
     ],
@@ -125,4 +138,39 @@ def test_what_could_make_every_row_wrong_is_refused(content, message):
 def test_a_gzip_cut_inside_a_number_loses_that_row():
     whole = gzip.compress(CLEAN.encode(), compresslevel=0)
     table = read(whole[: whole.index(b"50.5")])
-    assert (table.line_numbers, table.torn_line) == ((2,), 3)
+    assert (table.line_numbers, [skip.line for skip in table.skipped]) == ((2,), [3])
+
+
+def test_every_missing_fact_is_asked_for_at_once():
+    with pytest.raises(InputError, match=r"`gpu`.*`precision`.*`layout`.*`backend`.*`unit`"):
+        read(CLEAN.replace("_us", ""), **dict.fromkeys(FACTS))
+
+
+def test_an_option_never_overrides_a_cell():
+    table = read(f"{HEADER},dtype,layout,backend\n{ROW},5,fp16,TT,ours\n{ROW},5,,,\n", unit="ms")
+    assert [timing.problem for timing in table.timings] == [
+        Problem(8, 4096, 64, precision="fp16", layout="TT"),
+        PROBLEM,
+    ]
+    assert {each.backend for each in table.conditions} == {"ours", "triton"}
+    assert microseconds(table) == [5, 5]
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [
+        ("Latency [ms]", "0.005"),
+        ("time", "5 \N{MICRO SIGN}s"),
+        ("time,unit", "5000,ns"),
+        ("time,runtime in microseconds", "1768380245,5"),
+    ],
+)
+def test_the_unit_may_be_anywhere(heading, cells):
+    content = f"{HEADER.replace('runtime_us', heading)}\n{ROW},{cells}"
+    assert microseconds(read(content.encode("cp1252"))) == [5]
+
+
+def test_lines_are_counted_across_pieces_and_quoted_line_breaks(monkeypatch):
+    monkeypatch.setattr(timings_table, "_PIECE_CHARACTERS", 10)
+    table = read(f'title\n{HEADER},failure\n{ROW},1\n{ROW},,"two\nlines"\n{ROW},2\n')
+    assert (table.line_numbers, table.timings[1].failure) == ((3, 5, 6), "two\nlines")

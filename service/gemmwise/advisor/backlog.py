@@ -40,7 +40,8 @@ class _Numbering(Generic[_Key]):
 class Backlog:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._conditions = _Numbering[Conditions](name, "sets of conditions", MAX_CONDITIONS)
+        self._conditions = _Numbering[Hashable](name, "sets of conditions", MAX_CONDITIONS)
+        self.conditions: list[Conditions] = []
         # By their keys, which take a tenth of the memory.
         self._problems = _Numbering[str](name, "problems", MAX_PROBLEMS)
         self._configs = _Numbering[str](name, "configs", MAX_CONFIGS)
@@ -51,26 +52,26 @@ class Backlog:
         """A runtime, or a failure's number negated."""
         self._latest: tuple[Conditions | None, int] = None, 0
 
-    @property
-    def conditions(self) -> list[Conditions]:
-        return list(self._conditions.numbers)
-
     def add(self, found: Found) -> None:
         line, conditions, timing = found
         if len(self._results) >= MAX_TIMINGS:
             raise TooLargeError(self._name, f"has over {MAX_TIMINGS:,} timings; split it")
         if conditions is not self._latest[0]:
-            self._latest = conditions, self._conditions.of(conditions)
+            self._latest = conditions, self._conditions.of(_key(conditions))
+            if self._latest[1] == len(self.conditions):
+                self.conditions.append(conditions)
         config = self._configs.of(timing.config.key if timing.config else "")
         self._numbers.extend((self._latest[1], self._problems.of(timing.problem.key), config, line))
         self._results.append(timing.runtime_s or -self._failures.of(str(timing.failure)))
 
-    def parts(self, alike: list[int]) -> Iterator[tuple[int, list[tuple[int, Timing]]]]:
+    def parts(self, settled: list[Conditions]) -> Iterator[tuple[int, list[tuple[int, Timing]]]]:
         """Each is the number of its conditions, and timings with their lines in the file's order.
 
-        `alike` maps each set of conditions to the first that means the same. Equal timings share
-        a part, since the store tells what is new by counting them.
+        `settled` has each of `conditions` as it is stored. Equal timings share a part,
+        since the store tells what is new by counting them.
         """
+        first_of: dict[Hashable, int] = {}
+        alike = [first_of.setdefault(_key(each), number) for number, each in enumerate(settled)]
         numbers = np.frombuffer(self._numbers, np.uint32).reshape(-1, 4)
         results = np.frombuffer(self._results)
         numbers[:, 0] = np.array(alike, np.uint32)[numbers[:, 0]]
@@ -101,3 +102,8 @@ class Backlog:
                     part.append((line, Timing(problem_at(problem), config_at(config), *outcome)))
                 yield conditions, part
             start = end
+
+
+def _key(conditions: Conditions) -> Hashable:
+    """Their own hash leaves out the environment."""
+    return conditions, frozenset(conditions.environment.items())

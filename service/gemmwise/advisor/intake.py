@@ -66,12 +66,13 @@ class Intake:
             self._catalog.gpus.find(facts.gpu)  # A long log need not be read to refuse it.
         backlog, tally = Backlog(file.name), imports.Tally()
         for finding in READERS[form](file, facts):
-            backlog.add(finding) if isinstance(finding, Found) else tally.add(finding)
+            if isinstance(finding, Found):
+                backlog.add(finding)
+            else:
+                tally.add(finding)
         subjects = [self._imported(each, form, facts) for each in backlog.conditions]
         settled = list(map(_settled, backlog.conditions, subjects))
-        first_of: dict[Conditions, int] = {}
-        alike = [first_of.setdefault(each, number) for number, each in enumerate(settled)]
-        for number, part in backlog.parts(alike):
+        for number, part in backlog.parts(settled):
             subject, conditions = subjects[number], settled[number]
             calibration = self._revisions.served(subject)
             if sound := imports.sift(part, conditions, subject, calibration, tally):

@@ -93,7 +93,10 @@ def import_files(
             try:
                 with _seekable(path) as held:
                     report = take(held)
-                output.print_json(report) if as_json else _print_report(path, report)
+                if as_json:
+                    output.print_json(report)
+                else:
+                    _print_report(path, report)
                 _check_usable(report)
                 shapes += report.shapes
             except InputError as error:

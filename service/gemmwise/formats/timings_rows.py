@@ -41,7 +41,8 @@ _TIME = re.compile(
     rf"(?P<name>(?:run_?|kernel_|gpu_|median_|mean_|avg_)?time|latency|duration|elapsed|median|)"
     rf"(?:(?:^|_in_|_|_?/_?)(?P<unit>{_UNIT}))?"
 )
-_WITH_UNIT = re.compile(rf"(.*[0-9])\s?({_UNIT})")
+_WITH_UNIT = re.compile(rf"(.*[0-9])\s?({_UNIT})\s*", re.IGNORECASE)
+_LONGEST_REMEMBERED = 2048
 _NO_TIME = ("inf", "infinity", "\N{INFINITY}")
 
 
@@ -169,7 +170,12 @@ class RowReader:
         def built(*cells: str) -> _T:
             return build({c: s.strip() for c, s in zip(places, cells, strict=True) if s.strip()})
 
-        return lambda row: built(*[row[place] for place in places.values()])
+        def build_from(row: Sequence[str]) -> _T:
+            cells = [row[place] for place in places.values()]
+            is_short = sum(map(len, cells)) <= _LONGEST_REMEMBERED
+            return (built if is_short else built.__wrapped__)(*cells)
+
+        return build_from
 
     def _given(self, cells: Mapping[str, str], *facts: str) -> dict[str, Any]:
         return {fact: cells.get(fact) or getattr(self._facts, fact) for fact in facts}

@@ -92,12 +92,12 @@ def _findings(block: Block, conditions: Conditions, facts: Facts) -> Iterator[Fi
 
 
 def _timing(problem: Problem, choice: Choice) -> Timing:
+    if not choice.ms > 0:
+        raise InputError("time", f"is {choice.ms} ms, so nothing was measured")
     # The number that ends a name only counts the choices made so far.
     config = _config(choice.name.rstrip("0123456789").removesuffix("_"), choice.parameters)
     if choice.ms == math.inf:
         return Timing(problem, config, failure=FAILURE)
-    if not choice.ms > 0:
-        raise InputError("time", f"is {choice.ms} ms, so nothing was measured")
     return Timing(problem, config, round(choice.ms / 1000, 15))
 
 

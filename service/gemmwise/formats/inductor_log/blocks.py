@@ -49,6 +49,9 @@ class Block:
     choices: list[Choice] = field(default_factory=list)
     tried: int | None = None
     """How many choices Inductor timed, of which it may show only the fastest."""
+    outlived: int = 0
+    """How many of its writer's blocks have ended since it began."""
+    overlaps: bool = False
     is_mixed: bool = False
     is_claimed: bool = False
     """Whether a second line has had its header's very prefix."""
@@ -99,7 +102,9 @@ class _Gatherer:
             self._close(writer, self.open[writer][0])
 
     def _start(self, writer: str, block: Block) -> None:
-        self.open.setdefault(writer, []).append(block)
+        for other in self.open.setdefault(writer, []):
+            other.overlaps = block.overlaps = True
+        self.open[writer].append(block)
         if len(self.open[writer]) > _MAX_OPEN_BLOCKS:
             self._close(writer, self.open[writer][0])
 
@@ -129,7 +134,7 @@ class _Gatherer:
         for other, block in fresh if is_start else ():
             if other != writer and (other.startswith(writer) or (len(fresh) == 1 and not alike)):
                 self._remove(other, block)
-                block.is_claimed = True
+                block.is_claimed = other.startswith(writer)
                 self._start(writer, block)
                 return writer
         return alike[0] if len(alike) == 1 and not own else writer
@@ -149,13 +154,12 @@ class _Gatherer:
     def _add(self, writer: str, choice: Choice) -> None:
         owner = self._owner(writer, is_start=choice.percent == 100)
         held = self.open.get(owner, [])
-        if owner != writer or any(block.subject != held[0].subject for block in held[1:]):
+        reason = MIXED if held and owner == writer else "its AUTOTUNE line is missing"
+        if owner != writer or any(block.overlaps for block in held):
             held = [block for block in held if block.could_hold(choice)]
             held = [b for b in held if not b.choices or b.choices[-1].ms <= choice.ms] or held
-        elif len(held) > 1:
-            held = [block for block in held if block.could_hold(choice)] or held
         if not held:
-            self.done.append(Skipped(choice.line, "its AUTOTUNE line is missing", 1))
+            self.done.append(Skipped(choice.line, reason, 1))
             return
         empty = [block for block in held if not block.choices]
         if len(held) > 1:
@@ -178,8 +182,9 @@ class _Gatherer:
             block.tried = tried
             self._close(writer, block)
         # Or a header whose block was cut out would cast doubt on every later one.
-        for block in [b for b in self.open.get(writer, ()) if b.is_mixed and not b.strides]:
-            if not block.choices:
+        for block in list(self.open.get(writer, ())):
+            block.outlived += 1
+            if block.outlived > _MAX_OPEN_BLOCKS:
                 self._close(writer, block)
 
 

@@ -25,6 +25,7 @@ _STARTS: dict[Kind, re.Pattern[str]] = {
 # Until early 2023, Inductor wrote `s` for milliseconds.
 _TIME = re.compile(r"\s(?:[0-9]{1,12}\.[0-9]{1,12}|inf|nan) ?m?s\s+(?:[0-9.]+%|nan%|<DIVIDED)")
 _NAME_BACKWARDS = re.compile(r"\s*\w{1,400}")
+_WHOLE_NAME = re.compile(r"triton_|decompose_|(bias_add|add|b|baddb|_int_|_scaled_)?mm\s")
 _LAST_PARAMETER = re.compile(r"num_warps=[0-9]")
 _CONTINUATION = re.compile(r"[\w\s,='.()\[\]*/+-]*")
 _MOMENT = re.compile(
@@ -44,6 +45,8 @@ class _Line(NamedTuple):
     number: int
     text: str
     record: Record | None
+    width: int
+    """Of its last piece, if it was joined from several."""
 
 
 def records(chunks: Iterable[str]) -> Iterator[Record]:
@@ -51,13 +54,14 @@ def records(chunks: Iterable[str]) -> Iterator[Record]:
     for batch in _batches(chunks):
         lines = held + batch
         width = _wrapping_width(lines) or width
+        if width:
+            lines = list(_with_whole_starts(lines, width))
         # The last few may go on in the next batch.
         place, stop = 0, len(lines) - (_MOST_PIECES if batch else 0)
         while place < stop:
-            if width or lines[place].record:
-                record, place = _rejoined(lines, place, width)
-                if record:
-                    yield record
+            if record := lines[place].record:
+                record, place = _rejoined(record, lines, place, width)
+                yield record
             else:
                 place += 1
         held = lines[place:]
@@ -103,7 +107,7 @@ def _pieces(number: int, text: str) -> list[_Line]:
         if not (piece.isascii() and piece.isprintable()) or "^[" in piece:
             piece = _INVISIBLE.sub("", piece).replace("\N{NO-BREAK SPACE}", " ")
         if piece := piece[-MAX_LINE_CHARACTERS:]:
-            lines.append(_Line(number, piece, _record(number, piece)))
+            lines.append(_Line(number, piece, _record(number, piece), len(piece)))
     return lines
 
 
@@ -137,35 +141,55 @@ def _is_unfinished(record: Record) -> bool:
 def _wrapping_width(lines: list[_Line]) -> int:
     """The width of the terminal that broke these lines, or 0."""
     broken = (
-        len(line.text)
+        line.width
         for place, line in enumerate(lines)
         if line.record and line.record.kind == "choice" and _is_unfinished(line.record)
-        for record, _ in [_rejoined(lines, place, 0)]
-        if record and not _is_unfinished(record)
+        if not _is_unfinished(_rejoined(line.record, lines, place, 0)[0])
     )
     return max(broken, default=0)
 
 
-def _rejoined(lines: list[_Line], place: int, width: int) -> tuple[Record | None, int]:
-    """The record that starts at `place`, if any, and the place after its last piece."""
-    number, text, record = lines[place]
-    end, last = place + 1, text
+def _padding(line: _Line, width: int) -> str | None:
+    """What joins a line to the next, if it fills the terminal. Copying drops a last space."""
+    return " " * (width - line.width) if width - 1 <= line.width <= width else None
+
+
+def _with_whole_starts(lines: list[_Line], width: int) -> Iterator[_Line]:
+    """Joins two lines where the break is inside the words that mark a record."""
+    place = 0
+    while place < len(lines):
+        line, place = lines[place], place + 1
+        if not line.record and place < len(lines) and (gap := _padding(line, width)) is not None:
+            after = lines[place]
+            if not (after.record and _starts_whole(after.record)):
+                text = line.text + gap + after.text
+                if (record := _record(line.number, text)) and len(record.prefix) < len(line.text):
+                    line, place = _Line(line.number, text, record, after.width), place + 1
+        yield line
+
+
+def _starts_whole(record: Record) -> bool:
+    return record.kind != "choice" or bool(_WHOLE_NAME.match(record.body))
+
+
+def _rejoined(record: Record, lines: list[_Line], place: int, width: int) -> tuple[Record, int]:
+    """The record that starts at `place` with all its pieces, and the place after the last."""
+    end = place + 1
     while end < min(len(lines), place + _MOST_PIECES) and not lines[end].record:
-        # Copying drops a space at the end of a line.
-        is_full = width - 1 <= len(last) <= width
-        if not (is_full or (record and _is_unfinished(record))):
+        gap = _padding(lines[end - 1], width)
+        more = _without_prefix(lines[end].text, record.prefix)
+        # Only this break leaves a line that looks whole, but says something else.
+        splits_warps = record.body.endswith("num_warps=1") and more.split(",")[0].strip() == "6"
+        goes_on = gap is not None or splits_warps or _is_unfinished(record)
+        if not (goes_on and _CONTINUATION.fullmatch(more)):
             break
-        more = _without_prefix(lines[end].text, record)
-        if record and not _CONTINUATION.fullmatch(more):
-            break
-        text += " " * (len(last) == width - 1) + more
-        last, end, record = lines[end].text, end + 1, _record(number, text)
-    return record, end if record else place + 1
+        record, end = record._replace(body=record.body + (gap or "") + more), end + 1
+    return record, end
 
 
-def _without_prefix(text: str, record: Record | None) -> str:
+def _without_prefix(text: str, prefix: str) -> str:
     """A launcher that sees lines already wrapped puts its prefix on every piece."""
-    prefix = record.prefix.rstrip() if record else ""
+    prefix = prefix.removesuffix("  ") if prefix.strip() else ""
     start = text[: len(prefix)]
     is_repeated = prefix and start[-1] == prefix[-1] and writer_of(start) == writer_of(prefix)
     return text[len(prefix) :] if is_repeated else text
