@@ -26,7 +26,7 @@ def build(problem: Problem, gpu: Gpu, config: Config) -> TemplateKernel | Subgra
     lowering = _lowering(problem, gpu)
     if config.kernel == "decompose_k":
         source = lowering.subgraph(config.split_k)
-        for autotuner in _kernels_of(source):
+        for autotuner in kernels_of(source):
             for candidate in autotuner.configs:
                 compile_kernel(autotuner, candidate)
         return Subgraph(source)
@@ -60,7 +60,7 @@ def compile_kernel(autotuner: Any, candidate: Any) -> Any:
     )
 
 
-def _kernels_of(module_source: str) -> Iterator[Any]:
+def kernels_of(module_source: str) -> Iterator[Any]:
     for node in ast.walk(ast.parse(module_source)):
         if isinstance(node, ast.Call) and ast.unparse(node.func) == "async_compile.triton":
             name, source = map(ast.literal_eval, node.args)

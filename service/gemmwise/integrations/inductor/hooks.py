@@ -1,0 +1,152 @@
+"""Every point at which the plug-in touches Inductor."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from torch._inductor import config
+from torch._inductor.choices import InductorChoices
+from torch._inductor.codegen.triton import TritonScheduling
+from torch._inductor.fx_passes import pad_mm
+from torch._inductor.select_algorithm import get_algorithm_selector_cache
+from torch._inductor.virtualized import V
+
+from gemmwise.integrations.inductor import feedback, grouped, native, padding, pinning
+from gemmwise.integrations.inductor.guide import Guide
+from gemmwise.integrations.inductor.shortlist import Shortlist, shortlist_for
+from gemmwise.integrations.inductor.steering import steered, visible_gpus
+
+
+def attach(guide: Guide, undo: contextlib.ExitStack) -> None:
+    def replace(owner: Any, name: str, value: Any) -> None:
+        undo.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
+    def register(hooks: list[Any], hook: Callable[..., Any]) -> None:
+        hooks.append(hook)
+        undo.callback(lambda: hook in hooks and hooks.remove(hook))
+
+    # A thread keeps its first handler for good, whatever the config says later.
+    earlier = V.choices
+    undo.callback(V.set_choices_handler, earlier)
+    factory = Factory(guide, config.inductor_choices_class)
+    replace(config, "inductor_choices_class", factory)
+    V.set_choices_handler(_with_steering(earlier))
+    replace(config, "max_autotune_gemm", True)
+
+    selector: Any = get_algorithm_selector_cache()
+    register(selector.preprocessing_fns, _narrow)
+    if guide.reporter:
+        register(selector.feedback_saver_fns, _report)
+    if guide.pins:
+        replace(pad_mm, "_should_pad", _padding_without_timing(pad_mm._should_pad))
+    replace(
+        TritonScheduling,
+        "create_kernel_choices",
+        _with_native_matmul(TritonScheduling.create_kernel_choices),
+    )
+
+
+class Factory:
+    """The value of `inductor_choices_class`. It builds on the user's own, if there was one."""
+
+    def __init__(self, guide: Guide, earlier: Callable[[], Any] | None) -> None:
+        self.gemmwise_guide = guide
+        self._earlier = earlier or InductorChoices
+
+    def __call__(self) -> Any:
+        return _with_steering(self._earlier())
+
+    def __deepcopy__(self, _: object) -> "Factory":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In torch 2.11, the graph cache's key holds the pickled factory."""
+        return _unpickled, (self._earlier, _cache_key())
+
+
+def _unpickled(earlier: Callable[[], Any], _key: str | None) -> Callable[[], Any]:
+    current = config.inductor_choices_class
+    return current if isinstance(current, Factory) else earlier
+
+
+def _cache_key() -> str | None:
+    return steered(lambda guide: guide.key(visible_gpus()))
+
+
+class _Steering(InductorChoices):
+    _shortlist: Shortlist | None = None
+
+    def uuid(self) -> tuple[object, ...]:
+        """In later releases, the key holds this."""
+        return _cache_key(), getattr(super(), "uuid", tuple)()
+
+    def get_template_configs(
+        self, kernel_inputs: Any, templates: Any, op_name: str, kwarg_overrides: Any = None
+    ) -> Any:
+        stock = super().get_template_configs
+
+        def steer(guide: Guide) -> Any:
+            shortlist = shortlist_for(guide, kernel_inputs, templates, op_name, kwarg_overrides)
+            if shortlist is None:
+                return None
+            outer, self._shortlist = self._shortlist, shortlist
+            try:
+                choices = stock(kernel_inputs, shortlist.templates, op_name, shortlist.overrides)
+            finally:
+                self._shortlist = outer
+            if guide.pins:
+                pinning.limit_fusion(choices)
+            return choices if shortlist.is_honoured_by(choices) else None
+
+        choices = steered(steer)
+        if choices is None:
+            return stock(kernel_inputs, templates, op_name, kwarg_overrides)
+        return choices
+
+    def get_ktc(
+        self, kernel_inputs: Any, template: Any, op_name: str, kwarg_overrides: Any = None
+    ) -> Any:
+        choices = super().get_ktc(kernel_inputs, template, op_name, kwarg_overrides)
+        return self._shortlist.instead_of(choices, template) if self._shortlist else choices
+
+
+def _with_steering(handler: Any) -> Any:
+    """A handler like this one, with our hooks in front of its own."""
+    if isinstance(handler, _Steering):
+        return handler
+    combined: Any = object.__new__(type("GemmwiseChoices", (_Steering, type(handler)), {}))
+    vars(combined).update(vars(handler))
+    return combined
+
+
+def _narrow(choices: list[Any]) -> list[Any]:
+    """Sees all of an operation's choices at once, before any is compiled."""
+    if len(choices) < 2:
+        return choices
+    if grouped.is_grouped(choices):
+        return steered(lambda guide: grouped.narrowed(guide, choices)) or choices
+    return steered(lambda guide: pinning.narrowed(choices) if guide.pins else None) or choices
+
+
+def _report(timings: Any, *_: Any, **__: Any) -> None:
+    steered(lambda guide: feedback.report(guide, timings))
+
+
+def _padding_without_timing(stock: Callable[..., bool]) -> Callable[..., bool]:
+    def should_pad(match: Any, mat1: Any, mat2: Any, *more: Any, **options: Any) -> bool:
+        answer = steered(lambda guide: padding.is_worthwhile(guide, mat1, mat2))
+        return stock(match, mat1, mat2, *more, **options) if answer is None else answer
+
+    return should_pad
+
+
+def _with_native_matmul(stock: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    def create_kernel_choices(scheduling: Any, features: Any, args: Any, kwargs: Any) -> list[Any]:
+        def create(fixed: dict[str, Any]) -> Any:
+            return stock(scheduling, features, args, kwargs | fixed)[0]
+
+        kernels = steered(lambda guide: native.kernels(guide, features, args, create))
+        return kernels or stock(scheduling, features, args, kwargs)
+
+    return create_kernel_choices

@@ -1,0 +1,43 @@
+"""Putting the hooks into the installed torch, if it is one that has them."""
+
+import contextlib
+import re
+
+from gemmwise.integrations.inductor.guide import Guide
+from gemmwise.integrations.notices import log, warn_once
+
+OLDEST_TORCH, NEWEST_TESTED_TORCH = (2, 11), (2, 16)
+_undo = contextlib.ExitStack()
+
+
+def install(guide: Guide) -> None:
+    uninstall()
+    try:
+        import torch
+
+        release = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
+        if release < OLDEST_TORCH:
+            needed = ".".join(map(str, OLDEST_TORCH))
+            warn_once("torch", f"torch {torch.__version__} is left alone; {needed} is the oldest.")
+            return
+        if release > NEWEST_TESTED_TORCH:
+            warn_once(
+                "torch",
+                f"torch {torch.__version__} is newer than any that this release was tested with. "
+                "Wherever its hooks differ, Inductor will tune as usual.",
+            )
+        from gemmwise.integrations.inductor import hooks
+
+        hooks.attach(guide, _undo)
+    except Exception as error:  # No telling how a private interface may change.
+        uninstall()
+        warn_of_failure(error)
+
+
+def uninstall() -> None:
+    _undo.close()
+
+
+def warn_of_failure(error: Exception) -> None:
+    log.debug("A hook into Inductor failed", exc_info=error)
+    warn_once("torch", f"cannot steer Inductor ({error!r}), so it tunes as usual.")

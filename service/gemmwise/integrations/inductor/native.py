@@ -1,0 +1,66 @@
+"""Native matmul: a reduction around `tl.dot`, with no template.
+
+Its list of configs lives in the compile workers, where no hook reaches. But a kernel can be
+given one fixed config, and Inductor times rival kernels on their first run.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch._inductor import config as inductor_config
+from torch._inductor.codegen.triton import FixedTritonConfig
+from torch._inductor.virtualized import V
+
+from gemmwise._operands import precision_of
+from gemmwise.config import Config
+from gemmwise.integrations.inductor.guide import Guide
+from gemmwise.integrations.inductor.problems import allows_tf32, hinted
+from gemmwise.integrations.inductor.steering import gpu_of
+from gemmwise.problem import Problem
+
+
+def kernels(
+    guide: Guide, features: Any, arguments: Any, create: Callable[[dict[str, Any]], Any]
+) -> list[Any] | None:
+    if not (inductor_config.triton.native_matmul and (dots := _dots(features))):
+        return None
+    if len(dots) > 1 or not (gpu := gpu_of(dots[0].get_device())):
+        return None
+    # Only the Python wrapper times rivals on their first run.
+    if V.graph.cpp_wrapper and not guide.pins:
+        return None
+    sizes = dict(zip(arguments[0], hinted(list(arguments[0].values())), strict=True))
+    operand = dots[0].node.data.src_dtype
+    loads = [V.graph.get_dtype(read.name).itemsize for read in dots[0].read_writes.reads]
+    least, *others = sorted(loads) or [0]
+    precision = precision_of(operand, operand, tf32=allows_tf32())
+    problem = Problem(sizes["y"], sizes["x"], sizes["r0_"], sizes.get("z", 1), precision)
+
+    def is_usable(config: Config) -> bool:
+        # A fixed config has no stand-in, so it must fit however the fused loads are buffered.
+        narrow, wide = sorted((config.tile_m, config.tile_n))
+        loaded = least * narrow + max(sum(others), least) * wide
+        computed = (narrow + wide) * operand.itemsize
+        needed = (loaded * config.stages + computed) * config.tile_k
+        return config.kernel == "tiled" and needed <= gpu.smem_per_block_kib * 1024
+
+    ranking = guide.ranking(problem, gpu, is_usable, count=guide.wide_top_k)
+    made = [create(_fixed(entry.config, "z" in sizes)) for entry in ranking.configs]
+    for rival in made[1:]:
+        rival.must_keep_buffers = made[0].must_keep_buffers
+    return made
+
+
+def _dots(features: Any) -> list[Any]:
+    return [node for node in features.reduction_nodes() if node.is_native_matmul()]
+
+
+def _fixed(config: Config, is_batched: bool) -> dict[str, Any]:
+    blocks = {"YBLOCK": config.tile_m, "XBLOCK": config.tile_n, "R0_BLOCK": config.tile_k}
+    blocks |= {"ZBLOCK": 1} if is_batched else {}
+    launch = {"num_warps": config.warps, "num_stages": config.stages}
+    return {
+        "fixed_config": FixedTritonConfig(blocks | launch),
+        "override_persistent_reduction": False,
+        "override_cooperative_reduction": False,
+    }

@@ -1,0 +1,79 @@
+"""Inductor's nodes as problems."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch._inductor.virtualized import V
+
+from gemmwise._operands import Operand, problem_of
+from gemmwise.errors import InputError
+from gemmwise.problem import Problem
+
+OPERATIONS = ("mm", "addmm", "bmm", "baddbmm", "int_mm", "scaled_mm")
+_ALIGNMENT_BYTES = 16
+
+
+class Posed(NamedTuple):
+    problem: Problem
+    is_exact: bool
+    """False where the problem only resembles the operation: its sizes may vary, for one."""
+
+
+def posed_by(inputs: Any, operation: str, tf32: bool, fast_accum: bool, hint: int | None) -> Posed:
+    """`hint` stands in for dynamic sizes, which are otherwise as first seen."""
+    nodes, (a, b) = inputs.nodes(), inputs.mat1mat2()
+    fields: dict[str, Any] = {}
+    if operation in ("addmm", "baddbmm"):
+        addend = operand_of(nodes[0], hint)
+        is_row = len(addend.sizes) < 2 or addend.sizes[-2] == 1 or addend.strides[-2] == 0
+        fields["bias" if is_row else "beta"] = True
+    elif operation == "scaled_mm":
+        fields = {"bias": len(nodes) > 4, "fast_accum": fast_accum}
+        fields["scaling"] = scaling_of(nodes[2], nodes[3])
+    first, second = operand_of(a, hint), operand_of(b, hint)
+    problem = problem_of(first, second, output=inputs.out_dtype(), tf32=tf32, **fields)
+    is_exact = (
+        all(is_static(node) and starts_aligned(node) for node in (a, b))
+        and _has_dense_batches(first, problem.a.ld * problem.a.strided_extent)
+        and _has_dense_batches(second, problem.b.ld * problem.b.strided_extent)
+        and (problem.precision != "SSS" or not allows_tf32())
+    )
+    return Posed(problem, is_exact)
+
+
+def operand_of(node: Any, hint: int | None = None) -> Operand:
+    return Operand(node.get_dtype(), hinted(node.get_size(), hint), hinted(node.get_stride(), hint))
+
+
+def hinted(sizes: Any, hint: int | None = None) -> list[int]:
+    return list(map(int, V.graph.sizevars.optimization_hints_with_override(sizes, hint)))
+
+
+def scaling_of(scale_a: Any, scale_b: Any) -> str:
+    sizes = [hinted(scale.get_size()) for scale in (scale_a, scale_b)]
+    if any(sum(size > 1 for size in each) > 1 for each in sizes):
+        raise InputError("scaling", "is by blocks, which the model does not describe")
+    return "row" if any(size > 1 for each in sizes for size in each) else "tensor"
+
+
+def is_static(node: Any) -> bool:
+    extents = (*node.get_size(), *node.get_stride())
+    return not any(getattr(extent, "free_symbols", None) for extent in extents)
+
+
+def starts_aligned(node: Any) -> bool:
+    offset_bytes = node.get_layout().offset * node.get_dtype().itemsize
+    return node.get_name() not in V.graph.unaligned_buffers and is_aligned(offset_bytes)
+
+
+def is_aligned(size_bytes: Any) -> bool:
+    """For every value that a dynamic size can take."""
+    return bool(V.graph.sizevars.statically_known_multiple_of(size_bytes, _ALIGNMENT_BYTES))
+
+
+def allows_tf32() -> bool:
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+def _has_dense_batches(operand: Operand, elements: int) -> bool:
+    return len(operand.sizes) < 3 or operand.sizes[0] == 1 or operand.strides[0] == elements

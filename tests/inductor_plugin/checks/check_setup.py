@@ -1,0 +1,164 @@
+"""Switching it on and off, the graph cache's key, and where answers come from."""
+
+import contextvars
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import pytest
+import torch
+from check_choices import best, linear, templates
+from compiling import H100, cache_key, compile_, config_of, tensor
+from torch._inductor import config
+from torch._inductor.choices import InductorChoices
+from torch._inductor.virtualized import V
+
+import gemmwise
+from gemmwise import Problem
+
+PROBLEM = Problem(1024, 768, 512)
+INPUTS = tensor(1024, 512), tensor(768, 512)
+URL = os.environ["CHECKS_URL"]
+"""Of a server that has been refitted."""
+
+
+def timed_configs(**options):
+    return set(templates(compile_(linear, *INPUTS, **options)))
+
+
+def test_disabling_restores_stock_behaviour():
+    before = config.get_config_copy(), V.choices, cache_key()
+    gemmwise.inductor.enable(mode="pin")
+    gemmwise.inductor.enable(top_k=1)
+    assert len(timed_configs()) == 1
+    gemmwise.inductor.disable()
+    assert (config.get_config_copy(), V.choices, cache_key()) == before
+    assert not compile_(linear, *INPUTS).timed
+    with config.patch(max_autotune_gemm=True):
+        assert len(timed_configs()) > 15
+
+
+def test_it_reaches_the_thread_that_compiles_the_backward_pass():
+    gemmwise.inductor.enable()
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(contextvars.copy_context().run, timed_configs).result() == set(
+            best(PROBLEM)
+        )
+
+
+class OnlyCublas(InductorChoices):
+    def uuid(self):
+        return "only cuBLAS"
+
+    def _finalize_template_configs(self, choices, *_):
+        return list(choices["aten::mm"])
+
+
+def test_the_users_own_choices_class_has_the_last_word():
+    gemmwise.inductor.enable()
+    alone = cache_key()
+    gemmwise.inductor.disable()
+    with config.patch(inductor_choices_class=OnlyCublas), V.set_choices_handler(OnlyCublas()):
+        gemmwise.inductor.enable()
+        assert "extern_kernels.mm" in compile_(linear, *INPUTS).code
+        assert cache_key() != alone
+        gemmwise.inductor.disable()
+
+
+def test_the_cache_key_follows_the_revision_and_the_options_but_not_the_server():
+    shipped = gemmwise.rank(PROBLEM, H100, backend="inductor").revision
+
+    def key(**options):
+        gemmwise.inductor.enable(**options)
+        return cache_key()
+
+    variants = [{}, {"top_k": 4}, {"mode": "pin"}, {"tma": False}, {"url": URL}]
+    keys = [key(**options) for options in variants]
+    assert len(set(keys)) == len(variants)
+    assert key() == key(url=URL, revision=shipped) == keys[0]
+
+
+def test_a_server_answers_and_is_told_the_timings_once():
+    with gemmwise.Client(URL) as client:
+        problem = Problem(1024, 768, 512 + minor())
+        inputs = tensor(problem.m, problem.k), tensor(problem.n, problem.k)
+        ranking = client.rank(problem, H100, backend="inductor", method="inductor", count=3)
+        times = {each.config: each.runtime_s for each in ranking.configs} | {None: 2e-5}
+
+        def stored():
+            config.inductor_choices_class.gemmwise_guide.reporter.flush()
+            return client.timings(H100, backend="inductor", m=problem.m, k=problem.k).timings
+
+        def compile_once(**options):
+            gemmwise.inductor.enable(url=URL, timeout_s=60, **options)
+            compile_(linear, *inputs, stopwatch=lambda choice: times[config_of(choice)] * 1000)
+
+        compile_once()
+        assert client.timings(H100, backend="inductor", m=problem.m, k=problem.k).total == 0
+        for _ in range(2):
+            compile_once(report=True)
+            assert len(stored()) == 4
+        assert {each.config: each.runtime_s for each in stored()} == pytest.approx(times)
+        assert {(each.problem, each.method) for each in stored()} == {(problem, "inductor")}
+        assert stored()[0].environment["torch"] == torch.__version__
+
+
+def minor():
+    """So that each torch reports on a problem of its own."""
+    return 16 * int(torch.__version__.split(".")[1])
+
+
+def test_the_times_of_dynamic_shapes_are_not_reported():
+    gemmwise.inductor.enable(url=URL, timeout_s=60, report=True)
+    compile_(linear, tensor(1000, 512, dynamic=[0]), tensor(768, 512))
+    assert config.inductor_choices_class.gemmwise_guide.reporter.flush()
+    with gemmwise.Client(URL) as client:
+        assert client.timings(H100, backend="inductor", m=1000).total == 0
+
+
+@pytest.mark.parametrize("listens", [False, True])
+def test_a_server_that_is_down_or_silent_costs_one_warning(listens, warnings):
+    gemmwise.inductor.enable()
+    shipped_key = cache_key()
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        if listens:
+            server.listen()
+        gemmwise.inductor.enable(url=f"127.0.0.1:{server.getsockname()[1]}", timeout_s=0.2)
+        assert cache_key() == shipped_key
+        assert timed_configs() == timed_configs() == set(best(PROBLEM))
+    [warning] = warnings()
+    assert "shipped model" in warning
+
+
+def test_a_table_answers_without_a_server(warnings):
+    table = gemmwise.read_table(os.environ["CHECKS_TABLE"])
+    gemmwise.inductor.enable(top_k=2, table=os.environ["CHECKS_TABLE"])
+    tabled = {each.config for each in table.ranking(PROBLEM).configs[:2]}
+    assert timed_configs() == tabled != set(best(PROBLEM, 2))
+    assert len(templates(compile_(linear, tensor(256, 512), tensor(768, 512)))) == 2
+    [warning] = warnings()
+    assert "lacks 256x768x512" in warning
+
+
+def test_a_hook_that_breaks_costs_one_warning(warnings):
+    gemmwise.inductor.enable()
+    with mock.patch("gemmwise.integrations.inductor.templates.GemmConfig", side_effect=TypeError):
+        assert len(timed_configs()) > 15
+        assert len(timed_configs()) > 15
+    [warning] = warnings()
+    assert "TypeError" in warning
+
+
+@pytest.mark.parametrize(("version", "steers"), [("2.8.0", False), ("9.0.0a0+git1", True)])
+def test_an_unknown_torch_costs_one_warning(version, steers, warnings):
+    with mock.patch.object(torch, "__version__", version):
+        gemmwise.inductor.enable()
+    assert timed_configs() == (set(best(PROBLEM)) if steers else set())
+    [warning] = warnings()
+    assert version in warning
+
+
+def test_this_is_the_release_that_was_meant():
+    assert torch.__version__.startswith(os.environ["CHECKS_TORCH"])

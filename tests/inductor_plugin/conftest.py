@@ -1,0 +1,2 @@
+# test_each_torch.py runs these.
+collect_ignore = ["checks"]
