@@ -1,0 +1,46 @@
+"""`gemmwise bench inductor`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gemmwise.cli.measure import read_entries, require_gpu_extra
+from gemmwise.cli.output import print_report
+from gemmwise.errors import GemmwiseError
+
+_MODELS = "tests/benchmarks/shapes/models.csv"
+
+
+def inductor(
+    sources: Annotated[
+        list[str] | None, typer.Argument(help="Shapes, or lists of them.", show_default=_MODELS)
+    ] = None,
+    results: Annotated[
+        Path, typer.Option(help="Keeps each result; what it holds is not run again.")
+    ] = Path("inductor-results.jsonl"),
+    top_k: Annotated[int, typer.Option(min=1, help="Configs for Inductor to time.")] = 3,
+    block: Annotated[bool, typer.Option(help="Also compile a transformer block.")] = True,
+) -> None:
+    """Compile GEMMs from cold caches with stock max-autotune, and with the plug-in's two modes."""
+    from gemmwise.bench.inductor.report import render
+    from gemmwise.bench.inductor.results import append_result, read_results
+    from gemmwise.bench.inductor.run import name_of, run
+
+    problems = dict.fromkeys(problem for problem, _ in read_entries(sources or [_MODELS], {}))
+    subjects = [*problems, *([None] if block else [])]
+    done = {result.subject: result for result in read_results(results)}
+    wanted = [each for each in subjects if name_of(each) not in done]
+    if wanted:
+        require_gpu_extra()
+    for subject, outcome in zip(wanted, run(wanted, top_k), strict=True):
+        if not isinstance(outcome, GemmwiseError):
+            append_result(results, outcome)
+            done[outcome.subject] = outcome
+            print(f"Compiled {outcome.subject}", file=sys.stderr)
+        elif done:
+            print(f"Left out {name_of(subject)}: {outcome}", file=sys.stderr)
+        else:
+            raise outcome
+    print_report(render([done[name] for name in map(name_of, subjects) if name in done]))
