@@ -25,8 +25,7 @@ DEVICE = torch.device("cuda", 0)
 # These ask whether CUDA is available, and remember the answer.
 _PROBES: tuple[Any, ...] = (
     _triton.has_triton,
-    vars(_triton).get("_device_supports_tma")
-    or vars(_triton)["_device_supports_tensor_descriptor"],
+    *(probe for name, probe in vars(_triton).items() if name.startswith("_device_supports_")),
     _triton.has_triton_tensor_descriptor_host_tma,
     _triton.has_triton_tma_device,
     _triton.has_triton_stable_tma_api,

@@ -71,7 +71,7 @@ class Source:
         question: dict[str, Any] = {"count": count, "candidates": candidates}
         question["method"] = self._method
         if revision := self._pinned_revision(gpu):
-            remote = question | {"backend": self._backend, "revision": revision}
+            remote: dict[str, Any] = question | {"backend": self._backend, "revision": revision}
             if ranking := self._ask(lambda client: client.rank(problem, gpu, **remote)):
                 return ranking
         self._shipped_revision(gpu)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -38,7 +38,7 @@ class Contestant:
         AsyncCompile.wait_pool_ready()
         torch.compile(lambda x: x.sin() + 1)(torch.ones(1024, device=device))
         torch.cuda.synchronize()
-        self._seconds: Counter[str] = Counter()
+        self._seconds: dict[str, float] = defaultdict(float)
         self._running: set[str] = set()
         self._offered: list[Any] = []
         self._timed: dict[str, tuple[Choice, Callable[[], float]]] = {}
@@ -54,9 +54,8 @@ class Contestant:
         with self._clock("whole"):
             if self._arm != "stock":
                 with self._clock("tuning"):
-                    importlib.import_module("gemmwise.inductor").enable(
-                        top_k, mode=self._arm, url=""
-                    )
+                    plug_in = importlib.import_module("gemmwise.inductor")
+                    plug_in.enable(top_k, mode=self._arm, url="")
                 # The model is first loaded for the cache's key.
                 factory: Any = torch._inductor.config.inductor_choices_class
                 self._watch(factory.gemmwise_guide, "key", "tuning")
@@ -104,7 +103,7 @@ class Contestant:
             self._timed[noted.label] = noted, again
             return milliseconds
 
-        AlgorithmSelectorCache.benchmark_choice = staticmethod(record)  # type: ignore[method-assign]
+        AlgorithmSelectorCache.benchmark_choice = staticmethod(record)  # type: ignore[assignment]
 
     def _watch(self, owner: Any, name: str, clock: str) -> None:
         step = getattr(owner, name)

@@ -26,9 +26,10 @@ def gemm(problem: Problem, operation: str, device: torch.device) -> Subject:
         return view_as(problem, name, (values * (8 if dtype == torch.int8 else 0.25)).to(dtype))
 
     def scaled_mm(*operands: torch.Tensor) -> torch.Tensor:
-        a, b, scale_a, scale_b, *bias = operands
+        a, b, scale_a, scale_b = operands[:4]
+        bias = operands[4] if problem.bias else None
         return torch._scaled_mm(
-            a, b, scale_a, scale_b, *bias, out_dtype=output, use_fast_accum=problem.fast_accum
+            a, b, scale_a, scale_b, bias, out_dtype=output, use_fast_accum=problem.fast_accum
         )
 
     output = TORCH_DTYPES[problem.d.dtype.name]
@@ -63,7 +64,7 @@ def _block(x: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
     projected = functional.linear(functional.rms_norm(x, (_HIDDEN,), eps=1e-5), qkv)
     q, k, v = (
         part.unflatten(-1, (-1, _HEAD)).transpose(1, 2)
-        for part in projected.split([_HIDDEN, kv, kv], dim=-1)
+        for part in torch.split(projected, [_HIDDEN, kv, kv], dim=-1)
     )
     attended = functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
     x = x + functional.linear(attended.transpose(1, 2).flatten(2), out)

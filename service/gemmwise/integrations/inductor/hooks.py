@@ -24,7 +24,7 @@ def attach(guide: Guide, undo: contextlib.ExitStack) -> None:
 
     def register(hooks: list[Any], hook: Callable[..., Any]) -> None:
         hooks.append(hook)
-        undo.callback(lambda: hook in hooks and hooks.remove(hook))
+        undo.callback(lambda: hooks.remove(hook) if hook in hooks else None)
 
     # A thread keeps its first handler for good, whatever the config says later.
     earlier = V.choices
