@@ -47,7 +47,7 @@ def test_estimate_describes_the_best_config_or_the_one_named(run_gemmwise):
         ("rank 8 8 8 --gpu h100 --jsno", 2, "--jsno: is no option"),
         ("rank 8 8 8 --gpu h100 --revision abc", 2, "--url"),
         ("import absent.gz --database a.db", 1, "absent.gz: No such file"),
-        ("import a.gz --database a.db --url b", 2, "give one of them"),
+        ("revisions -g h100 --database a.db --url b", 2, "give one of them"),
     ],
 )
 def test_a_failure_is_one_line_and_an_exit_code(run_gemmwise, arguments, code, message):

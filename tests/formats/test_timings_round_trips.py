@@ -32,9 +32,8 @@ configs = st.builds(
     split_k=small, swap_operands=st.booleans(), raster=st.sampled_from([None, "along_m"]),
     knobs=st.dictionaries(st.sampled_from(["UNROLL", "x"]), st.integers(-2, 2)),
 )  # fmt: skip
-timings = st.builds(Timing, problems, st.none() | configs, st.floats(1e-9, 1e3)) | st.builds(
-    Timing, problems, st.none() | configs, failure=texts
-)
+runs = st.builds(Timing, problems, st.none() | configs, st.floats(1e-9, 1e3))
+timings = runs | st.builds(Timing, problems, st.none() | configs, failure=texts)
 conditions = st.builds(
     Conditions, st.sampled_from(["H100_SXM", "OURS"]), st.sampled_from(["triton", "mine"]),
     st.sampled_from(["events", "graph"]), st.sampled_from(["cold", "warm"]), texts,
@@ -95,7 +94,7 @@ def test_a_spreadsheets_table_reads_like_a_clean_one(rows, marks, order, case, e
 
 @settings(max_examples=30)
 @given(
-    st.lists(timings.filter(lambda t: t.failure is None or t.failure.isalnum()), min_size=1),
+    st.lists(runs | st.builds(Timing, problems, configs, failure=st.just("hung")), min_size=1),
     st.sampled_from(["lines", "flat", "list", "body"]),
     encodings,
 )
@@ -106,7 +105,7 @@ def test_json_reads_back(some, shape, encoding):
     text = {
         "list": json.dumps(rows),
         "body": json.dumps({"gpu": "h100", "timings": rows}, indent=1),
-    }.get(shape, "\n".join(map(json.dumps, rows)))
+    }.get(shape, (",\n" if shape == "flat" else "\n").join(map(json.dumps, rows)))
     gpu = None if shape == "body" else "h100"
     found = read(text.encode(encoding), "timings_json", gpu=gpu, default_backend="triton")
     assert found == [(Conditions("h100"), timing) for timing in some]

@@ -120,7 +120,8 @@ def _write_log(path: Path, size: int, share: float, shapes: int) -> int:
 def _blocks(shapes: int) -> Iterator[list[str]]:
     """The times are the model's own estimates with noise, since they must be plausible."""
     dice = random.Random(0)
-    problems = [Problem(*(64 * dice.randint(8, 128) for _ in "mnk")) for _ in range(shapes)]
+    sizes = [dice.choices(range(512, 8193, 64), k=3) for _ in range(shapes)]
+    problems = [Problem(m, n, k) for m, n, k in sizes]
     rankings = (gemmwise.rank(each, _GPU, backend="inductor", count=100) for each in problems)
     for ranking in itertools.cycle(rankings):
         tiled = [entry for entry in ranking.configs if entry.config.kernel == "tiled"][:_CHOICES]
@@ -133,7 +134,7 @@ def _blocks(shapes: int) -> Iterator[list[str]]:
                 f"USE_FAST_ACCUM=False, num_stages={config.stages}, num_warps={config.warps}"
             )
             choices.append((entry.runtime_s, f"triton_mm_{number}", parameters))
-        timed = sorted((s * 1000 * dice.uniform(1, 1.1), *rest) for s, *rest in choices)
+        timed = sorted((s * 1000 * dice.uniform(1, 1.1), name, text) for s, name, text in choices)
         m, n, k = ranking.problem.m, ranking.problem.n, ranking.problem.k
         yield [
             f"AUTOTUNE mm({m}x{k}, {k}x{n})",

@@ -87,7 +87,7 @@ def _listed(text: str, start: int) -> Iterator[tuple[int, Any]]:
 
 def _parsed(text: str) -> Any:
     try:
-        return json.loads(text.lstrip("\ufeff"))
+        return json.loads(text.lstrip("\ufeff").rstrip().removesuffix(","))
     except (ValueError, RecursionError):
         return None
 

@@ -117,7 +117,7 @@ def _config(name: str, text: str) -> Config | None:
         raise InputError("choice", f"the inductor backend has no kernel like {shown(name)}")
     parameters = _parameters(text)
     if not parameters:
-        raise InputError("choice", "shows no config; PyTorch has logged them since mid-2024")
+        raise InputError("choice", "shows no config; PyTorch logged none until early 2024")
     for variant in _VARIANTS:
         if parameters.get(variant, "0") not in ("0", "False"):
             raise InputError("choice", f"uses {variant}, which the inductor backend does not have")
