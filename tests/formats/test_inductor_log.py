@@ -179,6 +179,12 @@ def test_lines_are_those_that_an_editor_shows():
     assert (found.line, found.conditions) == (3, Conditions("h100", "inductor", "inductor", "cold"))
 
 
+def test_long_stretches_of_other_output_are_counted():
+    others = "step 1\n" * 100_000
+    found, _, _ = read(f"{others}{GOOD}\nAUTOTUNE takes 1 seconds\n" * 2)
+    assert [each.line for each in found] == [100_004, 200_009]
+
+
 def text_of(header, strides, dtypes, extra=""):
     lines = [f"AUTOTUNE {header}", strides and f"strides: {strides}"]
     lines += [dtypes and f"dtypes: {', '.join(dtypes)}", CHOICE + extra]

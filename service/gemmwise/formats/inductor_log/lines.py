@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 MAX_LINE_CHARACTERS = 4096
 _MOST_PIECES = 16
 
+_TELLTALES = ("AUTOTUNE", "strides:", "dtypes:", " ms", "triton_", "\0")
+
 Kind = Literal["header", "strides", "dtypes", "choice", "footer"]
 
 _BREAK = re.compile(r"\r|\\+[nr]")
@@ -78,10 +80,13 @@ def _batches(chunks: Iterable[str]) -> Iterator[list[_Line]]:
     number, rest = 1, ""
     for chunk in chunks:
         *whole, rest = (rest + chunk).split("\n")
-        batch = []
-        for text in whole:
-            batch += _pieces(number, text)
-            number += 1
+        numbered: Iterable[tuple[int, str]] = enumerate(whole, start=number)
+        if len(whole) > 2 * _MOST_PIECES and not any(word in chunk for word in _TELLTALES):
+            # Most of a long log. Only at its ends may it hold pieces of a record.
+            ends = (*range(_MOST_PIECES), *range(len(whole) - _MOST_PIECES, len(whole)))
+            numbered = ((number + place, whole[place]) for place in ends)
+        batch = [line for each in numbered for line in _pieces(*each)]
+        number += len(whole)
         # A whole log may be one JSON string, or one line of a progress bar.
         if len(rest) > MAX_LINE_CHARACTERS:
             cut = max(rest.rfind("\r") + 1, rest.rfind("\\n") + 2 * ("\\n" in rest), 0)
