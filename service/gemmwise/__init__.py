@@ -49,11 +49,12 @@ from gemmwise.records import (
     Retraction,
     Revision,
     Rollback,
+    ShapeEntry,
     Skipped,
     StoredTiming,
     TimingPage,
 )
-from gemmwise.shapes import ShapeEntry, ShapeList
+from gemmwise.shapes import ShapeList
 from gemmwise.sweeps import Padding, Paddings, Sweep, SweepPoint
 from gemmwise.tables import PinnedTable, RefusedProblem
 from gemmwise.timing import Conditions, Timing, TimingBatch

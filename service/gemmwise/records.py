@@ -1,4 +1,4 @@
-"""What the service reports about its store."""
+"""What the service reports about its store, and about the files that it reads."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -51,13 +51,14 @@ class Skipped:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImportedShape:
-    """A GEMM that a file names, as `read_shapes` gives it."""
+class ShapeEntry:
+    """A GEMM that a text or a file names."""
 
     name: str | None = None
     problem: Problem
     repeat: int
     tokens: int | None = None
+    """For a model's layer, the token count that gave it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +82,7 @@ class ImportReport:
     """At most 1,000, and 100 for one kind of reason."""
     total_skipped: int = 0
     notes: tuple[str, ...] = ()
-    shapes: tuple[ImportedShape, ...] = ()
+    shapes: tuple[ShapeEntry, ...] = ()
     """Of a file that holds no timings. They are not stored."""
 
 

@@ -6,8 +6,7 @@ from typing import Literal
 
 from gemmwise._fields import shown, whole_number
 from gemmwise.errors import InputError, TooLargeError
-from gemmwise.problem import Problem
-from gemmwise.records import Skipped
+from gemmwise.records import ShapeEntry, Skipped
 
 MAX_BYTES = 4 * 2**20
 """Of anything but a trace, both as given and unpacked."""
@@ -20,15 +19,6 @@ MAX_ENTRIES = 10_000
 MAX_TOKEN_COUNTS = 64
 
 ShapeFormat = Literal["text", "csv", "json", "tunableop", "profiler_trace", "hugging_face"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class ShapeEntry:
-    name: str | None = None
-    problem: Problem
-    repeat: int
-    tokens: int | None = None
-    """For a model's layer, the token count that gave it."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from gemmwise._arguments import DEFAULT_COUNT
 from gemmwise._fields import defaults_of
 from gemmwise.cli import options, output
 from gemmwise.errors import InputError
-from gemmwise.formats.shapes import parse_shape
+from gemmwise.formats.shape_lists import parse_shape
 from gemmwise.formats.typed import parse_config, problem_fields
 from gemmwise.problem import ACTIVATIONS, Problem
 

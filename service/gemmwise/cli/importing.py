@@ -18,7 +18,7 @@ from gemmwise.errors import InputError
 from gemmwise.formats import recognition, triton_cache
 from gemmwise.formats.source import Facts, Source, parse_names
 from gemmwise.formats.typed import parse_counts
-from gemmwise.records import ImportedShape, ImportReport
+from gemmwise.records import ImportReport, ShapeEntry
 
 _SHOWN_SKIPS = 10
 _SHOWN_SHAPES = 40
@@ -73,7 +73,7 @@ def import_files(
     paths = [path for named in files for path in _files_at(named, function)]
     if saved and saved.resolve() in map(Path.resolve, paths):
         raise InputError("--output", "is one of the files to read; name another")
-    shapes: list[ImportedShape] = []
+    shapes: list[ShapeEntry] = []
     with contextlib.ExitStack() as stack:
         store = functools.cache(lambda: stack.enter_context(options.opened(context)))
 
@@ -195,7 +195,7 @@ def _print_report(path: Path, report: ImportReport) -> None:
         )
 
 
-def _print_shapes(shapes: tuple[ImportedShape, ...]) -> None:
+def _print_shapes(shapes: tuple[ShapeEntry, ...]) -> None:
     rows = [
         [str(shape.problem), f"{shape.repeat:,}", output.one_line(shape.name or "")]
         for shape in shapes[:_SHOWN_SHAPES]

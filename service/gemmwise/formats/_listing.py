@@ -11,8 +11,8 @@ from gemmwise.errors import InputError, TooLargeError
 from gemmwise.layout import parse_layout
 from gemmwise.precision import parse_precision
 from gemmwise.problem import Problem
-from gemmwise.records import Skipped
-from gemmwise.shapes import MAX_ENTRIES, ShapeEntry, ShapeFormat, ShapeList
+from gemmwise.records import ShapeEntry, Skipped
+from gemmwise.shapes import MAX_ENTRIES, ShapeFormat, ShapeList
 
 Work = tuple[Problem, Config | None]
 

@@ -8,7 +8,8 @@ from gemmwise.errors import InputError
 from gemmwise.formats._listing import MissingFactError, Options
 from gemmwise.formats.architectures import ModelConfig
 from gemmwise.problem import MAX_GROUPS, Problem
-from gemmwise.shapes import ShapeEntry, ShapeList, token_counts
+from gemmwise.records import ShapeEntry
+from gemmwise.shapes import ShapeList, token_counts
 
 _VOCABULARY_MULTIPLE = 128
 """Of each rank's share, where Megatron-LM pads a vocabulary."""

@@ -15,7 +15,7 @@ from gemmwise.formats import (
 from gemmwise.formats._listing import UNNAMED, MissingFactError
 from gemmwise.formats.shapes import read_shapes_from
 from gemmwise.formats.source import Facts, Finding, Source, lacking
-from gemmwise.records import ImportedShape, ImportReport
+from gemmwise.records import ImportReport
 
 TIMINGS_FILE, INDUCTOR_LOG, TRITON_CACHE = "timings_file", "inductor_log", "triton_cache"
 TIMINGS_CSV, TIMINGS_JSON = "timings_csv", "timings_json"
@@ -79,5 +79,5 @@ def report_shapes(
         skipped=listed.skipped,
         total_skipped=sum(skip.count for skip in listed.skipped),
         notes=listed.notes,
-        shapes=tuple(ImportedShape(**vars(entry)) for entry in listed.entries),
+        shapes=listed.entries,
     )

@@ -12,7 +12,6 @@ from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats import _text, hugging_face, profiler_trace, tunableop
 from gemmwise.formats._listing import UNNAMED, Listing, Options, Work
 from gemmwise.formats.shape_lists import parse_document, read_list
-from gemmwise.formats.shape_lists import parse_shape as parse_shape
 from gemmwise.shapes import MAX_BYTES, MAX_ROWS, MAX_TRACE_BYTES, ShapeList
 
 Content = str | bytes | os.PathLike[str]
