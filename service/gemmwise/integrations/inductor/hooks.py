@@ -1,6 +1,7 @@
 """Every point at which the plug-in touches Inductor."""
 
 import contextlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch._inductor import config
 from torch._inductor.choices import InductorChoices
 from torch._inductor.codegen.triton import TritonScheduling
 from torch._inductor.fx_passes import pad_mm
+from torch._inductor.runtime import compile_tasks
 from torch._inductor.select_algorithm import get_algorithm_selector_cache
 from torch._inductor.virtualized import V
 
@@ -33,6 +35,7 @@ def attach(guide: Guide, undo: contextlib.ExitStack) -> None:
     replace(config, "inductor_choices_class", factory)
     V.set_choices_handler(_with_steering(earlier))
     replace(config, "max_autotune_gemm", True)
+    _assemble_as_the_workers_do()
 
     selector: Any = get_algorithm_selector_cache()
     register(selector.preprocessing_fns, _narrow)
@@ -45,6 +48,16 @@ def attach(guide: Guide, undo: contextlib.ExitStack) -> None:
         "create_kernel_choices",
         _with_native_matmul(TritonScheduling.create_kernel_choices),
     )
+
+
+def _assemble_as_the_workers_do() -> None:
+    """Torch 2.11 gives its own ptxas to the compile workers alone.
+
+    Triton's cache goes by the assembler, so this process would compile each choice again.
+    """
+    compile_tasks._set_triton_ptxas_path()
+    if compiler := sys.modules.get("triton.backends.nvidia.compiler"):
+        compiler.get_ptxas_version.cache_clear()
 
 
 class Factory:
