@@ -82,6 +82,7 @@ def pruner(
             token=token,
             timeout_s=timeout_s,
             method=scale[0] if scale else "events",
+            cache=scale[1] if scale else "cold",
             revision=revision,
             fallback_backend=base,
         ),

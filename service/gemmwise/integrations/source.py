@@ -16,7 +16,7 @@ from gemmwise.errors import GemmwiseError, InputError, UnavailableError
 from gemmwise.gpus import Gpu
 from gemmwise.integrations.notices import warn_once
 from gemmwise.problem import Problem
-from gemmwise.timing import METHODS
+from gemmwise.timing import CACHE_STATES, METHODS
 
 T = TypeVar("T")
 
@@ -41,6 +41,7 @@ class Source:
         token: str | None = None,
         timeout_s: float = DEFAULT_TIMEOUT_S,
         method: str = "profiler",
+        cache: str = "cold",
         revision: str | None = None,
         fallback_backend: str | None = None,
     ) -> None:
@@ -48,7 +49,10 @@ class Source:
         self._backend, self._fallback_backend = backend, fallback_backend or backend
         self._token = token
         self._timeout_s = self._patience_s = check_timeout(timeout_s)
-        self._method = one_of("method", method, METHODS)
+        self._scale = {
+            "method": one_of("method", method, METHODS),
+            "cache": one_of("cache", cache, CACHE_STATES),
+        }
         self._wanted = revision
         self._pinned: dict[Gpu, str] = {}
         self._client: tuple[int, gemmwise.Client] | None = None
@@ -68,8 +72,7 @@ class Source:
         candidates: Iterable[ConfigLike] | None = None,
     ) -> Ranking:
         candidates = None if candidates is None else list(candidates)
-        question: dict[str, Any] = {"count": count, "candidates": candidates}
-        question["method"] = self._method
+        question: dict[str, Any] = {"count": count, "candidates": candidates, **self._scale}
         if revision := self._pinned_revision(gpu):
             remote: dict[str, Any] = question | {"backend": self._backend, "revision": revision}
             if ranking := self._ask(lambda client: client.rank(problem, gpu, **remote)):
