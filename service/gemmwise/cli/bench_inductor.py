@@ -22,6 +22,9 @@ def inductor(
     ] = Path("inductor-results.jsonl"),
     top_k: Annotated[int, typer.Option(min=1, help="Configs for Inductor to time.")] = 3,
     block: Annotated[bool, typer.Option(help="Also compile a transformer block.")] = True,
+    warm: Annotated[
+        bool, typer.Option(help="First start Inductor's compile workers, on work with no GEMM.")
+    ] = False,
 ) -> None:
     """Compile GEMMs from cold caches with stock max-autotune, and with the plug-in's two modes."""
     from gemmwise.bench.inductor.report import render
@@ -30,13 +33,14 @@ def inductor(
 
     problems = dict.fromkeys(problem for problem, _ in read_entries(sources or [_MODELS], {}))
     subjects = [*problems, *([None] if block else [])]
-    done = {result.subject: result for result in read_results(results)}
+    setting = f"top {top_k}, {'warm' if warm else 'fresh'}"
+    done = {result.subject: result for result in read_results(results, setting)}
     wanted = [each for each in subjects if name_of(each) not in done]
     if wanted:
         require_gpu_extra()
-    for subject, outcome in zip(wanted, run(wanted, top_k), strict=True):
+    for subject, outcome in zip(wanted, run(wanted, top_k, warm), strict=True):
         if not isinstance(outcome, GemmwiseError):
-            append_result(results, outcome)
+            append_result(results, outcome, setting)
             done[outcome.subject] = outcome
             print(f"Compiled {outcome.subject}", file=sys.stderr)
         elif done:

@@ -27,16 +27,20 @@ from gemmwise_kernels._device_info import cuda_device
 
 
 class Contestant:
-    """Making one starts CUDA, cuBLAS, Triton and the compile workers, on work with no GEMM."""
+    """Making one starts CUDA and cuBLAS; if `warm`, also Triton and the compile workers."""
 
-    def __init__(self, gemm: tuple[Problem, str] | None, arm: str) -> None:
+    def __init__(self, gemm: tuple[Problem, str] | None, arm: str, warm: bool) -> None:
         self._arm, device = arm, cuda_device()
         torch.manual_seed(0)
         self._subject = subjects.gemm(*gemm, device) if gemm else subjects.block(device)
-        # Or else the workers would be dismissed while this process awaits its turn.
-        torch._inductor.config.quiesce_async_compile_pool = False
-        AsyncCompile.wait_pool_ready()
-        torch.compile(lambda x: x.sin() + 1)(torch.ones(1024, device=device))
+        # Every compile imports this, but with the plug-in that would happen on the clock.
+        importlib.import_module("torch._inductor.compile_fx")
+        importlib.import_module("torch._inductor.fx_passes.pad_mm")
+        if warm:
+            # Or else the workers would be dismissed while this process awaits its turn.
+            torch._inductor.config.quiesce_async_compile_pool = False
+            AsyncCompile.wait_pool_ready()
+            torch.compile(lambda x: x.sin() + 1)(torch.ones(1024, device=device))
         torch.cuda.synchronize()
         self._seconds: dict[str, float] = defaultdict(float)
         self._running: set[str] = set()

@@ -53,12 +53,13 @@ class Result:
     """Of each arm's block from stock's, relative."""
 
 
-def read_results(path: Path) -> list[Result]:
+def read_results(path: Path, setting: str) -> list[Result]:
+    """Those that were taken with this setting."""
     lines = path.read_text().splitlines() if path.exists() else []
     try:
         records = [json.loads(line) for line in lines]
         if all(record.pop("version") == VERSION for record in records):
-            return [_result(**record) for record in records]
+            return [_result(**record) for record in records if record.pop("setting") == setting]
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
     raise InputError(str(path), "holds no results that this release wrote; name a new file")
@@ -72,6 +73,7 @@ def _result(compiles: dict[str, Any], **fields: Any) -> Result:
     return Result(compiles=read, **fields)
 
 
-def append_result(path: Path, result: Result) -> None:
+def append_result(path: Path, result: Result, setting: str) -> None:
     with path.open("a") as file:
-        print(json.dumps({"version": VERSION} | dataclasses.asdict(result)), file=file)
+        record = {"version": VERSION, "setting": setting} | dataclasses.asdict(result)
+        print(json.dumps(record), file=file)
