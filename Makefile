@@ -4,14 +4,16 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip
 DEV := .[gpu,postgres,dev]
 PINNED := install --quiet --constraint constraints.txt
+NEWEST := $(VENV)/newest-torch
 
-# uv installs several times faster. It is given pip's index, and pip takes over if it fails.
+# Installs $(2) for the Python $(1). uv is several times faster. It is given pip's index, and pip
+# takes over if it fails.
 define install
 @$(PIP) $(PINNED) uv && \
 	index=$${PIP_INDEX_URL:-$$($(PIP) config get global.index-url 2>/dev/null || true)} && \
 	env $${index:+UV_DEFAULT_INDEX="$$index"} \
-	$(BIN)/uv pip $(PINNED) --system-certs --python $(BIN)/python --editable $(1) || \
-	$(PIP) $(PINNED) --editable $(1)
+	$(BIN)/uv pip install --quiet --system-certs --python $(1) $(2) || \
+	$(PIP) --python $(1) install --quiet $(2)
 endef
 
 # uv compiles nothing ahead, so without this every process would compile torch again.
@@ -23,7 +25,7 @@ unexport PYTHONDONTWRITEBYTECODE
 serve: $(VENV)/.installed
 	$(BIN)/gemmwise serve $(ARGS)
 
-setup: $(VENV)/.installed-dev system-packages
+setup: $(VENV)/.installed-dev $(NEWEST)/.installed system-packages
 
 system-packages:
 	@.ci/system-packages
@@ -59,10 +61,16 @@ $(BIN)/python:
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Gemmwise into $(VENV)"
-	$(call install,.)
+	$(call install,$(BIN)/python,--constraint constraints.txt --editable .)
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Gemmwise, torch and the test tools into $(VENV); this downloads about 3 GB"
-	$(call install,"$(DEV)")
+	$(call install,$(BIN)/python,--constraint constraints.txt --editable "$(DEV)")
 	@touch $@ $(VENV)/.installed
+
+$(NEWEST)/.installed: tests/inductor_plugin/newest-torch.txt | $(VENV)/.installed-dev
+	@echo "Installing the newest torch into $(NEWEST), to test the plug-in; about 3 GB more"
+	$(PYTHON) -m venv --without-pip $(NEWEST)
+	$(call install,$(NEWEST)/bin/python,--requirement $<)
+	@touch $@

@@ -20,7 +20,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 GEMMWISE = (sys.executable, "-m", "gemmwise")
-LONGEST = ("tests/kernels/test_results.py",)
+LONGEST = ("tests/kernels/test_results.py", "tests/inductor_plugin/test_each_torch.py")
 SHORT = ("tests/formats/", "tests/model/", "tests/native/", "tests/store/")
 
 

@@ -2,8 +2,12 @@
 
 import contextvars
 import os
+import re
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -13,6 +17,7 @@ from compiling import H100, cache_key, compile_, config_of, tensor
 from torch._inductor import config
 from torch._inductor.choices import InductorChoices
 from torch._inductor.virtualized import V
+from triton.backends.nvidia.compiler import get_ptxas_version
 
 import gemmwise
 from gemmwise import Problem
@@ -158,6 +163,30 @@ def test_an_unknown_torch_costs_one_warning(version, steers, warnings):
     assert timed_configs() == (set(best(PROBLEM)) if steers else set())
     [warning] = warnings()
     assert version in warning
+
+
+def test_it_assembles_as_the_compile_workers_do():
+    """Or else what they compile is of no use to this process."""
+    worker = (
+        "from torch._inductor.runtime.compile_tasks import _set_triton_ptxas_path as use; use();"
+        "from triton.backends.nvidia.compiler import get_ptxas_version as v; print(v(90), end='')"
+    )
+    environment = {name: text for name, text in os.environ.items() if "PTXAS" not in name}
+    theirs = subprocess.check_output([sys.executable, "-c", worker], env=environment, text=True)
+    gemmwise.inductor.enable()
+    assert get_ptxas_version(90) == theirs
+
+
+def test_the_guides_examples(monkeypatch):
+    guide = (Path(__file__).parents[3] / "docs/inductor.md").read_text()
+    monkeypatch.setenv("GEMMWISE_URL", URL)
+    monkeypatch.chdir(Path(os.environ["CHECKS_TABLE"]).parent)
+    names, counts = {}, []
+    for example in re.findall(r"```python\n(.*?)```", guide, re.DOTALL):
+        exec(example.replace("enable(", "enable(timeout_s=60, "), names)
+        counts.append(len(timed_configs(stopwatch=lambda _: 0.02)))
+    assert counts == [3, 0, 0, 8]
+    assert config.inductor_choices_class.gemmwise_guide.reporter.flush()
 
 
 def test_this_is_the_release_that_was_meant():
