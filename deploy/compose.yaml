@@ -34,7 +34,8 @@ services:
     depends_on:
       database: {condition: service_healthy}
     read_only: true
-    tmpfs: [/tmp]
+    # Uploads wait here, and would fill memory on a tmpfs.
+    volumes: [/tmp]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     stop_grace_period: 30s
