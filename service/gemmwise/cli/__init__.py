@@ -16,6 +16,7 @@ from gemmwise.cli import (
     jobs,
     learn,
     measure,
+    nvfuser,
     serve,
     tokens,
     worker,
@@ -52,6 +53,7 @@ app.add_typer(define.backends, name="backends")
 app.add_typer(tokens.app, name="token")
 app.add_typer(db.app, name="db")
 app.add_typer(export.app, name="export")
+app.add_typer(nvfuser.app, name="nvfuser")
 app.add_typer(bench.app, name="bench", no_args_is_help=True)
 
 

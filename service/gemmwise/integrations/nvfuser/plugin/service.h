@@ -1,0 +1,91 @@
+// The server's answers, remembered, and a pause after it fails. Threads may share it.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "failure.h"
+#include "http.h"
+#include "json.h"
+#include "settings.h"
+#include "translation.h"
+
+namespace gemmwise {
+
+class Service {
+ public:
+  explicit Service(Settings settings) : settings_(std::move(settings)) {}
+
+  // Throws when it learns of a failure, and gives nothing while it remembers one.
+  std::optional<Parameters> parameters_for(const Problem& problem) {
+    const std::string target = target_for(problem);
+    {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      if (const auto known = answers_.find(target); known != answers_.end()) return known->second;
+      if (Clock::now() < paused_until_) return std::nullopt;
+    }
+    try {
+      return remember(target, ask(target, problem));
+    } catch (const Refusal& refusal) {
+      remember(target, std::nullopt);
+      throw Failure(settings_.url.authority + " has no config for a problem: " + refusal.what());
+    } catch (const Failure& failure) {
+      pause();
+      throw Failure(settings_.url.authority + ": " + failure.what());
+    }
+  }
+
+ private:
+  static constexpr std::chrono::seconds first_pause{1}, longest_pause{300};
+  static constexpr size_t most_answers = 65536;
+
+  std::string target_for(const Problem& problem) const {
+    const std::string gpu = settings_.gpu.empty() ? device_name() : settings_.gpu;
+    return "/v1/configs?" + query_for(problem) + "&gpu=" + percent_encoded(gpu) +
+        "&backend=" + percent_encoded(settings_.backend) + "&count=1";
+  }
+
+  Parameters ask(const std::string& target, const Problem& problem) const {
+    const Response response =
+        get(settings_.url, target, settings_.token, Clock::now() + settings_.timeout);
+    if (response.status == 200) return read_parameters(Json(response.body), problem);
+    if (response.status == 422) throw Refusal(Json(response.body).text("/detail"));
+    throw Failure("status " + std::to_string(response.status) + detail_of(response));
+  }
+
+  static std::string detail_of(const Response& response) {
+    try {
+      return ", " + Json(response.body).text("/detail");
+    } catch (const Failure&) {
+      return "";  // A proxy's page.
+    }
+  }
+
+  std::optional<Parameters> remember(const std::string& target, std::optional<Parameters> answer) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    pause_ = first_pause;
+    if (answers_.size() >= most_answers) answers_.clear();
+    // Of threads that asked at once, the first to be answered decides for all.
+    return answers_.emplace(target, answer).first->second;
+  }
+
+  void pause() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (Clock::now() < paused_until_) return;  // Another thread has met the same outage.
+    paused_until_ = Clock::now() + pause_;
+    pause_ = std::min(2 * pause_, longest_pause);
+  }
+
+  const Settings settings_;
+  std::mutex mutex_;
+  std::map<std::string, std::optional<Parameters>> answers_;
+  Clock::time_point paused_until_;
+  std::chrono::seconds pause_ = first_pause;
+};
+
+}  // namespace gemmwise

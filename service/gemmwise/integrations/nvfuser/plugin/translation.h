@@ -1,0 +1,172 @@
+// nvFuser's problem as a question to Gemmwise, and the answer as nvFuser's parameters.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+
+#include "failure.h"
+#include "http.h"
+#include "json.h"
+#include "matmul_heuristic_plugin_api.h"
+
+namespace gemmwise {
+
+using nvfuser::matmul_heuristic_plugin::KernelConfig;
+using Problem = KernelConfig::ProblemDescription;
+using Tile = KernelConfig::Tile;
+
+// Every field of KernelConfig but the problem.
+struct Parameters {
+  Tile cta_tile, warp_tile, instruction_tile, cluster_dims;
+  uint16_t splitk_factor;
+  uint8_t load_stages, prefetch_gap, grid_swizzle_factor, cta_order;
+  bool circular_buffer_smem_read, async_gmem_load_operands;
+};
+
+// Gemmwise reads alignment from a leading dimension, so a narrower vector than the extent allows
+// becomes a padded line that only this vector divides.
+inline std::string leading_dimension(const char* name, uint64_t extent, uint64_t vector) {
+  constexpr uint64_t widest = 8;
+  if (vector >= widest || extent % (2 * vector) != 0) return "";
+  return name + std::to_string((extent + widest - 1) / widest * widest + vector);
+}
+
+inline std::string query_for(const Problem& problem) {
+  const auto layout = static_cast<unsigned>(problem.layout);
+  const auto& vectors = problem.supported_vec_size;
+  if (layout > 3 || !problem.precision || !vectors.a || !vectors.b || !vectors.epilogue) {
+    throw Failure("the problem is not as the header describes; build the plug-in again");
+  }
+  // Only the values count: the enumerator that nvFuser calls NN is what BLAS calls TN.
+  const bool a_has_k_innermost = layout < 2, b_has_k_innermost = layout % 2 == 0;
+  return "m=" + std::to_string(problem.m) + "&n=" + std::to_string(problem.n) +
+      "&k=" + std::to_string(problem.k) + "&batch=" + std::to_string(problem.batch_size) +
+      "&precision=" + percent_encoded(problem.precision) +
+      "&layout=" + (a_has_k_innermost ? 'T' : 'N') + (b_has_k_innermost ? 'N' : 'T') +
+      leading_dimension("&lda=", a_has_k_innermost ? problem.k : problem.m, vectors.a) +
+      leading_dimension("&ldb=", b_has_k_innermost ? problem.k : problem.n, vectors.b) +
+      leading_dimension("&ldd=", problem.n, vectors.epilogue);
+}
+
+inline void require(bool holds, const char* rule) {
+  if (!holds) throw Failure(std::string("the answer breaks a rule: ") + rule);
+}
+
+inline Tile read_tile(const Json& answer, const std::string& path) {
+  Tile tile;
+  for (size_t axis = 0; axis < tile.size(); ++axis) {
+    tile[axis] = static_cast<uint16_t>(answer.positive(path + '/' + std::to_string(axis), 1024));
+  }
+  return tile;
+}
+
+inline Tile instruction_of(const std::string& macro) {
+  if (macro == "Ampere_16_8_16") return {16, 8, 16};
+  if (macro == "Ampere_16_16_16") return {16, 16, 16};
+  for (uint16_t n = 8; n <= 256; n += 8) {
+    if (macro == "Hopper_64_" + std::to_string(n) + "_16") return {64, n, 16};
+  }
+  throw Failure("the answer has an unknown MMA macro");
+}
+
+inline bool is_hopper(const Tile& instruction) { return instruction[0] == 64; }
+
+inline Tile read_cluster(const Json& answer) {
+#ifdef GEMMWISE_CLUSTER_IS_M_BY_N
+  const auto along = [&](const char* path) {
+    return static_cast<uint16_t>(answer.positive(path, 1024));
+  };
+  return {along("/configs/0/config/cluster_m"), along("/configs/0/config/cluster_n"), 1};
+#else
+  return read_tile(answer, "/configs/0/matmul_params/cluster_dims");
+#endif
+}
+
+// nvFuser throws on parameters that break these, where its own would have run.
+inline void check(const Parameters& p, const Problem& problem) {
+  const bool hopper = is_hopper(p.instruction_tile);
+  for (size_t axis = 0; axis < 3; ++axis) {
+    require(
+        p.cta_tile[axis] % p.warp_tile[axis] == 0 &&
+            p.warp_tile[axis] % p.instruction_tile[axis] == 0,
+        "each tile divides the next");
+  }
+  require(p.cta_tile[2] == p.warp_tile[2], "the CTA and a warp have the same K");
+  const int warp_tiles = p.cta_tile[0] / p.warp_tile[0] * (p.cta_tile[1] / p.warp_tile[1]);
+  require(warp_tiles * (hopper ? 128 : 32) <= 1024, "a CTA has at most 1024 threads");
+  const long long operand_bytes =
+      2LL * p.load_stages * (p.cta_tile[0] + p.cta_tile[1]) * p.cta_tile[2];
+  require(operand_bytes <= (hopper ? 227 : 163) * 1024, "the stages fit in shared memory");
+  require(p.prefetch_gap <= p.load_stages, "the prefetch gap is within the stages");
+  require(
+      p.cluster_dims[0] * p.cluster_dims[1] <= (hopper ? 8 : 1) && p.cluster_dims[2] == 1,
+      "a cluster is flat and has at most 8 CTAs, on Hopper alone");
+  if (hopper) {
+    require(p.cta_tile[0] <= 256 && p.cta_tile[1] <= 256, "a TMA box is at most 256 wide");
+    require(p.async_gmem_load_operands, "Hopper loads with TMA");
+  } else if (p.async_gmem_load_operands) {
+    const int narrowest = std::min(problem.supported_vec_size.a, problem.supported_vec_size.b);
+    require(narrowest >= 2, "asynchronous loads take vectors of 4 bytes or more");
+  } else {
+    require(p.load_stages <= 2, "more than 2 stages take asynchronous loads");
+  }
+}
+
+inline Parameters read_parameters(const Json& answer, const Problem& problem) {
+  require(
+      answer.positive("/problem/m", UINT32_MAX) == problem.m &&
+          answer.positive("/problem/n", UINT32_MAX) == problem.n &&
+          answer.positive("/problem/k", UINT32_MAX) == problem.k,
+      "it is about the problem that was asked");
+  if (!answer.has("/configs/0/config/kernel")) throw Refusal("every config has failed on it");
+  const std::string params = "/configs/0/matmul_params/";
+  if (!answer.has(params + "mma_macro")) {
+    throw Refusal("the backend is not based on nvfuser; check GEMMWISE_NVFUSER_BACKEND");
+  }
+  const auto byte = [&](const char* name) {
+    return static_cast<uint8_t>(answer.positive(params + name, UINT8_MAX));
+  };
+  const auto& vectors = problem.supported_vec_size;
+  require(
+      byte("supported_vec_size/0") <= vectors.a && byte("supported_vec_size/1") <= vectors.b &&
+          byte("supported_vec_size/2") <= vectors.epilogue,
+      "its vectors are among those that nvFuser supports");
+  const std::string order = answer.text(params + "cta_order");
+  require(order == "RowMajor" || order == "ColumnMajor", "the CTA order is one of two");
+
+  Parameters p;
+  p.cta_tile = read_tile(answer, params + "cta_tile");
+  p.warp_tile = read_tile(answer, params + "warp_tile");
+  p.instruction_tile = instruction_of(answer.text(params + "mma_macro"));
+  p.cluster_dims = read_cluster(answer);
+  p.splitk_factor = static_cast<uint16_t>(answer.positive(params + "splitk_factor", UINT16_MAX));
+  p.load_stages = byte("smem_circular_buffer_stage");
+  p.prefetch_gap = byte("smem_circular_buffer_prefetch_gap");
+  p.grid_swizzle_factor = byte("grid_swizzle_factor");
+  p.cta_order = order == "ColumnMajor";
+  p.circular_buffer_smem_read = answer.flag(params + "circular_buffer_smem_read");
+  p.async_gmem_load_operands = answer.flag(params + "async_gmem_load_operands");
+  check(p, problem);
+  return p;
+}
+
+inline void apply(const Parameters& p, KernelConfig& config) {
+  // nvFuser keeps its own family of instructions, and takes only the shape.
+  if (is_hopper(p.instruction_tile) != is_hopper(config.instruction_tile)) {
+    throw Failure("the answer is for another architecture than nvFuser's; check GEMMWISE_GPU");
+  }
+  config.cta_tile = p.cta_tile;
+  config.warp_tile = p.warp_tile;
+  config.instruction_tile = p.instruction_tile;
+  config.cluster_dims = p.cluster_dims;
+  config.splitk_factor = p.splitk_factor;
+  config.load_stages = p.load_stages;
+  config.prefetch_gap = p.prefetch_gap;
+  config.grid_swizzle_factor = p.grid_swizzle_factor;
+  config.cta_order = p.cta_order;
+  config.circular_buffer_smem_read = p.circular_buffer_smem_read;
+  config.async_gmem_load_operands = p.async_gmem_load_operands;
+}
+
+}  // namespace gemmwise
