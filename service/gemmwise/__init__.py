@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from gemmwise.answers import (
     DiscoveryEntry,
     Estimate,
+    MatmulParams,
     Metrics,
     RankedConfig,
     Ranking,
@@ -109,6 +110,7 @@ __all__ = [
     "Interval",
     "Job",
     "JobPage",
+    "MatmulParams",
     "Metrics",
     "NotFoundError",
     "OverloadedError",

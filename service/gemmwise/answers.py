@@ -10,6 +10,30 @@ Basis = Literal["measured", "calibrated", "transferred", "analytic"]
 
 
 @dataclass(frozen=True)
+class MatmulParams:
+    """A config as nvFuser's matmul scheduler takes it, under nvFuser's own names."""
+
+    mma_macro: str
+    """Such as `Hopper_64_256_16`."""
+    cta_tile: tuple[int, int, int]
+    warp_tile: tuple[int, int, int]
+    circular_buffer_smem_write: bool
+    circular_buffer_smem_read: bool
+    smem_circular_buffer_stage: int
+    smem_circular_buffer_prefetch_gap: int
+    supported_vec_size: tuple[int, int, int]
+    """Of A, B and the epilogue, in elements."""
+    async_gmem_load_operands: bool
+    cta_order: Literal["RowMajor", "ColumnMajor"]
+    grid_swizzle_factor: int
+    use_smem_epilogue: bool
+    promote_prologue_smem_reuse: bool
+    splitk_factor: int
+    cluster_dims: tuple[int, int, int]
+    """Along the launch grid's x, y and z."""
+
+
+@dataclass(frozen=True)
 class RankedConfig:
     config: Config
     runtime_s: float
@@ -18,6 +42,8 @@ class RankedConfig:
     basis: Basis
     index: int | None = None
     """The config's place among the caller's candidates, if it came from there."""
+    matmul_params: MatmulParams | None = None
+    """Only from the `nvfuser` backend, and those based on it."""
 
 
 @dataclass(frozen=True)
