@@ -40,6 +40,7 @@ from gemmwise.evaluation import (
 )
 from gemmwise.fleet import FleetStatus, Incident, Job, JobPage, QueueDepth, Worker
 from gemmwise.gpus import Gpu, find_gpu, list_gpus
+from gemmwise.options import Callbacks
 from gemmwise.problem import Problem
 from gemmwise.records import (
     BackendInfo,
@@ -92,6 +93,7 @@ __all__ = [
     "AccuracySummary",
     "BackendInfo",
     "CalibrationHistory",
+    "Callbacks",
     "Client",
     "Conditions",
     "Config",

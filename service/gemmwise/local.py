@@ -16,11 +16,23 @@ from gemmwise._arguments import (
 from gemmwise.answers import DiscoveryEntry, Estimate, Ranking
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
+from gemmwise.backends.tailored.backend import tailor
+from gemmwise.errors import InputError
 from gemmwise.evaluation import Accuracy, AccuracyList
 from gemmwise.gpus import Gpu, find_gpu, list_gpus
 from gemmwise.model import paddings, sweeps, workloads
 from gemmwise.model.accuracy import accuracy as accuracy_of
 from gemmwise.model.accuracy import summary
+from gemmwise.options import (
+    NO_OPTIONS,
+    Callbacks,
+    ConstraintsLike,
+    FlagsLike,
+    Options,
+    PropertiesLike,
+    as_options,
+)
+from gemmwise.options.flags import TUNE_THE_MODEL
 from gemmwise.sweeps import Paddings, Sweep, as_grid
 from gemmwise.tables import PinnedTable, pin
 from gemmwise.workloads import (
@@ -44,13 +56,23 @@ def rank(
     candidates: Iterable[ConfigLike] | None = None,
     method: str = "profiler",
     cache: str = "cold",
+    properties: PropertiesLike = None,
+    flags: FlagsLike = None,
+    constraints: ConstraintsLike = None,
+    callbacks: Callbacks | None = None,
 ) -> Ranking:
     """The backend's best `count` configs (None for all), or else all of `candidates`, ranked."""
+    options = as_options(properties, flags, constraints, callbacks)
     ask = functools.partial(
-        model.rank, as_problem(problem), *_shipped(gpu, backend), method=method, cache=cache
+        model.rank,
+        as_problem(problem),
+        *_shipped(gpu, backend, options),
+        method=method,
+        cache=cache,
     )
     if candidates is None:
         return ask(count=count)
+    options.check_for_candidates()
     return rank_candidates(candidates, lambda configs: ask(candidates=configs))
 
 
@@ -62,11 +84,14 @@ def estimate(
     backend: str = "triton",
     method: str = "profiler",
     cache: str = "cold",
+    properties: PropertiesLike = None,
+    constraints: ConstraintsLike = None,
+    callbacks: Callbacks | None = None,
 ) -> Estimate:
     """One config's runtime, bottleneck and silicon metrics."""
-    return model.estimate(
-        as_problem(problem), *_shipped(gpu, backend), as_config(config), method=method, cache=cache
-    )
+    options = as_options(properties, None, constraints, callbacks)
+    problem, subject = options.settle(as_problem(problem)), _shipped(gpu, backend, options)
+    return model.estimate(problem, *subject, as_config(config), method=method, cache=cache)
 
 
 def rank_workload(
@@ -77,11 +102,15 @@ def rank_workload(
     count: int = DEFAULT_COUNT,
     method: str = "profiler",
     cache: str = "cold",
+    properties: PropertiesLike = None,
+    flags: FlagsLike = None,
+    constraints: ConstraintsLike = None,
+    callbacks: Callbacks | None = None,
 ) -> Workload:
     """A ranking of each problem, and their total time. An item may be `(problem, repeat)`."""
-    return workloads.rank_workload(
-        as_workload(problems), *_shipped(gpu, backend), count=count, method=method, cache=cache
-    )
+    options = as_options(properties, flags, constraints, callbacks)
+    items, subject = as_workload(problems), _shipped(gpu, backend, options)
+    return workloads.rank_workload(items, *subject, count=count, method=method, cache=cache)
 
 
 def pin_table(
@@ -170,6 +199,12 @@ def list_accuracy(*, backend: str = "triton") -> AccuracyList:
     return AccuracyList(find_backend(backend).name, tuple(summaries))
 
 
-def _shipped(gpu: Gpu | str | int, backend: str) -> tuple[Gpu, Backend, model.Calibration]:
-    subject = find_gpu(gpu), find_backend(backend)
-    return *subject, model.shipped_calibration(*subject)
+def _shipped(
+    gpu: Gpu | str | int, backend: str, options: Options = NO_OPTIONS
+) -> tuple[Gpu, Backend, model.Calibration]:
+    device, kernels = find_gpu(gpu), find_backend(backend)
+    if options.has(TUNE_THE_MODEL):
+        raise InputError(
+            "flags", f"{TUNE_THE_MODEL} needs stored timings; ask a server, or leave it out"
+        )
+    return device, tailor(kernels, options), model.shipped_calibration(device, kernels)

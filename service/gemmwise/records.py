@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from gemmwise.config import Config
 from gemmwise.problem import Problem
@@ -169,3 +170,7 @@ class BackendInfo:
     kernels: tuple[str, ...]
     description: str | None
     custom: bool
+    properties: Mapping[str, bool | int | str | None]
+    """All 16: its own, or else its base's. None means that it sets no limit."""
+    flags: tuple[str, ...]
+    constraints: Mapping[str, Any]

@@ -1,5 +1,6 @@
 """Answers from the served calibrations and the stored timings."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -10,10 +11,13 @@ from gemmwise.advisor.barred import Barred, Release, triton_release
 from gemmwise.advisor.catalog import Catalog, Subject
 from gemmwise.advisor.revisions import Revisions
 from gemmwise.answers import DiscoveryEntry, Estimate, Ranking
+from gemmwise.backends.tailored.backend import options_of, tailor
 from gemmwise.config import Config
 from gemmwise.layout import parse_layout
 from gemmwise.model import paddings, sweeps, workloads
 from gemmwise.model.repertoire import proposals
+from gemmwise.model.searching import applicable
+from gemmwise.options import NO_OPTIONS, Options
 from gemmwise.precision import parse_precision
 from gemmwise.problem import Problem
 from gemmwise.store import Horizon, Store
@@ -36,6 +40,7 @@ class Question(NamedTuple):
     cache: str = "cold"
     revision: str | None = None
     triton_version: str | None = None
+    options: Options = NO_OPTIONS
 
 
 class _Evidence(NamedTuple):
@@ -55,6 +60,9 @@ class _Evidence(NamedTuple):
             "method": self.method,
             "cache": self.cache,
         }
+
+    def settle(self, problem: Problem) -> Problem:
+        return options_of(self.subject.backend).settle(problem)
 
 
 class Asking:
@@ -82,6 +90,8 @@ class Asking:
         ):
             return None
         evidence = self._evidence(question)
+        if options_of(evidence.subject.backend) is not NO_OPTIONS:
+            return None
         stored = self._stored(evidence, problem, limit=_QUICK_TIMINGS)
         if len(stored) == _QUICK_TIMINGS:
             return None
@@ -91,6 +101,7 @@ class Asking:
     def rank(
         self, problem: Problem, question: Question, candidates: Iterable[ConfigLike]
     ) -> Ranking:
+        question.options.check_for_candidates()
         evidence = self._evidence(question)
 
         def rank(sound: list[Config]) -> Ranking:
@@ -101,7 +112,8 @@ class Asking:
 
     def estimate(self, problem: Problem, question: Question, config: Config) -> Estimate:
         evidence = self._evidence(question)
-        timings = self._stored(evidence, problem)
+        problem = evidence.settle(problem)
+        timings = applicable(problem, *evidence.subject, self._stored(evidence, problem))
         return model.estimate(problem, **evidence.arguments(), timings=timings, config=config)
 
     def workload(
@@ -111,6 +123,8 @@ class Asking:
 
     def cover(self, span: Span, question: Question) -> RangeCover:
         evidence = self._evidence(question)
+        settled = evidence.settle(span.at(span.values[-1]))
+        span = dataclasses.replace(span, fields={**span.fields, "fast_accum": settled.fast_accum})
         largest, target = span.at(span.values[-1]), evidence.subject.target
         return workloads.cover_range(
             span,
@@ -138,7 +152,8 @@ class Asking:
         subject = self._catalog.subject(gpu, backend)
         precision, layout = str(parse_precision(precision)), str(parse_layout(layout))
         return model.discovery_set(
-            *subject,
+            subject.gpu,
+            tailor(subject.backend),
             self._revisions.served(subject),
             precision=precision,
             layout=layout,
@@ -148,13 +163,21 @@ class Asking:
         )
 
     def _evidence(self, question: Question) -> _Evidence:
-        subject = self._catalog.subject(question.gpu, question.backend)
+        gpu = self._catalog.gpus.find(question.gpu)
+        backend, _, editions = self._catalog.backends.definition(question.backend)
+        subject = Subject(gpu, backend)
         method = _fields.one_of("method", question.method, METHODS)
         cache = _fields.one_of("cache", question.cache, CACHE_STATES)
-        if question.revision is None:
+        revision, edition = (
+            editions.split(question.revision) if editions else (question.revision, None)
+        )
+        if revision is None:
             calibration, horizon = self._revisions.served(subject), NOW
         else:
-            calibration, horizon = self._revisions.pinned(subject, question.revision)
+            calibration, horizon = self._revisions.pinned(subject, revision)
+        if editions:
+            backend, calibration = editions.select(edition, horizon, backend, calibration)
+        subject = Subject(gpu, tailor(backend, question.options))
         triton = triton_release(question.triton_version)
         return _Evidence(subject, calibration, method, cache, horizon, triton)
 
@@ -166,7 +189,7 @@ class Asking:
     ) -> list[Timing]:
         subject, _, method, cache, horizon, _ = evidence
         return self._store.timings.of_problem(
-            problem, subject.target, method, cache, horizon, limit
+            evidence.settle(problem), subject.target, method, cache, horizon, limit
         )
 
     def _with_bars(
@@ -177,6 +200,7 @@ class Asking:
         candidates: Sequence[Config] = (),
     ) -> list[Timing]:
         subject, calibration, *_, horizon, triton = evidence
+        problem = evidence.settle(problem)
         if not (bars := self._barred.on(problem, subject.target, horizon, triton)):
             return stored
         subject.backend.check_problem(problem, subject.gpu)

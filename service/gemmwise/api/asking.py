@@ -26,6 +26,7 @@ from gemmwise.api.reading import (
 from gemmwise.api.responses import Json
 from gemmwise.config import Config
 from gemmwise.formats.typed import problem_fields
+from gemmwise.options import Options, as_options
 from gemmwise.problem import Problem
 from gemmwise.workloads import RangeCover, Workload, as_span, as_workload
 
@@ -49,7 +50,7 @@ async def get_configs(request: Request) -> Json:
 
 @router.post("/configs", **operation(Ranking, body=schemas.ConfigsRequest))
 async def post_configs(request: Request, body: Body) -> Json:
-    """The same as `GET /v1/configs`, with the question as JSON."""
+    """The same as `GET /v1/configs`, with the question as JSON, and with options."""
     query_fields(request)
     fields = json_fields(body, schemas.ConfigsRequest)
     return await _best(request, read_problem(fields), fields)
@@ -127,7 +128,13 @@ def read_question(fields: dict[str, Any]) -> Question:
         cache=fields["cache"],
         revision=optional_name("revision", fields["revision"]),
         triton_version=optional_name("triton_version", as_text(fields["triton_version"])),
+        options=read_options(fields),
     )
+
+
+def read_options(fields: dict[str, Any]) -> Options:
+    """Of a route that may take all of them, some or none."""
+    return as_options(fields.get("properties"), fields.get("flags"), fields.get("constraints"))
 
 
 def _count(fields: dict[str, Any]) -> int:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Request
 
 from gemmwise.api import limits, schemas
+from gemmwise.api.asking import read_options
 from gemmwise.api.openapi import operation
 from gemmwise.api.reading import AnAdvisor, as_text, body_of, json_fields, query_fields
 from gemmwise.api.responses import Json
@@ -81,6 +82,11 @@ def put_backend(
     timings. The body replaces any earlier definition."""
     query_fields(request)
     fields = json_fields(body, schemas.BackendRequest)
-    fields["kernel_version"] = as_text(fields["kernel_version"])
-    backend, is_new = advisor.catalog.backends.put(name, **fields)
+    backend, is_new = advisor.catalog.backends.put(
+        name,
+        fields["base"],
+        as_text(fields["kernel_version"]),
+        fields["description"],
+        read_options(fields),
+    )
     return Json(backend, 201 if is_new else 200)

@@ -9,6 +9,7 @@ from gemmwise._arguments import DEFAULT_COUNT, DEFAULT_DISCOVERY_COUNT
 from gemmwise._fields import MAX_SIZE
 from gemmwise.advisor.catalog.backends import MAX_DESCRIPTION
 from gemmwise.api import limits
+from gemmwise.api.option_schemas import Constraints, Flags, Properties
 from gemmwise.config import MAX_KNOBS
 from gemmwise.custom_gpus import BOUNDS, REFERENCES
 from gemmwise.formats.source import PER_SECOND
@@ -117,17 +118,26 @@ class Question(Subject):
     )
 
 
+class Tailoring(Closed):
+    properties: Properties | None = None
+    constraints: Constraints | None = None
+
+
+class Searching(Tailoring):
+    flags: Flags | None = None
+
+
 class ConfigsQuery(Question, Problem):
     count: Count = DEFAULT_COUNT
 
 
-class ConfigsRequest(Question):
+class ConfigsRequest(Searching, Question):
     model_config = example(problem=PROBLEM, gpu="h100", count=3)
     problem: Problem
     count: Count = DEFAULT_COUNT
 
 
-class RankRequest(Question):
+class RankRequest(Searching, Question):
     model_config = example(
         problem=PROBLEM, gpu="h100", candidates=[CONFIG, CONFIG | {"stages": 50}]
     )
@@ -135,7 +145,7 @@ class RankRequest(Question):
     candidates: list[Config] = Field(max_length=limits.MAX_CANDIDATES)
 
 
-class EstimateRequest(Question):
+class EstimateRequest(Tailoring, Question):
     model_config = example(problem=PROBLEM, gpu="h100", config=CONFIG)
     problem: Problem
     config: Config
@@ -146,7 +156,7 @@ class WorkloadItem(Closed):
     repeat: Size = Field(1, description="How often it runs.")
 
 
-class WorkloadRequest(Question):
+class WorkloadRequest(Searching, Question):
     model_config = example(
         problems=[{"problem": PROBLEM, "repeat": 32}, PROBLEM | {"m": 16}], gpu="h100", count=1
     )
@@ -278,7 +288,7 @@ class CalibrationsQuery(Closed):
     backend: str = "triton"
 
 
-class BackendRequest(Closed):
+class BackendRequest(Searching):
     model_config = example(base="triton", description="Our fused kernel")
     base: str = Field(description="The built-in backend whose rules and model it starts from.")
     kernel_version: str = Field("1", description="Change it when older timings no longer apply.")

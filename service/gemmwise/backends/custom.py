@@ -5,10 +5,13 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gemmwise.backends.base import Backend, Footprint, Lineup, Work
+from gemmwise.backends.base import Backend, Footprint, Lineup, Work, lineup_of
 from gemmwise.backends.table import ConfigTable
+from gemmwise.backends.tailored.occupancy import changes_occupancy, occupy
 from gemmwise.config import Config
+from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
+from gemmwise.options import NO_OPTIONS, Options
 from gemmwise.problem import Problem
 
 MAX_KNOB_NAMES = 64
@@ -21,6 +24,10 @@ class CustomBackend:
     name: str
     base: Backend
     kernel_version: str = "1"
+    options: Options = NO_OPTIONS
+    """Here they count only where they describe the kernel, so that fits see it as answers do.
+    What they rule out is left to `tailor`, since a timing of it may still be committed.
+    """
 
     @property
     def kernels(self) -> tuple[str, ...]:
@@ -28,6 +35,8 @@ class CustomBackend:
 
     def check_problem(self, problem: Problem, gpu: Gpu) -> None:
         self.base.check_problem(problem, gpu)
+        if self.options.settle(problem) is not problem:
+            raise InputError("fast_accum", f"{self.name} has disable_fast_acc_for_fp8; give false")
 
     def missing_kernel(self, problem: Problem) -> None:
         """Its owner may well have one."""
@@ -55,9 +64,14 @@ class CustomBackend:
         return [self.rejections(problem, gpu, configs) for problem, configs in work]
 
     def footprint(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
-        return self.base.footprint(problem, gpu, table)
+        footprint = self.base.footprint(problem, gpu, table)
+        if changes_occupancy(self.options):
+            return occupy(self.options, problem, gpu, table, footprint).footprint
+        return footprint
 
     def lineup(self, problem: Problem, gpu: Gpu) -> Lineup:
+        if changes_occupancy(self.options):
+            return lineup_of(self, problem, gpu, self.propose(problem, gpu))
         return self.base.lineup(problem, gpu)
 
 

@@ -8,6 +8,7 @@ from gemmwise.cli.output import file_name
 from gemmwise.formats.recognition import timings_format
 from gemmwise.formats.source import Facts, Source
 from gemmwise.gpus import Gpu
+from gemmwise.options import as_options
 from gemmwise.records import (
     BackendInfo,
     CalibrationHistory,
@@ -65,6 +66,13 @@ class Direct:
         return self._advisor.catalog.backends.all()
 
     def put_backend(
-        self, name: str, base: str, *, kernel_version: str, description: str | None
+        self,
+        name: str,
+        base: str,
+        *,
+        kernel_version: str,
+        description: str | None,
+        **options: object,
     ) -> BackendInfo:
-        return self._advisor.catalog.backends.put(name, base, kernel_version, description)[0]
+        backends = self._advisor.catalog.backends
+        return backends.put(name, base, kernel_version, description, as_options(**options))[0]

@@ -18,6 +18,7 @@ from gemmwise.client.connection import Connection
 from gemmwise.errors import TooLargeError
 from gemmwise.formats.shapes import Content, open_content
 from gemmwise.gpus import Gpu
+from gemmwise.options import ConstraintsLike, FlagsLike, PropertiesLike, as_options
 from gemmwise.shapes import MAX_SENT_BYTES, ShapeList, token_counts
 from gemmwise.sweeps import Paddings, Sweep, as_grid
 from gemmwise.tables import PinnedTable, pin
@@ -49,10 +50,14 @@ class Asker:
         cache: str = "cold",
         revision: str | None = None,
         triton_version: str | None = None,
+        properties: PropertiesLike = None,
+        flags: FlagsLike = None,
+        constraints: ConstraintsLike = None,
     ) -> Ranking:
         """The backend's best `count` configs (None for all), or else all of `candidates`."""
         question = _question(problem, gpu, backend, method, cache, revision)
         question |= given(triton_version=triton_version)
+        question |= as_options(properties, flags, constraints).to_dict()
 
         def ask(path: str, **fields: Any) -> Ranking:
             return from_json(Ranking, self._send("POST", path, json=question | to_json(fields)))
@@ -73,9 +78,12 @@ class Asker:
         method: str = "profiler",
         cache: str = "cold",
         revision: str | None = None,
+        properties: PropertiesLike = None,
+        constraints: ConstraintsLike = None,
     ) -> Estimate:
         """One config's runtime, bottleneck and silicon metrics."""
         question = _question(problem, gpu, backend, method, cache, revision)
+        question |= as_options(properties, None, constraints).to_dict()
         question["config"] = as_config(config).to_dict()
         return from_json(Estimate, self._send("POST", "/v1/estimate", json=question))
 
@@ -90,10 +98,14 @@ class Asker:
         cache: str = "cold",
         revision: str | None = None,
         triton_version: str | None = None,
+        properties: PropertiesLike = None,
+        flags: FlagsLike = None,
+        constraints: ConstraintsLike = None,
     ) -> Workload:
         """A ranking of each problem, and their total time. An item may be `(problem, repeat)`."""
         body = given(gpu=gpu, backend=backend, method=method, cache=cache, revision=revision)
         body |= given(count=whole_number("count", count), triton_version=triton_version)
+        body |= as_options(properties, flags, constraints).to_dict()
         body["problems"] = [
             {"problem": problem.to_dict(), "repeat": repeat}
             for problem, repeat in as_workload(problems)

@@ -23,6 +23,7 @@ from gemmwise.evaluation import Accuracy, AccuracyList
 from gemmwise.fleet import MAX_ID, FleetStatus, Job, JobPage
 from gemmwise.formats.triton_knobs import checked_names
 from gemmwise.gpus import Gpu
+from gemmwise.options import ConstraintsLike, FlagsLike, PropertiesLike, as_options
 from gemmwise.records import (
     BackendInfo,
     CalibrationHistory,
@@ -187,9 +188,13 @@ class Client(Asker):
         *,
         kernel_version: str = "1",
         description: str | None = None,
+        properties: PropertiesLike = None,
+        flags: FlagsLike = None,
+        constraints: ConstraintsLike = None,
     ) -> BackendInfo:
         """Define a backend with its base's rules, which learns only from its own timings."""
         body = given(base=base, kernel_version=kernel_version, description=description)
+        body |= as_options(properties, flags, constraints).to_dict()
         return from_json(BackendInfo, self._send("PUT", _path("backends", name), json=body))
 
     def validate(

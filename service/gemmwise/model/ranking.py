@@ -9,16 +9,19 @@ from gemmwise._fields import whole_number
 from gemmwise.answers import RankedConfig, Ranking, Rejection, VendorTime
 from gemmwise.backends.base import Backend, Lineup, lineup_of
 from gemmwise.backends.table import ConfigTable
+from gemmwise.backends.tailored.backend import Tailored, options_of
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.model.advice import advise
 from gemmwise.model.calibration import Calibration
-from gemmwise.model.measurements import Measurement, Measurements, summarise
+from gemmwise.model.measurements import Measurement, Measurements
 from gemmwise.model.prediction import Prediction, Predictor
 from gemmwise.model.repertoire import proposals
 from gemmwise.model.scales import scale_name
+from gemmwise.model.searching import evidence
 from gemmwise.model.work import count_waves
+from gemmwise.options.flags import DISABLE_OPT_PIPELINE, REDUCE_OUTPUT_SPACE, REFINE_CANDIDATES
 from gemmwise.problem import Problem
 from gemmwise.timing import Timing
 
@@ -41,19 +44,26 @@ def rank(
     override estimates, and a config that has only ever failed is left out or rejected.
     """
     scale = scale_name(method, cache)
-    backend.check_problem(problem, gpu)
+    predictor, measured = evidence(problem, gpu, backend, calibration, scale, timings)
+    problem = predictor.problem
     if count is not None:
         count = whole_number("count", count)
-    predictor, measured = Predictor(problem, gpu, calibration, scale), summarise(timings)
 
     rejected: dict[int, str] = {}
     if candidates is None:
-        lineup = _contenders(predictor, backend, measured, count)
+        lineup, measured = _contenders(predictor, backend, measured, count)
         entries = _best(predictor, backend, measured, lineup, count)
     else:
         rejected = _rejections(problem, gpu, backend, candidates, measured)
         accepted = {i: config for i, config in enumerate(candidates) if i not in rejected}
         entries = _in_order(predictor, backend, measured, accepted)
+    if entries and options_of(backend).has(REFINE_CANDIDATES):
+        slowest_s = entries[0].runtime_range_s[1]
+        reason = f"is slower than the whole range of the best, so {REFINE_CANDIDATES} drops it"
+        rejected |= {
+            e.index: reason for e in entries if e.index is not None and e.runtime_s > slowest_s
+        }
+        entries = tuple(entry for entry in entries if entry.runtime_s <= slowest_s)
 
     vendor = _vendor(predictor, measured)
     prefer_vendor, advice = advise(entries, vendor, backend.missing_kernel(problem))
@@ -98,10 +108,11 @@ class Picker:
 
     def pick(self, problem: Problem, timings: Sequence[Timing]) -> Pick:
         gpu, backend = self._gpu, self._backend
-        backend.check_problem(problem, gpu)
-        predictor = Predictor(problem, gpu, self._calibration, self._scale)
-        measured = summarise(timings)
-        lineup = _contenders(predictor, backend, measured, 1)
+        predictor, measured = evidence(
+            problem, gpu, backend, self._calibration, self._scale, timings
+        )
+        problem = predictor.problem
+        lineup, measured = _contenders(predictor, backend, measured, 1)
         # Describing the winner afresh would take as long as finding it, so its row is kept.
         entries = _best(predictor, backend, measured, lineup, 1, range(lineup.size))
         if not entries:
@@ -123,9 +134,12 @@ def _vendor(predictor: Predictor, measured: Measurements) -> VendorTime | None:
 
 def _contenders(
     predictor: Predictor, backend: Backend, measured: Measurements, count: int | None
-) -> Lineup:
+) -> tuple[Lineup, Measurements]:
+    """The configs to price, and the timed ones that may join them."""
     problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
     lineup = proposals(problem, gpu, backend, calibration)
+    if isinstance(backend, Tailored):
+        measured = _allowed(predictor, backend, measured, lineup)
     if not (lineup.size or measured.configs):
         raise InputError(
             "problem",
@@ -134,8 +148,25 @@ def _contenders(
         )
     screen = calibration.contenders.get(predictor.variety)
     if screen and count and count + len(measured.failures) <= screen:
-        return predictor.contenders(lineup, screen)
-    return lineup
+        lineup = predictor.contenders(lineup, screen)
+    return lineup, measured
+
+
+def _allowed(
+    predictor: Predictor, backend: Tailored, measured: Measurements, lineup: Lineup
+) -> Measurements:
+    """Without the timed configs that the options rule out. Raises if they leave nothing at all."""
+    problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
+    timed = list(measured.configs)
+    out = {timed[index] for index in backend.rejections(problem, gpu, timed)}
+    if timed and any(map(backend.options.has, (DISABLE_OPT_PIPELINE, REDUCE_OUTPUT_SPACE))):
+        out |= set(timed).difference(lineup.table)
+    configs = {config: runs for config, runs in measured.configs.items() if config not in out}
+    if not (lineup.size or configs):
+        known = proposals(problem, gpu, backend.plain, calibration).table
+        if len(known):
+            raise backend.why_none(problem, gpu, known if calibration.repertoire else None)
+    return measured._replace(configs=configs)
 
 
 def _best(

@@ -11,6 +11,7 @@ from gemmwise._fields import whole_number
 from gemmwise.answers import Ranking
 from gemmwise.backends.base import Backend
 from gemmwise.backends.table import ConfigTable, Floats, Ints
+from gemmwise.backends.tailored.backend import options_of
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
@@ -22,6 +23,7 @@ from gemmwise.model.measurements import TimingsOf, no_timings
 from gemmwise.model.prediction import predict
 from gemmwise.model.ranking import rank
 from gemmwise.model.scales import scale_name
+from gemmwise.model.searching import applicable
 from gemmwise.problem import Problem
 from gemmwise.timing import Timing
 from gemmwise.workloads import (
@@ -151,6 +153,7 @@ class _Pricer:
 
     def energy_joules(self, ranking: Ranking, timings: Sequence[Timing]) -> float:
         subject, best = (self.gpu, self.backend, self._calibration), ranking.configs[0].config
+        timings = applicable(ranking.problem, self.gpu, self.backend, timings)
         detail = estimate(ranking.problem, *subject, best, timings=timings, **self._options)
         return detail.metrics.energy_joules
 
@@ -159,7 +162,7 @@ class _Pricer:
     ) -> Floats:
         """Infinite where a config cannot run. `configs` must be the same in every call."""
         runtimes = np.full(len(configs), np.inf)
-        if timings:
+        if timings or options_of(self.backend).flags:
             for entry in self._rank(problem, timings=timings, candidates=configs).configs:
                 runtimes[entry.index] = entry.runtime_s
             return runtimes

@@ -30,6 +30,9 @@ class Draft:
         query = sa.select(sa.exists().where(timings.c.series_id.in_(own)))
         return bool(self._connection.scalar(query))
 
+    def last_timing_id(self) -> int:
+        return self._connection.scalar(sa.select(sa.func.max(timings.c.id))) or 0
+
     def put(self, name: str, document: dict[str, Any]) -> None:
         table = _TABLES[self._kind]
         if name in self.documents:

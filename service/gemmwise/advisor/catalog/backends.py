@@ -1,17 +1,19 @@
 """The built-in backends and a store's custom ones."""
 
 import contextlib
-import dataclasses
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from gemmwise._fields import nearest, shown
+from gemmwise.advisor.catalog.editions import Editions, option_fields
 from gemmwise.advisor.catalog.registry import DEFINITION_VERSION, Registry, check_room
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
 from gemmwise.backends.custom import CustomBackend
+from gemmwise.backends.tailored.backend import checked
 from gemmwise.errors import ConflictError, InputError
+from gemmwise.options import NO_OPTIONS, Options, default_properties
 from gemmwise.records import BackendInfo
 from gemmwise.store import Store
 from gemmwise.store.definitions import Documents
@@ -23,6 +25,13 @@ RESERVED_BACKENDS = ("triton", "inductor", "cutlass", "cutlass3", "nvfuser", "ge
 _BACKEND_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
+class Definition(NamedTuple):
+    backend: Backend
+    info: BackendInfo
+    editions: Editions | None = None
+    """Only once its options have been changed."""
+
+
 class Backends(Registry):
     def __init__(self, store: Store) -> None:
         super().__init__(store, "backend")
@@ -32,25 +41,31 @@ class Backends(Registry):
         return _lowered(name) in self._backends
 
     def find(self, name: object) -> Backend:
-        return self._entry(name)[0]
+        return self.definition(name).backend
 
     def describe(self, name: object) -> BackendInfo:
         self.refresh()
-        return self._entry(name)[1]
+        return self.definition(name).info
 
     def all(self) -> tuple[BackendInfo, ...]:
         self.refresh()
-        return tuple(info for _, info in self._backends.values())
+        return tuple(each.info for each in self._backends.values())
 
     def put(
-        self, name: object, base: object, kernel_version: object, description: object
+        self,
+        name: object,
+        base: object,
+        kernel_version: object,
+        description: object,
+        options: Options = NO_OPTIONS,
     ) -> tuple[BackendInfo, bool]:
         """The backend as it is now defined, and whether it is new."""
         name = _new_backend_name(name)
         built_in = _built_in_backends()
         if _lowered(base) not in built_in:
             raise InputError("base", f"got {shown(base)}; give one of {', '.join(built_in)}")
-        document = {
+        options = checked(built_in[_lowered(base)], options)
+        document: dict[str, Any] = {
             "version": DEFINITION_VERSION,
             "base": _lowered(base),
             "kernel_version": _text("kernel_version", kernel_version, 64),
@@ -69,12 +84,13 @@ class Backends(Registry):
                     f"{name} has timings that follow the rules of {held['base']}; keep that base, "
                     "or choose another name",
                 )
+            document |= option_fields(options, held, draft)
             if held != document:
                 draft.put(name, document)
         self.refresh()
-        return _custom_backend(name, document)[1], held is None
+        return _custom_backend(name, document).info, held is None
 
-    def _entry(self, name: object) -> tuple[Backend, BackendInfo]:
+    def definition(self, name: object) -> Definition:
         if _lowered(name) not in self._backends:
             self.refresh()
         if entry := self._backends.get(_lowered(name)):
@@ -98,9 +114,9 @@ def _built_in_backends() -> dict[str, Backend]:
     return found
 
 
-def _backends(documents: Documents) -> dict[str, tuple[Backend, BackendInfo]]:
+def _backends(documents: Documents) -> dict[str, Definition]:
     built_in = _built_in_backends()
-    entries = {name: (backend, _info(backend)) for name, backend in built_in.items()}
+    entries = {name: Definition(backend, _info(backend)) for name, backend in built_in.items()}
     return entries | {
         name: _custom_backend(name, document)
         for name, document in documents.items()
@@ -108,15 +124,31 @@ def _backends(documents: Documents) -> dict[str, tuple[Backend, BackendInfo]]:
     }
 
 
-def _custom_backend(name: str, document: Mapping[str, Any]) -> tuple[Backend, BackendInfo]:
-    backend = CustomBackend(name, find_backend(document["base"]), document["kernel_version"])
-    return backend, dataclasses.replace(
-        _info(backend), base=document["base"], description=document.get("description"), custom=True
+def _custom_backend(name: str, document: Mapping[str, Any]) -> Definition:
+    editions = Editions.of(document)
+    base = find_backend(document["base"])
+    backend = CustomBackend(name, base, document["kernel_version"], editions.options[-1])
+    info = _info(backend, base.name, document.get("description"), backend.options)
+    return Definition(backend, info, editions if editions.ends else None)
+
+
+def _info(
+    backend: Backend,
+    base: str | None = None,
+    description: str | None = None,
+    options: Options = NO_OPTIONS,
+) -> BackendInfo:
+    return BackendInfo(
+        name=backend.name,
+        base=base,
+        kernel_version=backend.kernel_version,
+        kernels=backend.kernels,
+        description=description,
+        custom=base is not None,
+        properties=default_properties(base or backend.name) | dict(options.properties),
+        flags=options.flags or (),
+        constraints=options.to_dict().get("constraints", {}),
     )
-
-
-def _info(backend: Backend) -> BackendInfo:
-    return BackendInfo(backend.name, None, backend.kernel_version, backend.kernels, None, False)
 
 
 def _lowered(name: object) -> str:

@@ -1,0 +1,148 @@
+"""A backend under options. Whatever takes a backend takes one of these."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gemmwise.backends.base import Backend, Footprint, Lineup, Work, lineup_of, register_limit
+from gemmwise.backends.custom import CustomBackend
+from gemmwise.backends.table import ConfigTable
+from gemmwise.backends.tailored.limits import limits_of
+from gemmwise.backends.tailored.rules import Fault, Rules
+from gemmwise.backends.tailored.space import space
+from gemmwise.config import Config
+from gemmwise.errors import InputError
+from gemmwise.gpus import Gpu
+from gemmwise.options import NO_OPTIONS, Options, default_properties
+from gemmwise.options.abilities import check_property
+from gemmwise.options.constraints import CONFIG_FIELDS
+from gemmwise.options.flags import PERF_MODEL
+from gemmwise.problem import Problem
+
+_TRITON_BACKENDS = ("triton", "inductor")
+_FOREIGN_TO_TRITON = CONFIG_FIELDS[CONFIG_FIELDS.index("warp_m") :]
+
+
+@dataclass(frozen=True)
+class Tailored:
+    plain: Backend
+    """Without any options of its own."""
+    options: Options
+    timed: Backend
+    """As its stored timings ran: with its saved options, but not the request's."""
+
+    @property
+    def name(self) -> str:
+        return self.plain.name
+
+    @property
+    def kernel_version(self) -> str:
+        return self.plain.kernel_version
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        return self.plain.kernels
+
+    def check_problem(self, problem: Problem, gpu: Gpu) -> None:
+        self.plain.check_problem(problem, gpu)
+
+    def missing_kernel(self, problem: Problem) -> str | None:
+        return self.plain.missing_kernel(problem)
+
+    def propose(self, problem: Problem, gpu: Gpu) -> ConfigTable:
+        """Unlike another backend's, these may be none: `why_none` then has the error."""
+        return self.lineup(problem, gpu).table
+
+    def lineup(self, problem: Problem, gpu: Gpu) -> Lineup:
+        return self._proposals(problem, gpu)[0]
+
+    def footprint(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
+        return self.rules(problem, gpu).occupancy(table).footprint
+
+    def rejections(self, problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, str]:
+        reasons = self.plain.rejections(problem, gpu, configs)
+        legal = [index for index in range(len(configs)) if index not in reasons]
+        table = ConfigTable.of(self.kernels, [configs[index] for index in legal])
+        for fault in self.rules(problem, gpu).sift(table)[1]:
+            reason = f"breaks {fault.option}: {fault.reason}"
+            reasons |= {legal[row]: reason for row in np.flatnonzero(fault.broken)}
+        return reasons
+
+    def rejections_of_each(self, work: Work, gpu: Gpu) -> list[dict[int, str]]:
+        return [self.rejections(problem, gpu, configs) for problem, configs in work]
+
+    def why_none(self, problem: Problem, gpu: Gpu, known: ConfigTable | None) -> InputError:
+        """`known` are a custom kernel's own configs, where it is limited to them."""
+        if known is None:
+            fault = self._proposals(problem, gpu)[1]
+        else:
+            fault = self.rules(problem, gpu).sift(known)[1][-1]
+        assert fault is not None
+        return InputError(
+            fault.option,
+            f"removes the last of {self.name}'s configs for {problem}: {fault.reason}; relax it",
+        )
+
+    def runs_as_timed(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> list[bool]:
+        """Whether a timing of each legal config still says how long it takes."""
+        now, then = (each.footprint(problem, gpu, table) for each in (self, self.timed))
+        limit = register_limit(table.warps)
+        spills_alike = np.maximum(now.registers, limit) == np.maximum(then.registers, limit)
+        return list(spills_alike & (now.ctas_per_sm == then.ctas_per_sm))
+
+    def rules(self, problem: Problem, gpu: Gpu) -> Rules:
+        limits = limits_of(self.options, _family(self.plain) not in _TRITON_BACKENDS)
+        return Rules(self.plain, self.options, tuple(limits), problem, gpu)
+
+    def _proposals(self, problem: Problem, gpu: Gpu) -> tuple[Lineup, Fault | None]:
+        # A callback may answer differently next time, and need not be hashable.
+        return (_proposals if self.options.callbacks else _cached_proposals)(self, problem, gpu)
+
+
+def _proposals(backend: Tailored, problem: Problem, gpu: Gpu) -> tuple[Lineup, Fault | None]:
+    table, fault = space(backend.rules(problem, gpu))
+    return lineup_of(backend, problem, gpu, table), fault
+
+
+_cached_proposals = functools.lru_cache(maxsize=32)(_proposals)
+
+
+def tailor(backend: Backend, options: Options = NO_OPTIONS) -> Backend:
+    """With these options over its saved ones. If they change nothing, it is a plain backend."""
+    plain = backend
+    if isinstance(backend, CustomBackend) and backend.options is not NO_OPTIONS:
+        plain = dataclasses.replace(backend, options=NO_OPTIONS)
+        options = options.over(backend.options)
+    if options is NO_OPTIONS or (options := checked(plain, options)) is NO_OPTIONS:
+        return plain
+    return Tailored(plain, options, backend)
+
+
+def options_of(backend: Backend) -> Options:
+    return backend.options if isinstance(backend, Tailored) else NO_OPTIONS
+
+
+def checked(backend: Backend, options: Options) -> Options:
+    """Without whatever the backend does anyway. What it cannot do is refused."""
+    family = _family(backend)
+    own = default_properties(family)
+    properties = tuple((name, value) for name, value in options.properties if value != own[name])
+    for name, value in properties:
+        check_property(family, name, value)
+    for name, allowed in options.constraints:
+        if name in _FOREIGN_TO_TRITON and family in _TRITON_BACKENDS:
+            raise InputError(f"constraints.{name}", f"the {family} backend has no {name}; omit it")
+        if name == "kernel" and isinstance(allowed, frozenset):
+            for kernel in sorted(allowed.difference(backend.kernels))[:1]:
+                names = ", ".join(backend.kernels)
+                raise InputError("constraints.kernel", f"got {kernel!r}; give some of {names}")
+    flags = None if options.flags in ((), (PERF_MODEL,)) else options.flags
+    options = dataclasses.replace(options, properties=properties, flags=flags)
+    return NO_OPTIONS if options == NO_OPTIONS else options
+
+
+def _family(backend: Backend) -> str:
+    return backend.base.name if isinstance(backend, CustomBackend) else backend.name

@@ -1,0 +1,74 @@
+"""The options that limit one field of a config, whatever its others are."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gemmwise.backends.table import COLUMNS, Bools, ConfigTable, Ints
+from gemmwise.options import Options
+from gemmwise.options.constraints import CONFIG_FIELDS, Allowed, Bounds, json_form
+
+_SWIZZLES = {"cutlass": frozenset({1, 2, 4, 8})}
+
+
+class Limit(NamedTuple):
+    option: str
+    field: str
+    allowed: Bounds | Allowed
+
+    def admits(self, table: ConfigTable) -> Bools:
+        values = column(table, self.field)
+        if isinstance(self.allowed, Bounds):
+            return (values >= self.allowed.min) & (values <= self.allowed.max)
+        return np.isin(values, self._codes(table))
+
+    def nearest(self, table: ConfigTable) -> Ints:
+        """The allowed value that is closest to each config's own."""
+        values = column(table, self.field)
+        if isinstance(self.allowed, Bounds):
+            return np.clip(values, *self.allowed)
+        codes = self._codes(table)
+        closest: Ints = codes[np.abs(np.subtract.outer(values, codes)).argmin(axis=1)]
+        return closest
+
+    @property
+    def reason(self) -> str:
+        form = json_form(self.allowed)
+        if isinstance(self.allowed, Bounds):
+            words = {"min": "at least", "max": "at most"}
+            return f"{self.field} must be " + " and ".join(f"{words[e]} {form[e]}" for e in form)
+        return f"{self.field} must be {' or '.join(str(value).lower() for value in form)}"
+
+    def _codes(self, table: ConfigTable) -> Ints:
+        return np.array(sorted(code(table, self.field, value) for value in self.allowed))
+
+
+def limits_of(options: Options, has_warp_tiles: bool) -> Iterator[Limit]:
+    def only(name: str, field: str, *values: int | str) -> Limit:
+        return Limit(f"properties.{name}", field, frozenset(values))
+
+    if options.get("has_col_major_raster") is False:
+        # Triton walks down the columns of each band of `swizzle` rows.
+        field, value = ("raster", "along_m") if has_warp_tiles else ("swizzle", 1)
+        yield only("has_col_major_raster", field, value)
+    if options.get("supports_cluster_config") is False:
+        yield only("supports_cluster_config", "cluster_m", 1)
+        yield only("supports_cluster_config", "cluster_n", 1)
+    if options.get("split_k_kind") == "none":
+        yield only("split_k_kind", "split_k", 1)
+    if swizzles := _SWIZZLES.get(options.get("cta_swizzler_builtin_kind")):
+        yield only("cta_swizzler_builtin_kind", "swizzle", *swizzles)
+    for name, allowed in options.constraints:
+        if name in CONFIG_FIELDS and isinstance(allowed, Bounds | frozenset):
+            yield Limit(f"constraints.{name}", name, allowed)
+
+
+def column(table: ConfigTable, field: str) -> Ints:
+    values: Ints = table.values[COLUMNS.index(field)]
+    return values
+
+
+def code(table: ConfigTable, field: str, value: int | str) -> int:
+    """The number that stands for a value in a column."""
+    return table.kernels.index(value) if isinstance(value, str) else int(value)

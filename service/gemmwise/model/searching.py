@@ -1,0 +1,90 @@
+"""What the options change in the pricing: which model, and which timings count."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gemmwise.backends.base import Backend
+from gemmwise.backends.table import ConfigTable
+from gemmwise.backends.tailored.backend import Tailored
+from gemmwise.gpus import Gpu
+from gemmwise.model.calibration import UNFITTED_SPREAD, Calibration
+from gemmwise.model.features import precision_class
+from gemmwise.model.measurements import Measurements, summarise
+from gemmwise.model.prediction import Predictor, predict
+from gemmwise.options.flags import (
+    DISABLE_OPT_PIPELINE,
+    MAFI_SEEDS,
+    PERF_MODEL,
+    TUNE_THE_MODEL,
+)
+from gemmwise.problem import Problem
+from gemmwise.timing import Timing
+
+
+def evidence(
+    problem: Problem,
+    gpu: Gpu,
+    backend: Backend,
+    calibration: Calibration,
+    scale: str,
+    timings: Sequence[Timing],
+) -> tuple[Predictor, Measurements]:
+    """Check the problem, and gather what prices it."""
+    if not isinstance(backend, Tailored):
+        backend.check_problem(problem, gpu)
+        return Predictor(problem, gpu, calibration, scale), summarise(timings)
+
+    options = backend.options
+    problem = options.settle(problem)
+    backend.check_problem(problem, gpu)
+    measured = summarise(applicable(problem, gpu, backend, timings))
+    if options.has(DISABLE_OPT_PIPELINE) and not options.has(PERF_MODEL):
+        calibration = variant(
+            calibration, corrections=(), kernel_factors={}, classes=(), spread=UNFITTED_SPREAD
+        )
+    if options.has(MAFI_SEEDS):
+        calibration = variant(calibration, contenders={})
+    predictor = Predictor(problem, gpu, calibration, scale)
+    if options.has(TUNE_THE_MODEL) and measured.configs:
+        predictor = Predictor(problem, gpu, _tuned(predictor, backend, measured), scale)
+    return predictor, measured
+
+
+def applicable(
+    problem: Problem, gpu: Gpu, backend: Backend, timings: Sequence[Timing]
+) -> Sequence[Timing]:
+    """Without the timings of configs that are illegal, or that the options make run differently."""
+    if not (isinstance(backend, Tailored) and timings):
+        return timings
+    backend.check_problem(problem, gpu)
+    ran = list(summarise(timings).configs)
+    illegal = backend.plain.rejections(problem, gpu, ran)
+    legal = [config for index, config in enumerate(ran) if index not in illegal]
+    alike = backend.runs_as_timed(problem, gpu, ConfigTable.of(backend.kernels, legal))
+    stale = set(ran).difference(c for c, is_alike in zip(legal, alike, strict=True) if is_alike)
+    return [timing for timing in timings if timing.config not in stale]
+
+
+def variant(calibration: Calibration, **fields: Any) -> Calibration:
+    """For one answer. It keeps the revision, unless that is among the fields."""
+    changed = copy.copy(calibration)
+    vars(changed).update({"revision": calibration.revision} | fields)
+    return changed
+
+
+def _tuned(predictor: Predictor, backend: Backend, measured: Measurements) -> Calibration:
+    """Each kernel is scaled by its median error on this problem, or else by that of all."""
+    problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
+    table = ConfigTable.of(backend.kernels, list(measured.configs))
+    expected = predict(problem, gpu, backend, calibration, table, predictor.scale).runtime_s
+    errors = np.array([runs.runtime_s for runs in measured.configs.values()]) / expected
+    kind, factors = precision_class(problem), {}
+    for kernel, old in zip(
+        backend.kernels, calibration.factors(kind, backend.kernels), strict=True
+    ):
+        own = errors[table.is_kernel(kernel)]
+        factors[kernel] = old * np.median(own if len(own) else errors)
+    return variant(calibration, kernel_factors={kind: factors})

@@ -1,0 +1,90 @@
+"""Limits on configs that can be sent and stored, where callbacks cannot."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gemmwise import _fields
+from gemmwise.config import Config
+from gemmwise.errors import InputError
+from gemmwise.options.formula import read_formula
+from gemmwise.options.properties import SPLIT_K_KINDS
+from gemmwise.options.spelling import member, named, normalised
+
+MAX_ALLOWED = 64
+MAX_VALUE = 65535
+RASTERS = ("along_m", "along_n")
+CONFIG_FIELDS = tuple(name for name in _fields.defaults_of(Config) if name != "knobs")
+NAMED_FIELDS = ("kernel", "swap_operands", "raster", "split_k_kind")
+"""Their values have no order, so they take no bounds."""
+CAPS = ("max_shared_memory_bytes", "max_concurrent_ctas")
+CONSTRAINTS = (*CONFIG_FIELDS, "shared_memory", *CAPS)
+
+
+class Bounds(NamedTuple):
+    min: int = 1
+    max: int = MAX_VALUE
+
+
+Allowed = frozenset[int | str]
+Constraint = Bounds | Allowed | int | str
+"""For a config's field, one of the first two. A cap is a number, and a formula is text."""
+
+
+def read_constraints(given: object) -> tuple[tuple[str, Constraint], ...]:
+    if not isinstance(given, Mapping):
+        raise InputError(
+            "constraints", f"got {_fields.shown(given)}; map fields to bounds or to lists of values"
+        )
+    found: dict[str, Constraint] = {}
+    for key, raw in given.items():
+        name = named("constraints", key, CONSTRAINTS)
+        if raw is not None:
+            constraint = _constraint(name, raw)
+            if found.setdefault(name, constraint) != constraint:
+                raise InputError(f"constraints.{name}", "has two values; give one")
+    return tuple((name, found[name]) for name in CONSTRAINTS if name in found)
+
+
+def json_form(constraint: Constraint) -> Any:
+    if isinstance(constraint, Bounds):
+        ends = constraint._asdict().items()
+        return {end: value for end, value in ends if value != Bounds._field_defaults[end]}
+    return sorted(constraint) if isinstance(constraint, frozenset) else constraint
+
+
+def _constraint(name: str, raw: object) -> Constraint:
+    field = f"constraints.{name}"
+    if name == "shared_memory":
+        return read_formula(raw)
+    if name in CAPS:
+        return _fields.whole_number(field, raw)
+    if isinstance(raw, Mapping) and name not in NAMED_FIELDS:
+        return _bounds(field, raw)
+    values = raw if isinstance(raw, list | tuple | set | frozenset | range) else [raw]
+    if not 1 <= len(values) <= MAX_ALLOWED:
+        raise InputError(field, f"has {len(values):,} values; give 1 to {MAX_ALLOWED}")
+    return frozenset(_value(name, field, value) for value in values)
+
+
+def _bounds(field: str, raw: Mapping[Any, Any]) -> Bounds:
+    ends = {named(field, end, Bounds._fields): value for end, value in raw.items()}
+    low, high = (
+        default if ends.get(end) is None else _fields.whole_number(f"{field}.{end}", ends[end], 0)
+        for end, default in Bounds._field_defaults.items()
+    )
+    low, high = max(low, 1), min(high, MAX_VALUE)
+    if low > high:
+        raise InputError(field, f"allows nothing: no value is from {low} to {high}; widen it")
+    return Bounds(low, high)
+
+
+def _value(name: str, field: str, value: object) -> int | str:
+    if name == "kernel":
+        if isinstance(value, str) and value.isidentifier() and value.isascii() and len(value) <= 64:
+            return normalised(value)
+        raise InputError(field, f"got {_fields.shown(value)}; give the names of kernels")
+    if name == "swap_operands":
+        return _fields.flag(field, value)
+    if name in NAMED_FIELDS:
+        return member(field, value, RASTERS if name == "raster" else SPLIT_K_KINDS)
+    return _fields.whole_number(field, value, high=MAX_VALUE)

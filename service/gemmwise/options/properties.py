@@ -1,0 +1,64 @@
+"""What a kernel can do, under nvMatmulHeuristics' names and numbers."""
+
+from collections.abc import Mapping
+
+from gemmwise import _fields
+from gemmwise.errors import InputError
+from gemmwise.options.spelling import member
+
+Value = bool | int | str
+
+SPLIT_K_KINDS = ("none", "in_place", "out_of_place", "stream_k", "segment_k")
+SWIZZLERS = ("generic", "nvfuser", "cutlass", "triton")
+
+# In the order of their numbers.
+PROPERTIES = (
+    "has_slice_k",
+    "has_col_major_raster",
+    "requires_warp_config",
+    "supports_cluster_config",
+    "high_smem_alignment",
+    "smem_epilogue",
+    "split_k_kind",
+    "cta_swizzler_builtin_kind",
+    "workspace_size",
+    "disable_fast_acc_for_fp8",
+    "supports_fallback_cluster",
+    "supports_odd_cluster_n",
+    "epilogue_registers",
+    "cta_tile_m_div_requirement",
+    "cta_tile_n_div_requirement",
+    "smem_carveout_size",
+)
+# The others are true or false.
+ENUMS = {"split_k_kind": SPLIT_K_KINDS, "cta_swizzler_builtin_kind": SWIZZLERS}
+NUMBERS = {
+    "workspace_size": (0, 2**53),
+    "epilogue_registers": (0, 255),
+    "cta_tile_m_div_requirement": (1, _fields.MAX_SIZE),
+    "cta_tile_n_div_requirement": (1, _fields.MAX_SIZE),
+    "smem_carveout_size": (0, _fields.MAX_SIZE),
+}
+
+
+def read_properties(given: object) -> tuple[tuple[str, Value], ...]:
+    """In the order of their numbers. A null is left out, as if it were not given."""
+    if not isinstance(given, Mapping):
+        raise InputError("properties", f"got {_fields.shown(given)}; map names to values")
+    found: dict[str, Value] = {}
+    for key, raw in given.items():
+        name = member("properties", key, PROPERTIES)
+        if raw is not None:
+            value = _value(name, raw)
+            if found.setdefault(name, value) != value:
+                raise InputError(f"properties.{name}", "has two values; give one")
+    return tuple((name, found[name]) for name in PROPERTIES if name in found)
+
+
+def _value(name: str, raw: object) -> Value:
+    field = f"properties.{name}"
+    if name in ENUMS:
+        return member(field, raw, ENUMS[name])
+    if name in NUMBERS:
+        return _fields.whole_number(field, raw, *NUMBERS[name])
+    return _fields.flag(field, raw)

@@ -1,0 +1,40 @@
+"""The members of an enum, as people and nvMatmulHeuristics write them."""
+
+import numbers
+from collections.abc import Sequence
+
+from gemmwise._fields import nearest, shown
+from gemmwise.errors import InputError
+
+_MOST_LISTED = 6
+
+
+def normalised(name: str) -> str:
+    return name.strip().lower().replace("-", "_")
+
+
+def as_number(value: object) -> int | None:
+    """JSON's keys and a command's words are text, even when they are numbers."""
+    if isinstance(value, str) and value.isascii() and value.strip().isdecimal() and len(value) < 20:
+        return int(value)
+    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if is_whole or (isinstance(value, float) and value.is_integer()):
+        return int(value)  # type: ignore[call-overload, no-any-return]
+    return None
+
+
+def member(field: str, value: object, names: Sequence[str]) -> str:
+    """By its name in any case, or by its number, which is its place among `names`."""
+    if (number := as_number(value)) is not None and 0 <= number < len(names):
+        return names[number]
+    return named(field, value, names)
+
+
+def named(field: str, value: object, names: Sequence[str]) -> str:
+    text = normalised(value) if isinstance(value, str) else ""
+    if text in names:
+        return text
+    if text and len(names) > _MOST_LISTED:
+        closest = ", ".join(nearest(text, names))
+        raise InputError(field, f"{shown(value)} is unknown; the nearest names are {closest}")
+    raise InputError(field, f"got {shown(value)}; give one of {', '.join(names)}")
