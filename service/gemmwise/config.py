@@ -16,10 +16,9 @@ _NUMBERS = ("tile_m", "tile_n", "tile_k", "stages", "warps", "split_k", "swizzle
 _OPTIONAL_NUMBERS = (
     "warp_m", "warp_n", "warp_k", "instr_m", "instr_n", "instr_k", "cluster_m", "cluster_n",
 )  # fmt: skip
-_OPTIONAL_NAMES = {
-    "raster": ("along_m", "along_n"),
-    "split_k_kind": ("none", "in_place", "out_of_place", "stream_k", "segment_k"),
-}
+RASTERS = ("along_m", "along_n")
+SPLIT_K_KINDS = ("none", "in_place", "out_of_place", "stream_k", "segment_k")
+_OPTIONAL_NAMES = {"raster": RASTERS, "split_k_kind": SPLIT_K_KINDS}
 
 
 @dataclass(frozen=True)

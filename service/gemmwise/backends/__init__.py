@@ -2,11 +2,23 @@
 
 from gemmwise._fields import one_of
 from gemmwise.backends.base import Backend
+from gemmwise.backends.cutlass import CutlassBackend
+from gemmwise.backends.cutlass3 import Cutlass3Backend
+from gemmwise.backends.generic import GenericBackend
 from gemmwise.backends.inductor import InductorBackend
+from gemmwise.backends.nvfuser import NvfuserBackend
 from gemmwise.backends.triton import TritonBackend
 
 _BACKENDS: dict[str, Backend] = {
-    backend.name: backend for backend in (TritonBackend(), InductorBackend())
+    backend.name: backend
+    for backend in (
+        TritonBackend(),
+        InductorBackend(),
+        CutlassBackend(),
+        Cutlass3Backend(),
+        NvfuserBackend(),
+        GenericBackend(),
+    )
 }
 
 

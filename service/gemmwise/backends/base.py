@@ -6,7 +6,17 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gemmwise.backends.table import COLUMNS, Bools, ConfigTable, Floats, Ints, Tiling
+from gemmwise.backends.table import (
+    COLUMNS,
+    GEOMETRY,
+    Bools,
+    ConfigTable,
+    Floats,
+    Geometry,
+    Ints,
+    Numbers,
+    Tiling,
+)
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
@@ -28,7 +38,7 @@ class Footprint(NamedTuple):
     """How each config of a table runs on one problem and GPU.
 
     A work item is one whole output tile, or one K chunk of a split tile. Whole tiles run first.
-    Split tiles write partial sums to a workspace, which a second kernel adds up.
+    Unless a config's split_k_kind says otherwise, a second kernel adds up the partial sums.
     Counts of tiles are floats, since the largest problems overflow 64 bits.
     """
 
@@ -56,8 +66,8 @@ class Footprint(NamedTuple):
     ctas: Floats
     """CTAs that do work; a persistent one loops over its share of the work items."""
     split_tiles: Floats
-    splits: Ints
-    """K chunks of each split tile, after rounding chunks up to whole K steps."""
+    splits: Numbers
+    """K chunks of each split tile, after rounding them up to whole K steps: stream-K's mean."""
     k_steps: Ints
     """Main-loop steps of a whole tile: the mean, for groups along k."""
     chunk_steps: Ints
@@ -72,12 +82,12 @@ class Lineup(NamedTuple):
     kernels: tuple[str, ...]
     knobs: tuple[str, ...]
     values: Floats
-    """One row for each of LINEUP_ROWS and then of `knobs`, one column for each config."""
+    """A column for each config. The rows are LINEUP_ROWS, any GEOMETRY, and `knobs`."""
 
     @classmethod
     def of(cls, table: ConfigTable, footprint: Footprint) -> "Lineup":
-        fields, knobs = np.split(table.values, [len(COLUMNS)])
-        values = np.array([*fields, *footprint, *knobs], dtype=np.float64)
+        fields, others = np.split(table.values, [len(COLUMNS)])
+        values = np.array([*fields, *footprint, *others], dtype=np.float64)
         return cls(table.kernels, table.knobs, values)
 
     @property
@@ -87,9 +97,17 @@ class Lineup(NamedTuple):
     @property
     def table(self) -> ConfigTable:
         values = self.values[: len(COLUMNS)]
-        if self.knobs:
+        if len(self.values) > len(LINEUP_ROWS):
             values = np.vstack([values, self.values[len(LINEUP_ROWS) :]])
         return ConfigTable(self.kernels, values.astype(np.int64), self.knobs)
+
+    @property
+    def has_geometry(self) -> bool:
+        return len(self.values) > len(LINEUP_ROWS) + len(self.knobs)
+
+    def geometry(self, row: int) -> Geometry | None:
+        fields = self.values[len(LINEUP_ROWS) :, row]
+        return Geometry(*fields[: len(GEOMETRY)]) if self.has_geometry else None
 
     def entry(self, row: int) -> tuple[Tiling, Footprint]:
         """One config, with a number in each field."""

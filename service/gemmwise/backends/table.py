@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gemmwise.config import Config
+from gemmwise.config import RASTERS, SPLIT_K_KINDS, Config
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -30,7 +30,29 @@ class Tiling(NamedTuple):
     swizzle: Floats
 
 
+class Geometry(NamedTuple):
+    """The further columns of a backend that spells out what Triton's compiler decides.
+
+    0 stands for a field that a config lacks, and a name's number is its place counted from 1.
+    """
+
+    warp_m: Numbers
+    warp_n: Numbers
+    warp_k: Numbers
+    instr_m: Numbers
+    instr_n: Numbers
+    instr_k: Numbers
+    cluster_m: Numbers
+    cluster_n: Numbers
+    raster: Numbers
+    split_k_kind: Numbers
+
+
 COLUMNS = Tiling._fields
+GEOMETRY = Geometry._fields
+_RASTERS, _SPLIT_K_KINDS = (None, *RASTERS), (None, *SPLIT_K_KINDS)
+ALONG_M, ALONG_N = range(1, len(_RASTERS))
+UNSPLIT, IN_PLACE, OUT_OF_PLACE, STREAM_K, SEGMENT_K = range(1, len(_SPLIT_K_KINDS))
 NO_KNOB = -(2**31)
 """Stands for a knob that a config lacks. It is just outside the values that a knob can have."""
 
@@ -39,7 +61,12 @@ NO_KNOB = -(2**31)
 @functools.lru_cache(maxsize=16384)
 def _config(kernels: tuple[str, ...], knobs: tuple[str, ...], *numbers: int) -> Config:
     fields = dict(zip(COLUMNS, numbers, strict=False)) | {"kernel": kernels[numbers[0]]}
-    pairs = zip(knobs, numbers[len(COLUMNS) :], strict=True)
+    first_knob = len(numbers) - len(knobs)
+    if geometry := numbers[len(COLUMNS) : first_knob]:
+        *sizes, raster, kind = geometry
+        values = (*(size or None for size in sizes), _RASTERS[raster], _SPLIT_K_KINDS[kind])
+        fields |= dict(zip(GEOMETRY, values, strict=True))
+    pairs = zip(knobs, numbers[first_knob:], strict=True)
     return Config.from_dict(fields | {"knobs": [pair for pair in pairs if pair[1] != NO_KNOB]})
 
 
@@ -48,22 +75,25 @@ class ConfigTable:
     kernels: tuple[str, ...]
     """The backend's kernel names, which the `kernel` column indexes; -1 is an unknown name."""
     values: Ints
-    """One row for each of COLUMNS and then of `knobs`, one column for each config."""
+    """A column for each config. The rows are COLUMNS, GEOMETRY if they have one, and `knobs`."""
     knobs: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, kernels: tuple[str, ...], configs: Sequence[Config]) -> "ConfigTable":
         knobs = tuple(sorted({name for config in configs for name, _ in config.knobs}))
+        has_geometry = any(config.warp_m for config in configs)
         rows = [
             (
                 kernels.index(c.kernel) if c.kernel in kernels else -1,
                 c.tile_m, c.tile_n, c.tile_k, c.stages, c.warps,
                 c.split_k, c.swap_operands, c.swizzle,
+                *(_geometry_values(c) if has_geometry else ()),
                 *(_knob_values(c, knobs) if knobs else ()),
             )
             for c in configs
         ]  # fmt: skip
-        values = np.array(rows, dtype=np.int64).reshape(-1, len(COLUMNS) + len(knobs))
+        width = len(COLUMNS) + has_geometry * len(GEOMETRY) + len(knobs)
+        values = np.array(rows, dtype=np.int64).reshape(-1, width)
         return cls(kernels, values.T.copy(), knobs)
 
     def __len__(self) -> int:
@@ -86,6 +116,21 @@ class ConfigTable:
     def is_kernel(self, name: str) -> Bools:
         matches: Bools = self.values[0] == self.kernels.index(name)
         return matches
+
+    @property
+    def has_geometry(self) -> bool:
+        return len(self.values) > len(COLUMNS) + len(self.knobs)
+
+    @property
+    def geometry(self) -> Geometry:
+        """All 0 for configs that have none."""
+        if not self.has_geometry:
+            return Geometry(*np.zeros((len(GEOMETRY), len(self)), dtype=np.int64))
+        return Geometry(*self.values[len(COLUMNS) : len(COLUMNS) + len(GEOMETRY)])
+
+    @property
+    def knob_columns(self) -> dict[str, Ints]:
+        return dict(zip(self.knobs, self.values[len(self.values) - len(self.knobs) :], strict=True))
 
     def _column(self, name: str) -> Ints:
         column: Ints = self.values[COLUMNS.index(name)]
@@ -128,6 +173,11 @@ def remainder(total: Numbers, part: Numbers | float) -> Floats:
     """As `%`, which cannot be fused."""
     left: Floats = total - np.floor(total / part) * part
     return left
+
+
+def _geometry_values(config: Config) -> list[int]:
+    *sizes, raster, kind = (getattr(config, name) for name in GEOMETRY)
+    return [*(size or 0 for size in sizes), _RASTERS.index(raster), _SPLIT_K_KINDS.index(kind)]
 
 
 def _knob_values(config: Config, names: Sequence[str]) -> list[int]:

@@ -42,7 +42,7 @@ class Calibration:
     physics_version: int = PHYSICS_VERSION
     classes: tuple[str, ...] = ()
     """The precision classes that were timed on this very GPU and backend."""
-    constants: Mapping[str, float] = field(default_factory=lambda: Constants()._asdict())
+    constants: Mapping[str, float] = field(default_factory=lambda: Constants().in_use(False))
     spread: float = UNFITTED_SPREAD
     """Half the 90% range of the log runtime, without any correction."""
     corrections: tuple[Correction, ...] = ()

@@ -74,7 +74,25 @@ class Constants(NamedTuple):
     reduction_cycles_per_split: float = 30.0
     reduction_bytes_per_sm_cycle: float = 16.0
 
+    # Only for configs with a geometry.
+    cluster_launch_s: float = 3e-7
+    cluster_step_cycles: float = 6.0
+    """For each other CTA of a cluster: a buffer is free only once all have read it."""
+    specialized_step_share: float = 0.5
+    """Of a step's barriers, what the computing warps still wait for if another warp loads."""
+    overlapped_epilogue_share: float = 0.15
+    """Of an epilogue that runs beside the next main loop, what still holds that loop up."""
+    handoff_cycles: float = 1500.0
+    """For a CTA to pass a tile's lock to the next, which adds to its sum."""
+    lock_reset_s: float = 1e-6
+    """To clear the locks before a launch."""
+
     @classmethod
     def named(cls, values: Mapping[str, float]) -> "Constants":
         """Names that another release knew are dropped, and those it lacked keep their default."""
         return cls(**{name: value for name, value in values.items() if name in cls._fields})
+
+    def in_use(self, has_geometry: bool) -> dict[str, float]:
+        """Those that price configs with, or without, a geometry."""
+        count = None if has_geometry else self._fields.index("cluster_launch_s")
+        return dict(zip(self._fields[:count], self, strict=False))

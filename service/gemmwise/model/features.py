@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gemmwise.backends.base import Footprint, Instruction, Lineup
-from gemmwise.backends.table import Floats, Tiling, remainder
+from gemmwise.backends.table import Floats, Geometry, Tiling, remainder
 from gemmwise.model import knobs
 from gemmwise.model.constants import Constants
-from gemmwise.model.physics import price
+from gemmwise.model.physics import fused_forms, price
 from gemmwise.model.setting import Setting
+from gemmwise.model.teamwork import team_features
 from gemmwise.model.work import as_the_kernel_sees, count_work
-from gemmwise.native import Fused
 from gemmwise.native.layers import Singles
 from gemmwise.precision import parse_precision
 from gemmwise.problem import Problem
@@ -95,8 +95,8 @@ def physics_and_features(
     knob_features: tuple[str, ...],
 ) -> tuple[Floats, Features]:
     """Each config's runtime by physics, and its own features followed by the `shared` ones."""
-    outputs = _fused((*constants, *setting), lineup.values)
-    names, ratio_count = _config_feature_names()
+    outputs = _fused[lineup.has_geometry]((*constants, *setting), lineup.values)
+    names, ratio_count = _config_feature_names(lineup.has_geometry)
     values = np.empty((len(names) + len(shared), lineup.size), dtype=np.float32)
     values[: len(names)] = outputs[1:]
     np.log(values[:ratio_count], out=values[:ratio_count])
@@ -108,10 +108,10 @@ def physics_and_features(
 
 
 def _config_terms(
-    constants: Constants, s: Setting, c: Tiling, f: Footprint
+    constants: Constants, s: Setting, c: Tiling, f: Footprint, g: Geometry | None = None
 ) -> tuple[Floats, dict[str, Any], dict[str, Any]]:
     """The runtime, the features that are ratios, and the others."""
-    w = count_work(s, c, f)
+    w = count_work(s, c, f, g)
     b = price(constants, s, f, w)
     input_bytes, item_steps = s.a_bytes + s.b_bytes, w.steps / w.items
     row_fill, column_fill = as_the_kernel_sees(
@@ -186,6 +186,9 @@ def _config_terms(
         "columns_k_major": columns_k_major,
         "output_transposed": c.swap_operands == s.d_row_major,
     }
+    if g is not None and w.team is not None:
+        more_ratios, more_levels = team_features(c, g, w.team)
+        ratios, levels = ratios | more_ratios, levels | more_levels
     return b.runtime_s, ratios, levels
 
 
@@ -200,16 +203,16 @@ def _unshared(
 
 
 @functools.cache
-def _config_feature_names() -> tuple[tuple[str, ...], int]:
+def _config_feature_names(has_geometry: bool) -> tuple[tuple[str, ...], int]:
     """And how many of them are ratios. Any inputs will do to learn that."""
-    groups: tuple[Any, ...] = (Constants, Setting, Tiling, Footprint)
+    groups: tuple[Any, ...] = (Constants, Setting, Tiling, Footprint, *[Geometry] * has_geometry)
     _, ratios, levels = _config_terms(*(g._make(np.ones(len(g._fields))) for g in groups))
     return (*ratios, *levels), len(ratios)
 
 
-def _outputs(constants: Constants, s: Setting, c: Tiling, f: Footprint) -> list[Floats]:
-    runtime_s, ratios, levels = _config_terms(constants, s, c, f)
+def _outputs(*groups: Any) -> list[Floats]:
+    runtime_s, ratios, levels = _config_terms(*groups)
     return [runtime_s, *ratios.values(), *levels.values()]
 
 
-_fused = Fused(_outputs, [Constants, Setting], [Tiling, Footprint])
+_fused = fused_forms(_outputs, [Constants, Setting])

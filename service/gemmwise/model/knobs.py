@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from gemmwise.backends.table import COLUMNS, NO_KNOB, ConfigTable, Floats
+from gemmwise.backends.table import NO_KNOB, ConfigTable, Floats
 
 _PREFIX = "knob:"
 _MOST_KNOBS = 32
@@ -24,7 +24,7 @@ def feature_names(tables: Iterable[ConfigTable]) -> tuple[str, ...]:
     """For the commonest knobs of these tables, and the commonest values of each."""
     seen: dict[str, Counter[int]] = {}
     for table in tables:
-        for name, values in zip(table.knobs, table.values[len(COLUMNS) :], strict=True):
+        for name, values in table.knob_columns.items():
             seen.setdefault(name, Counter()).update(values[values != NO_KNOB].tolist())
     names = []
     for name in sorted(seen, key=lambda name: (-seen[name].total(), name))[:_MOST_KNOBS]:
@@ -35,7 +35,7 @@ def feature_names(tables: Iterable[ConfigTable]) -> tuple[str, ...]:
 
 def feature_values(names: Sequence[str], table: ConfigTable) -> Floats:
     """One row a name. A config without the knob has 0 in all its rows."""
-    columns = dict(zip(table.knobs, table.values[len(COLUMNS) :], strict=True))
+    columns = table.knob_columns
     rows = np.zeros((len(names), len(table)))
     for row, name in zip(rows, names, strict=True):
         knob, _, choice = name.removeprefix(_PREFIX).partition("=")

@@ -1,11 +1,12 @@
 """Prices the counted work: a runtime, and the named terms that make it up."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gemmwise.backends.base import Footprint, Instruction
-from gemmwise.backends.table import Floats, Tiling
+from gemmwise.backends.table import Floats, Geometry, Tiling
 from gemmwise.model.constants import Constants
 from gemmwise.model.setting import Setting
 from gemmwise.model.work import Work, count_work
@@ -59,7 +60,8 @@ def price(c: Constants, s: Setting, f: Footprint, w: Work) -> Breakdown:
         c.dram_efficiency * s.dram_bytes_per_s
     )
     fetched = w.requested_bytes + c.partial_line_cost * w.unwanted_bytes
-    l2_s = (fetched + written) * (cycle_s / (c.l2_bytes_per_sm_cycle * s.l2_width * s.sms))
+    multicast = fetched if w.team is None else fetched * w.team.l2_share
+    l2_s = (multicast + written) * (cycle_s / (c.l2_bytes_per_sm_cycle * s.l2_width * s.sms))
 
     wide, fma = f.instruction >= Instruction.WGMMA.value, f.instruction == Instruction.FMA.value
     read_cost = np.where(fma, c.fma_read_share * (1 + c.fma_conflict_cost * w.conflicts), 1)
@@ -79,11 +81,12 @@ def price(c: Constants, s: Setting, f: Footprint, w: Work) -> Breakdown:
         operand_misses / w.requested_bytes
     )
     chain = w.step_instructions * np.where(wide, c.wide_chain_cycles, c.mma_sync_chain_cycles)
+    barriers = np.where(f.tma_loads, c.tma_step_cycles, c.step_cycles)
+    if w.team is not None:
+        barriers = barriers * np.where(f.tma_loads, c.specialized_step_share, 1)
+        barriers = barriers + c.cluster_step_cycles * w.team.peers
     step_alone = (
-        _overlapped(step_math, chain)
-        + c.exposed_read_share * register_reads
-        + step_copy
-        + np.where(f.tma_loads, c.tma_step_cycles, c.step_cycles)
+        _overlapped(step_math, chain) + c.exposed_read_share * register_reads + step_copy + barriers
     )
     step_wait = (latency + step_feed) / np.maximum(w.steps_in_flight, 1)
     step_chain = np.where(
@@ -118,9 +121,21 @@ def price(c: Constants, s: Setting, f: Footprint, w: Work) -> Breakdown:
         c.launch_s + c.tma_setup_s * f.tma_loads + (c.cta_launch_cycles * cycle_s) * w.sm_ctas
     )
 
+    if (team := w.team) is not None:
+        epilogue_s = epilogue_s + rounds_s * team.item_sliced_bytes / c.smem_bytes_per_cycle
+        # Each CTA in turn waits for the lock, reads the sum so far and writes it back.
+        handoff = c.handoff_cycles + 2 * team.handoff_bytes / c.feed_bytes_per_cycle
+        reduction_s = reduction_s + cycle_s * team.handoffs * handoff
+        launch_s = launch_s + c.cluster_launch_s * (team.peers > 0) + c.lock_reset_s * team.resets
+
     # Memory stays busy during every epilogue but the last, since the SMs are not in step.
     last_epilogue_s = epilogue_s / w.rounds
-    sm_s = _pipelined(math_s, smem_s, feed_s, latency_s) + spill_s + (epilogue_s - last_epilogue_s)
+    loop_s = _pipelined(math_s, smem_s, feed_s, latency_s) + spill_s
+    earlier_epilogues_s = epilogue_s - last_epilogue_s
+    sm_s = loop_s + earlier_epilogues_s
+    if team is not None:
+        slowed_loop_s = loop_s + c.overlapped_epilogue_share * earlier_epilogues_s
+        sm_s = np.where(team.overlaps, _pipelined(slowed_loop_s, earlier_epilogues_s), sm_s)
     runtime_s = _overlapped(sm_s, l2_s, dram_s) + last_epilogue_s + fill_s + reduction_s + launch_s
     return Breakdown(
         runtime_s=runtime_s,
@@ -140,11 +155,24 @@ def price(c: Constants, s: Setting, f: Footprint, w: Work) -> Breakdown:
     )
 
 
-def runtime_s(c: Constants, s: Setting, tiling: Tiling, f: Footprint) -> list[Floats]:
-    return [price(c, s, f, count_work(s, tiling, f)).runtime_s]
+def runtime_s(
+    c: Constants, s: Setting, tiling: Tiling, f: Footprint, g: Geometry | None = None
+) -> list[Floats]:
+    return [price(c, s, f, count_work(s, tiling, f, g)).runtime_s]
 
 
-runtimes = Fused(runtime_s, [Constants, Setting], [Tiling, Footprint])
+def fused_forms(
+    function: Callable[..., Sequence[Any]], shared: Sequence[Any], columns: Sequence[Any] = ()
+) -> dict[bool, Fused]:
+    """By whether a lineup has a geometry, so that those without one do not pay for it."""
+    columns = [*columns, Tiling, Footprint]
+    return {
+        False: Fused(function, shared, columns),
+        True: Fused(function, shared, [*columns, Geometry]),
+    }
+
+
+runtimes = fused_forms(runtime_s, [Constants, Setting])
 
 
 def _math_efficiency(c: Constants, s: Setting, f: Footprint) -> Floats:

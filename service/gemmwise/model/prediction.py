@@ -117,7 +117,8 @@ class Predictor:
         return expected.runtime_s if expected else vendor.baseline_s(self.setting)
 
     def _physics_s(self, lineup: Lineup) -> Floats:
-        return physics.runtimes((*self.calibration.physics, *self.setting), lineup.values).ravel()
+        runtimes = physics.runtimes[lineup.has_geometry]
+        return runtimes((*self.calibration.physics, *self.setting), lineup.values).ravel()
 
     def _by_kernel(self, runtime: Floats, lineup: Lineup) -> Floats:
         if self._factors is None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib import resources
 
 from gemmwise.backends.base import Backend
+from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.custom import CustomBackend
 from gemmwise.gpus import Gpu, find_gpu
 from gemmwise.model.calibration import UNFITTED_SPREAD, Calibration
@@ -29,7 +30,8 @@ def shipped_calibration(gpu: Gpu, backend: Backend) -> Calibration:
 def nearest(calibrations: Sequence[Calibration], gpu: Gpu, backend: Backend) -> Calibration:
     """A custom backend starts from its base's calibration, and any other from our kernels'."""
     bare = Calibration.unfitted(gpu, backend)
-    family = backend.base.name if isinstance(backend, CustomBackend) else backend.name
+    root = backend.base if isinstance(backend, CustomBackend) else backend
+    family = root.name
 
     def remoteness(calibration: Calibration) -> tuple[bool, bool, bool, int, float]:
         source = find_gpu(calibration.gpu)
@@ -41,7 +43,20 @@ def nearest(calibrations: Sequence[Calibration], gpu: Gpu, backend: Backend) -> 
             abs(math.log(_balance(source) / _balance(gpu))),
         )
 
-    return carried_over(min(calibrations, key=remoteness), gpu, bare) if calibrations else bare
+    if not calibrations:
+        return bare
+    source = min(calibrations, key=remoteness)
+    carried = carried_over(source, gpu, bare)
+    if source.backend == family or not isinstance(root, CudaBackend):
+        return carried
+    # The network learned the habits of Triton's compiler, and knows nothing of a geometry.
+    return dataclasses.replace(
+        bare,
+        constants=carried.constants,
+        offsets=carried.offsets,
+        vendor=carried.vendor,
+        vendor_offsets=carried.vendor_offsets,
+    )
 
 
 def carried_over(source: Calibration, gpu: Gpu, bare: Calibration) -> Calibration:

@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Footprint, Instruction, register_limit
-from gemmwise.backends.table import Bools, Floats, Tiling
+from gemmwise.backends.cuda.schedule import clustered_sms
+from gemmwise.backends.table import Bools, Floats, Geometry, Tiling
 from gemmwise.model.setting import Setting
+from gemmwise.model.teamwork import Teamwork, count_teamwork, walk
 
 WARP_THREADS = 32
 LINE_BYTES = 128
@@ -72,15 +74,24 @@ class Work(NamedTuple):
     item_fused_operations: Floats
     partial_bytes: Floats
     reduced_splits: Floats
-    """0 without a reduction."""
+    """0 without a second kernel."""
+
+    team: Teamwork | None = None
+    """Of configs with a geometry."""
 
 
-def count_work(s: Setting, c: Tiling, f: Footprint) -> Work:
+def count_work(s: Setting, c: Tiling, f: Footprint, g: Geometry | None = None) -> Work:
     whole, chunks = f.tiles - f.split_tiles, f.split_tiles * f.splits
+    sms: Floats | float = s.sms
+    order = c
+    if g is not None:
+        # Stream-K's splits are a quotient, which leaves this a hair off a whole number.
+        chunks = np.floor(chunks + 0.5)
+        sms, order = clustered_sms(s.sms, g.cluster_m * g.cluster_n), walk(c, g)
     items = whole + chunks
-    sm_ctas = np.ceil(f.ctas / s.sms)
+    sm_ctas = np.ceil(f.ctas / sms)
     resident = np.minimum(np.maximum(f.ctas_per_sm, 1), sm_ctas)
-    sm_whole, sm_chunks = np.ceil(whole / s.sms), np.ceil(chunks / s.sms)
+    sm_whole, sm_chunks = np.ceil(whole / sms), np.ceil(chunks / sms)
     whole_rounds, chunk_rounds = np.ceil(sm_whole / resident), np.ceil(sm_chunks / resident)
     asynchronous = np.minimum(f.load_bytes_a, f.load_bytes_b) >= MIN_ASYNC_COPY_BYTES
 
@@ -104,10 +115,10 @@ def count_work(s: Setting, c: Tiling, f: Footprint) -> Work:
     run_b = np.where(s.b_k_major, along_k, np.minimum(c.tile_n, s.n)) * s.b_size
 
     # Tiles are visited in bands of `swizzle` rows, so one wave covers a rectangle of them.
-    tile_rows, tile_columns = as_the_kernel_sees(c, tiles_m, tiles_n)
-    row_bytes, column_bytes = as_the_kernel_sees(c, s.a_bytes, s.b_bytes)
-    wave = resident * s.sms
-    wave_columns = np.minimum(np.maximum(wave / np.minimum(c.swizzle, tile_rows), 1), tile_columns)
+    tile_rows, tile_columns = as_the_kernel_sees(order, tiles_m, tiles_n)
+    row_bytes, column_bytes = as_the_kernel_sees(order, s.a_bytes, s.b_bytes)
+    wave, band_rows = resident * sms, np.minimum(order.swizzle, tile_rows)
+    wave_columns = np.minimum(np.maximum(wave / band_rows, 1), tile_columns)
     wave_rows = np.minimum(wave / wave_columns, tile_rows)
     bands, band_waves = tile_rows / wave_rows, tile_columns / wave_columns
     band_bytes = row_bytes / (bands * matrices)
@@ -118,7 +129,7 @@ def count_work(s: Setting, c: Tiling, f: Footprint) -> Work:
     partial_bytes = chunks * tile_elements * np.maximum(s.compute_size, _REGISTER_BYTES)
     direct_bytes = whole * tile_elements * s.d_size
 
-    return Work(
+    work = Work(
         tiles_m=tiles_m,
         tiles_n=tiles_n,
         wave_columns=wave_columns,
@@ -152,6 +163,44 @@ def count_work(s: Setting, c: Tiling, f: Footprint) -> Work:
         item_fused_operations=area * s.fused_operations,
         partial_bytes=partial_bytes,
         reduced_splits=np.where(chunks > 0, f.splits, 0.0),
+    )
+    return work if g is None else _with_geometry(s, c, f, g, work)
+
+
+def _with_geometry(s: Setting, c: Tiling, f: Footprint, g: Geometry, w: Work) -> Work:
+    """Exact counts, in the place of guesses at what a compiler chooses."""
+    team = count_teamwork(s, c, f, g, w.tiles_m, w.tiles_n)
+    # Each CTA of a pair holds half of B, and reads it for both.
+    held_n = c.tile_n / team.pair
+    is_tcgen05 = f.instruction == Instruction.TCGEN05.value
+    # A wide instruction reads its operands afresh; a warp keeps them in registers for its tile.
+    is_wide = f.instruction >= Instruction.WGMMA.value
+    rows = np.where(is_wide, g.instr_m / team.pair, g.warp_m)
+    columns = np.where(is_wide, g.instr_n, g.warp_n)
+    reads = c.tile_m * c.tile_n * (1 / (rows * team.pair) + 1 / columns)
+    reads = reads * np.where(f.instruction == Instruction.FMA.value, WARP_THREADS**0.5, 1)
+    depth_bytes = np.where(
+        f.instruction == Instruction.FMA.value,
+        _INSTRUCTION_DEPTH_BYTES,
+        g.instr_k * s.multiplied_size,
+    )
+    # A short or shallow instruction takes as long as a whole one.
+    waste = np.where(is_tcgen05 & (g.instr_m < _TCGEN05_ROWS), 2, 1)
+    waste = waste * np.maximum(_INSTRUCTION_DEPTH_BYTES / depth_bytes, 1)
+    requested = s.a_bytes * w.tiles_n + s.b_bytes * w.tiles_m / team.pair
+    saved_bytes = w.partial_bytes * (1 - team.partial_share)
+    return w._replace(
+        steps_in_flight=np.minimum(w.steps_in_flight, w.serial_steps),
+        step_math_cycles=w.step_math_cycles * waste,
+        step_instructions=g.warp_k * s.multiplied_size / depth_bytes,
+        step_smem_reads=reads * (c.tile_k * s.multiplied_size),
+        step_smem_writes=c.tile_k * (c.tile_m * s.a_size + held_n * s.b_size),
+        requested_bytes=requested,
+        unwanted_bytes=w.unwanted_bytes * (requested / w.requested_bytes),
+        item_stored_bytes=w.item_stored_bytes - saved_bytes / w.items,
+        partial_bytes=w.partial_bytes - saved_bytes,
+        reduced_splits=np.where(team.handoffs > 0, 0.0, w.reduced_splits),
+        team=team,
     )
 
 

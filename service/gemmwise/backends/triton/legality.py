@@ -46,6 +46,10 @@ _ESTIMATED_OUTPUTS = {"OOS": "HTS", "CCC": "C", "ZZZ": "Z"}
 
 def check_problem(problem: Problem, gpu: Gpu) -> None:
     _check_precision(problem, gpu)
+    check_size(problem, gpu)
+
+
+def check_size(problem: Problem, gpu: Gpu) -> None:
     if not fits_in_memory(problem, gpu):
         raise InputError(
             "problem",

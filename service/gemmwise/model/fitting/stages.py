@@ -50,8 +50,7 @@ class Stages:
             for each in observations
             if each.scale == scale
         ]
-        fitted = fit_constants(base.physics, samples)
-        return replace(base, constants=fitted._asdict())
+        return replace(base, constants=fit_constants(base.physics, samples))
 
     def levels(self, base: Calibration, observations: Sequence[Observation]) -> Calibration:
         """Also marks the observed precision classes as fitted."""

@@ -1,0 +1,249 @@
+"""A backend of CUDA C++ kernels. A subclass names its kernels, their shapes and its own rules."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from gemmwise.backends.base import Footprint, Lineup, Work
+from gemmwise.backends.cuda import kernels, resources, space
+from gemmwise.backends.cuda.kernels import Design, Shape
+from gemmwise.backends.cuda.rules import Rule, hardware_rules, is_among
+from gemmwise.backends.cuda.schedule import count_slots, schedule, workspace_bytes
+from gemmwise.backends.table import (
+    ALONG_M,
+    ALONG_N,
+    GEOMETRY,
+    IN_PLACE,
+    UNSPLIT,
+    Bools,
+    ConfigTable,
+    Floats,
+    Ints,
+)
+from gemmwise.backends.triton.access import access_bytes, tma_can_store, tma_obstacle
+from gemmwise.backends.triton.footprint import count_tiles
+from gemmwise.backends.triton.kind import Kind, kind_of
+from gemmwise.backends.triton.legality import check_size
+from gemmwise.config import SPLIT_K_KINDS, Config
+from gemmwise.errors import InputError
+from gemmwise.gpus import Gpu
+from gemmwise.problem import Problem
+
+Refusal = tuple[str, object, str]
+"""A field, whether it is refused, and why."""
+
+_MAX_WORKSPACE_SHARE = 0.25
+
+
+class CudaBackend(ABC):
+    name: ClassVar[str]
+    kernel_version = "1"
+    designs: ClassVar[Mapping[str, Design]]
+    splits: ClassVar[Mapping[str, tuple[int, ...]]]
+    """The kinds of split-K that each kernel has, if any."""
+    rasters: ClassVar[tuple[int, ...]] = (ALONG_M, ALONG_N)
+    clusters: ClassVar[tuple[tuple[int, int], ...]] = ((1, 1),)
+    """Those that it proposes, like `most_stages`."""
+    most_stages: ClassVar[int] = 8
+    sums_in_output: ClassVar[bool] = True
+    """Whether `in_place` keeps its running sum in D, or in a buffer of the accumulator's type."""
+
+    @abstractmethod
+    def refusals(self, problem: Problem, gpu: Gpu) -> Iterable[Refusal]: ...
+
+    @abstractmethod
+    def shapes(self, problem: Problem, gpu: Gpu) -> Iterable[Shape]:
+        """What to propose. Those that break a rule are dropped."""
+
+    @abstractmethod
+    def rules(self, problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterable[Rule]:
+        """Beyond the hardware's. None may depend on m, n or k, but for their alignment."""
+
+    def size_rules(self, problem: Problem, t: ConfigTable) -> Iterable[Rule]:
+        return ()
+
+    def is_worth_trying(self, t: ConfigTable) -> Bools:
+        return np.ones(len(t), dtype=np.bool_)
+
+    def obstacle(self, kernel: str, problem: Problem, gpu: Gpu) -> str | None:
+        """Why the kernel cannot run the problem at all, if it cannot."""
+        design = self.designs[kernel]
+        tma = tma_obstacle(problem, gpu) if design.tma else None
+        return kernels.obstacle(design, problem, gpu) or tma
+
+    def stores_by_tma(self, problem: Problem, t: ConfigTable, d: Design) -> Bools:
+        by_tma: Bools = (d.tma > 0) & tma_can_store(problem)
+        return by_tma
+
+    def epilogue_bytes(self, problem: Problem, t: ConfigTable, d: Design) -> Ints:
+        return resources.epilogue_bytes(problem, t, d)
+
+    def count_tiles(self, problem: Problem, t: ConfigTable) -> Floats:
+        """With those that only fill up a cluster."""
+        g = t.geometry
+        clusters = count_tiles(problem, t.tile_m * g.cluster_m, t.tile_n * g.cluster_n)
+        tiles: Floats = clusters * (g.cluster_m * g.cluster_n)
+        return tiles
+
+    @functools.cached_property
+    def kernels(self) -> tuple[str, ...]:
+        return tuple(self.designs)
+
+    def designs_of(self, table: ConfigTable) -> Design:
+        return kernels.designs_of(tuple(self.designs.values()), table)
+
+    def has_split(self, table: ConfigTable, kind: int) -> Bools:
+        by_kernel = np.array([kind in self.splits.get(name, ()) for name in self.kernels])
+        having: Bools = by_kernel.take(table.values[0])
+        return having
+
+    def check_problem(self, problem: Problem, gpu: Gpu) -> None:
+        gpu.peak_flops(problem.types)
+        for field, is_refused, reason in self.refusals(problem, gpu):
+            if is_refused:
+                raise InputError(field, reason)
+        check_size(problem, gpu)
+        if not len(_variants(self, kind_of(problem, gpu))[0]):
+            raise InputError(
+                "gpu", f"no {self.name} kernel fits {gpu.name}'s shared memory; choose another GPU"
+            )
+
+    def missing_kernel(self, problem: Problem) -> str | None:
+        """Its users have the kernels."""
+        return None
+
+    def propose(self, problem: Problem, gpu: Gpu) -> ConfigTable:
+        return self.lineup(problem, gpu).table
+
+    def lineup(self, problem: Problem, gpu: Gpu) -> Lineup:
+        stock, used = _variants(self, kind_of(problem, gpu))
+        table, sources = space.scheduled(self, problem, gpu, stock, used)
+        used = Footprint(*(field.take(sources) for field in used))
+        used = self.with_occupancy(problem, gpu, table, used, used.ctas_per_sm)
+        lineup = Lineup.of(table, used)
+        broken = np.any([broken for broken, _ in self._sized(problem, gpu, table, used)], axis=0)
+        return lineup.take(np.flatnonzero(~broken)) if broken.any() else lineup
+
+    def footprint(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
+        d = self.designs_of(table)
+        tma_store, persistent = self.stores_by_tma(problem, table, d), d.persistent > 0
+        smem = resources.smem_bytes(problem, table, d, self.epilogue_bytes(problem, table, d))
+        registers = resources.registers(problem, table, d)
+        ctas_per_sm = resources.ctas_per_sm(gpu, table, d, smem, registers)
+        slots = count_slots(gpu, table, ctas_per_sm)
+        return Footprint(
+            instruction=d.instruction,
+            mma_rows=table.tile_m,
+            mma_columns=table.tile_n,
+            accumulators=np.ones_like(smem),
+            tma_loads=d.tma > 0,
+            tma_store=tma_store,
+            persistent=persistent,
+            load_bytes_a=np.where(d.tma, 16, access_bytes(problem, "a")),
+            load_bytes_b=np.where(d.tma, 16, access_bytes(problem, "b")),
+            store_bytes=self.store_bytes(problem, tma_store, d),
+            buffers=table.stages,
+            smem_bytes=smem,
+            registers=registers,
+            ctas_per_sm=ctas_per_sm,
+            **schedule(
+                problem, table, persistent, self.count_tiles(problem, table), slots
+            )._asdict(),
+        )
+
+    def store_bytes(self, problem: Problem, tma_store: Bools, d: Design) -> Ints:
+        """Without TMA, a warp group stores from its registers, two elements at a time."""
+        widest = access_bytes(problem, "d")
+        direct = min(widest, max(problem.d.dtype.bits // 4, 1))
+        return np.where(tma_store, 16, np.where(d.loader_warps > 0, direct, widest))
+
+    def ctas_per_sm(self, gpu: Gpu, table: ConfigTable, smem_bytes: Ints, registers: Ints) -> Ints:
+        """For a kernel that takes other shared memory or registers than its footprint says."""
+        return resources.ctas_per_sm(gpu, table, self.designs_of(table), smem_bytes, registers)
+
+    def with_occupancy(
+        self, problem: Problem, gpu: Gpu, table: ConfigTable, used: Footprint, ctas_per_sm: Ints
+    ) -> Footprint:
+        """The footprint with so many CTAs on each SM, and the schedule that follows."""
+        tiles, slots = self.count_tiles(problem, table), count_slots(gpu, table, ctas_per_sm)
+        settled = schedule(problem, table, used.persistent, tiles, slots)
+        return used._replace(ctas_per_sm=ctas_per_sm, **settled._asdict())
+
+    def workspace_bytes(self, problem: Problem, table: ConfigTable, used: Footprint) -> Floats:
+        return workspace_bytes(problem, table, used, self.sums_in_output)
+
+    def rejections(self, problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, str]:
+        faults = (self._form_fault(config) for config in configs)
+        reasons = {index: fault for index, fault in enumerate(faults) if fault}
+        rows = np.array([i for i in range(len(configs)) if i not in reasons], dtype=np.int64)
+        table = ConfigTable.of(self.kernels, [configs[row] for row in rows.tolist()])
+
+        def note(rules: Iterable[Rule]) -> None:
+            for broken, reason in rules:
+                for index in rows[broken].tolist():
+                    reasons.setdefault(index, reason)
+
+        note(self._rules(problem, gpu, table))
+        sound = ~np.isin(rows, list(reasons))
+        rows, table = rows[sound], table.take(sound)
+        used, limit = self.footprint(problem, gpu, table), gpu.smem_per_block_kib * 1024
+        for row in np.flatnonzero(used.smem_bytes > limit):
+            reasons[int(rows[row])] = (
+                f"needs {used.smem_bytes[row]:,} bytes of shared memory, but {gpu.name} allows "
+                f"{limit:,}; use fewer stages or a smaller tile"
+            )
+        note(self._sized(problem, gpu, table, used))
+        return dict(sorted(reasons.items()))
+
+    def rejections_of_each(self, work: Work, gpu: Gpu) -> list[dict[int, str]]:
+        return [self.rejections(problem, gpu, configs) for problem, configs in work]
+
+    def obeys_rules(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Bools:
+        broken: Bools = np.any([broken for broken, _ in self._rules(problem, gpu, table)], axis=0)
+        return ~broken
+
+    def _form_fault(self, config: Config) -> str | None:
+        if config.kernel not in self.designs:
+            return f"kernel must be one of {', '.join(self.kernels)}"
+        if missing := [name for name in GEOMETRY if getattr(config, name) is None]:
+            return f"the {self.name} backend needs {', '.join(missing)}; give every field"
+        if config.knobs:
+            return f"the {self.name} backend has no knobs; omit them, or make a custom backend"
+        kinds = [SPLIT_K_KINDS[kind - 1] for kind in (UNSPLIT, *self.splits.get(config.kernel, ()))]
+        if config.split_k_kind not in kinds:
+            return f"the {config.kernel} kernel's split_k_kind must be {' or '.join(kinds)}"
+        return None
+
+    def _rules(self, problem: Problem, gpu: Gpu, t: ConfigTable) -> Iterator[Rule]:
+        obstacles = {kernel: self.obstacle(kernel, problem, gpu) for kernel in self.kernels}
+        usable = " or ".join(kernel for kernel, obstacle in obstacles.items() if not obstacle)
+        for kernel, obstacle in obstacles.items():
+            if obstacle:
+                yield t.is_kernel(kernel), f"{obstacle}; use the {usable} kernel"
+        d = self.designs_of(t)
+        yield from hardware_rules(problem, t, d)
+        yield ~is_among(t.geometry.raster, *self.rasters), "raster must be along_m"
+        yield from self.rules(problem, gpu, t, d)
+
+    def _sized(self, problem: Problem, gpu: Gpu, t: ConfigTable, used: Footprint) -> Iterator[Rule]:
+        """The rules that a schedule can break."""
+        if self.sums_in_output and (problem.activation or problem.d.dtype.bits < 16):
+            yield (
+                t.geometry.split_k_kind == IN_PLACE,
+                "in_place keeps partial sums in D, which an activation or an 8-bit type would "
+                "spoil; use another split_k_kind",
+            )
+        yield from self.size_rules(problem, t)
+        yield (
+            self.workspace_bytes(problem, t, used) > _MAX_WORKSPACE_SHARE * gpu.memory_gb * 2**30,
+            "the partial sums would take over a quarter of the GPU's memory; lower split_k",
+        )
+
+
+@functools.lru_cache(maxsize=64)
+def _variants(backend: CudaBackend, kind: Kind) -> tuple[ConfigTable, Footprint]:
+    table = space.variants(backend, kind.example, kind.gpu)
+    return table, backend.footprint(kind.example, kind.gpu, table)

@@ -1,0 +1,90 @@
+"""Shared memory and registers. Shared memory follows CUTLASS's builders; registers are rough."""
+
+import numpy as np
+
+from gemmwise.backends.base import MAX_REGISTERS, REGISTERS_PER_SM, Instruction, register_limit
+from gemmwise.backends.cuda.kernels import Design
+from gemmwise.backends.table import ConfigTable, Ints
+from gemmwise.gpus import Gpu
+from gemmwise.problem import Problem
+
+_BARRIER_BYTES_PER_STAGE = 16
+_BOOKKEEPING_BYTES = 1024
+"""The scheduler's and the epilogue's barriers, and the padding that aligns the buffers."""
+_SMEM_RESERVED_PER_CTA = 1024
+_ADDRESS_REGISTERS = 36
+_LOADER_REGISTERS = 40
+
+
+def sum_bytes(problem: Problem) -> int:
+    """Of one element of an accumulator."""
+    return problem.types.compute.bits // 8
+
+
+def stage_bytes(problem: Problem, table: ConfigTable, design: Design) -> Ints:
+    a_bits, b_bits = problem.a.dtype.bits, problem.b.dtype.bits
+    operands = (table.tile_m * a_bits + table.tile_n // design.ctas * b_bits) * table.tile_k // 8
+    total: Ints = operands + _BARRIER_BYTES_PER_STAGE * (design.loader_warps > 0)
+    return total
+
+
+def smem_bytes(problem: Problem, table: ConfigTable, design: Design, epilogue: Ints) -> Ints:
+    pipeline = table.stages * stage_bytes(problem, table, design)
+    # Only a persistent kernel stores one tile while it loads the next.
+    needed = np.where(design.persistent, pipeline + epilogue, np.maximum(pipeline, epilogue))
+    total: Ints = needed + _BOOKKEEPING_BYTES * (design.loader_warps > 0)
+    return total
+
+
+def epilogue_bytes(problem: Problem, table: ConfigTable, design: Design) -> Ints:
+    """The buffers through which a tile leaves, a part at a time."""
+    g, types = table.geometry, problem.types
+    # Warps pass 8 rows of their sums at a time, and those that divide K add theirs up here.
+    by_warps = table.warps * 8 * (g.warp_n + 8) * sum_bytes(problem)
+
+    # TMA stores parts that are one instruction high for each warp group, and 32 columns wide.
+    is_wgmma = design.instruction == Instruction.WGMMA
+    rows = np.where(is_wgmma, table.tile_m // g.warp_m * 64, table.tile_m)
+    part = rows * np.gcd(table.tile_n, 64 if types.d.bits == 8 else 32)
+    parts = np.where(is_wgmma, table.tile_m * table.tile_n // part, 4)
+    d_parts, c_parts = np.minimum(parts, 2), np.minimum(parts, 4) * problem.beta
+    bits = d_parts * types.d.bits + c_parts * types.c.bits
+    if problem.beta and types.c.bits == types.d.bits > 8:
+        bits = np.maximum(c_parts, d_parts + 1) * types.d.bits
+    vectors = (problem.bias + (problem.scaling == "row")) * 4 * (table.tile_m + table.tile_n)
+    return np.where(design.instruction >= Instruction.WGMMA, part * bits // 8 + vectors, by_warps)
+
+
+def accumulator_registers(problem: Problem, table: ConfigTable, design: Design) -> Ints:
+    """For each thread. Blackwell's accumulators have a memory of their own."""
+    g = table.geometry
+    words = g.warp_m * g.warp_n * sum_bytes(problem) // (4 * 32 * design.unit_warps)
+    return np.where(design.instruction == Instruction.TCGEN05, 0, words)
+
+
+def registers(problem: Problem, table: ConfigTable, design: Design) -> Ints:
+    g, size = table.geometry, problem.types.multiplied.bytes
+    sums = accumulator_registers(problem, table, design) * (1 if problem.fast_accum else 2)
+    # A warp holds the operands of one instruction's depth, and those of the next.
+    operands = np.select(
+        [design.instruction == Instruction.FMA, design.instruction == Instruction.MMA_SYNC],
+        [np.sqrt(g.warp_m * g.warp_n / 32) * size, (g.warp_m + g.warp_n) * g.instr_k * size / 64],
+    )
+    # The loaders' registers count against the limit of the warps that compute.
+    share = np.minimum(
+        (REGISTERS_PER_SM / 32 - _LOADER_REGISTERS * design.loader_warps) / table.warps,
+        MAX_REGISTERS,
+    )
+    count = sums + operands + _ADDRESS_REGISTERS + register_limit(table.warps) - share
+    whole: Ints = count.astype(np.int64)
+    return whole
+
+
+def ctas_per_sm(gpu: Gpu, table: ConfigTable, design: Design, smem: Ints, wanted: Ints) -> Ints:
+    warps = table.warps + design.loader_warps
+    by_smem = gpu.smem_per_sm_kib * 1024 // (smem + _SMEM_RESERVED_PER_CTA)
+    allocated = (np.minimum(wanted, MAX_REGISTERS) + 7) // 8 * 8
+    by_registers = REGISTERS_PER_SM // (allocated * 32 * warps)
+    by_warps = np.minimum((48 if gpu.arch in (86, 89, 120) else 64) // warps, 16)
+    resident = np.maximum(np.minimum(np.minimum(by_smem, by_registers), by_warps), 1)
+    return np.where(design.persistent, 1, resident)

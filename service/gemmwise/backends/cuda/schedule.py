@@ -1,0 +1,98 @@
+"""How tiles, clusters and the kinds of split-K divide a problem into work items."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gemmwise.backends.base import Footprint
+from gemmwise.backends.cuda.resources import sum_bytes
+from gemmwise.backends.table import (
+    IN_PLACE,
+    OUT_OF_PLACE,
+    SEGMENT_K,
+    STREAM_K,
+    Bools,
+    ConfigTable,
+    Floats,
+    Ints,
+    remainder,
+)
+from gemmwise.backends.triton.footprint import depth
+from gemmwise.gpus import Gpu
+from gemmwise.problem import Problem
+
+_SMS_PER_GPC = 18
+_LEAST_STREAMED_STEPS = 8
+_LOCK_BYTES = 4
+
+
+class Schedule(NamedTuple):
+    """The last fields of a Footprint."""
+
+    tiles: Floats
+    ctas: Floats
+    split_tiles: Floats
+    splits: Floats
+    k_steps: Ints
+    chunk_steps: Ints
+
+
+def clustered_sms(sms: float, cluster: Any) -> Any:
+    """The SMs that clusters of this size can fill: none may span two GPCs. This can be fused."""
+    full, rest = np.floor(sms / _SMS_PER_GPC), remainder(np.float64(1) * sms, _SMS_PER_GPC)
+    clusters = full * np.floor(_SMS_PER_GPC / cluster) + np.floor(rest / cluster)
+    return np.maximum(clusters, 1) * cluster
+
+
+def adds_in_turn(kind: Any, persistent: Any) -> Any:
+    """Whether a tile's CTAs add up its parts under a lock, with no second kernel. Can be fused."""
+    return (kind == IN_PLACE) | (kind == STREAM_K) | ((kind == OUT_OF_PLACE) & (persistent > 0))
+
+
+def count_slots(gpu: Gpu, table: ConfigTable, ctas_per_sm: Ints) -> Floats:
+    g = table.geometry
+    slots: Floats = clustered_sms(gpu.sms, g.cluster_m * g.cluster_n) * np.maximum(ctas_per_sm, 1)
+    return slots
+
+
+def schedule(
+    problem: Problem, table: ConfigTable, persistent: Bools, tiles: Floats, slots: Floats
+) -> Schedule:
+    kind = table.geometry.split_k_kind
+    k_steps = np.ceil(depth(problem) / table.tile_k)
+    is_streamed = kind == STREAM_K
+    shared = np.where(is_streamed | (kind == SEGMENT_K), remainder(tiles, slots), tiles)
+    even_share = np.maximum(np.ceil(shared * k_steps / slots), _LEAST_STREAMED_STEPS)
+    chunk_steps = np.minimum(
+        np.where(is_streamed, even_share, np.ceil(k_steps / table.split_k)), k_steps
+    )
+    split_tiles = shared * (chunk_steps < k_steps)
+    # Stream-K's chunks run on from one tile into the next.
+    chunks = np.where(
+        is_streamed,
+        np.ceil(split_tiles * k_steps / chunk_steps),
+        split_tiles * np.ceil(k_steps / chunk_steps),
+    )
+    items = tiles - split_tiles + chunks
+    return Schedule(
+        tiles=tiles,
+        ctas=np.where(persistent, np.minimum(items, slots), items),
+        split_tiles=split_tiles,
+        splits=np.maximum(chunks / np.maximum(split_tiles, 1), 1),
+        k_steps=k_steps.astype(np.int64),
+        chunk_steps=np.where(split_tiles > 0, chunk_steps, k_steps).astype(np.int64),
+    )
+
+
+def workspace_bytes(
+    problem: Problem, table: ConfigTable, f: Footprint, sums_in_output: bool = True
+) -> Floats:
+    """The scratch memory of each config's split. It holds for configs without a geometry too."""
+    kind = table.geometry.split_k_kind
+    tile_bytes = table.tile_m * table.tile_n * sum_bytes(problem)
+    running_sum = np.where((kind == IN_PLACE) & sums_in_output, 0, tile_bytes)
+    each = np.where(
+        adds_in_turn(kind, f.persistent), running_sum + _LOCK_BYTES, f.splits * tile_bytes
+    )
+    total: Floats = f.split_tiles * each
+    return total

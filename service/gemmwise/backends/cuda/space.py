@@ -1,0 +1,160 @@
+"""The configs that are worth ranking: each compiled variant, with the schedules that suit."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gemmwise.backends.base import Footprint
+from gemmwise.backends.cuda.rules import MAX_SPLIT_K, MAX_STAGES, count_warps
+from gemmwise.backends.cuda.schedule import count_slots
+from gemmwise.backends.table import (
+    ALONG_M,
+    ALONG_N,
+    COLUMNS,
+    GEOMETRY,
+    IN_PLACE,
+    OUT_OF_PLACE,
+    SEGMENT_K,
+    STREAM_K,
+    UNSPLIT,
+    Bools,
+    ConfigTable,
+    Floats,
+    Ints,
+    Numbers,
+    remainder,
+)
+from gemmwise.gpus import Gpu
+from gemmwise.problem import Problem
+
+if TYPE_CHECKING:
+    from gemmwise.backends.cuda.backend import CudaBackend
+
+_ROWS = (*COLUMNS, *GEOMETRY)
+_STAGES = np.arange(2, MAX_STAGES + 1)
+_MOST_REGISTERS = 272
+"""The estimate of registers is rough, so a variant is dropped only if it clearly spills."""
+_SWIZZLES = (1, 2, 4, 8)
+_FILLS = (0.5, 1, 2)
+"""Splits are tried that fill the SMs so many times."""
+_LEAST_CHUNK_STEPS = 4
+_MOST_WAVES_TO_BALANCE = 8
+_LEAST_CLUSTERED_AREA = 64 * 64
+
+
+def variants(backend: "CudaBackend", problem: Problem, gpu: Gpu) -> ConfigTable:
+    """Each shape and cluster with its deepest pipeline, and with one in half the memory."""
+    rows = [
+        (backend.kernels.index(kernel), *tile, 2, 0, 1, 0, 1, *warp, *instr, *cluster)
+        for (kernel, tile, warp, instr), cluster in itertools.product(
+            backend.shapes(problem, gpu), backend.clusters
+        )
+        if backend.obstacle(kernel, problem, gpu) is None
+        and (cluster in ((1, 1), (2, 1)) or tile[0] * tile[1] >= _LEAST_CLUSTERED_AREA)
+    ]
+    values = np.array([(*row, ALONG_M, UNSPLIT) for row in rows], dtype=np.int64).T.copy()
+    shapes = ConfigTable(backend.kernels, values)
+    shapes.warps[:] = count_warps(shapes, backend.designs_of(shapes))
+    shapes = shapes.take(backend.obeys_rules(problem, gpu, shapes))
+    shapes = shapes.take(backend.is_worth_trying(shapes))
+
+    table = ConfigTable(backend.kernels, np.repeat(shapes.values, len(_STAGES), axis=1))
+    table.stages[:] = np.tile(_STAGES, len(shapes))
+    used = backend.footprint(problem, gpu, table)
+    fits = backend.obeys_rules(problem, gpu, table) & (used.registers <= _MOST_REGISTERS)
+    fits &= (used.smem_bytes <= gpu.smem_per_block_kib * 1024) & (
+        table.stages <= backend.most_stages
+    )
+    deepest = _deepest(fits)
+    halved = _deepest(fits & (2 * (used.smem_bytes + 1024) <= gpu.smem_per_sm_kib * 1024))
+    second = np.where((halved >= 3) & (halved < deepest), halved, np.minimum(deepest - 1, 4))
+    return table.take(fits & ((table.stages == deepest) | (table.stages == second)))
+
+
+def _deepest(allowed: Bools) -> Ints:
+    most: Ints = (allowed.reshape(-1, len(_STAGES)) * _STAGES).max(axis=1)
+    return np.repeat(most, len(_STAGES))
+
+
+def scheduled(
+    backend: "CudaBackend", problem: Problem, gpu: Gpu, table: ConfigTable, used: Footprint
+) -> tuple[ConfigTable, Ints]:
+    """The variants with their orders and splits, and the row of the variant that each is."""
+    g = table.geometry
+    tiles_m, tiles_n = np.ceil(problem.m / table.tile_m), np.ceil(problem.n / table.tile_n)
+    # A cluster that overhangs the problem is of no use, unless it is a pair's.
+    suits = (g.cluster_m <= np.maximum(tiles_m, g.instr_m // table.tile_m)) & (
+        g.cluster_n <= tiles_n
+    )
+    tiles = backend.count_tiles(problem, table)
+    slots = count_slots(gpu, table, used.ctas_per_sm)
+    swizzles = {
+        ALONG_M: _swizzle(slots, tiles_n, tiles_m, table.tile_n, table.tile_m, g.cluster_n),
+        ALONG_N: _swizzle(slots, tiles_m, tiles_n, table.tile_m, table.tile_n, g.cluster_m),
+    }
+    order_matters = (tiles > slots) & (tiles_m > g.cluster_m) & (tiles_n > g.cluster_n)
+    options = [(suits, ALONG_M, UNSPLIT, 1.0)]
+    if ALONG_N in backend.rasters:
+        options.append((suits & order_matters, ALONG_N, UNSPLIT, 1.0))
+    if not problem.groups:
+        small = suits & (g.cluster_m * g.cluster_n <= 2)
+        options += [
+            (small & helps & backend.has_split(table, kind), ALONG_M, kind, split)
+            for helps, kind, split in _splits(problem, gpu, table, tiles, slots)
+        ]
+
+    parts, sources = [], []
+    for chosen, raster, kind, split in options:
+        (rows,) = chosen.nonzero()
+        part = table.values.take(rows, axis=1)
+        _set(part, rows, raster=raster, swizzle=swizzles[raster], split_k_kind=kind, split_k=split)
+        parts.append(part)
+        sources.append(rows)
+    return ConfigTable(table.kernels, np.hstack(parts)), np.concatenate(sources)
+
+
+def _set(values: Ints, rows: Ints, **fields: Numbers | float) -> None:
+    for name, value in fields.items():
+        values[_ROWS.index(name)] = value.take(rows) if isinstance(value, np.ndarray) else value
+
+
+def _swizzle(
+    slots: Floats, across: Floats, along: Floats, side: Ints, length: Ints, cluster: Numbers
+) -> Ints:
+    """The one with which a wave's tiles load least, of those that divide the grid evenly."""
+    choices = np.array(_SWIZZLES)[:, None]
+    columns = np.minimum(slots / np.minimum(choices * cluster, across), along)
+    loads = np.minimum(slots / columns, across) * side + columns * length
+    # A scheduler may pad both sides of the grid to whole bands, and run the padding.
+    is_even = remainder(np.ceil(across / cluster), choices) + remainder(along, choices) == 0
+    best: Ints = choices.take(np.where(is_even, np.round(loads), np.inf).argmin(axis=0))
+    return best
+
+
+def _splits(
+    problem: Problem, gpu: Gpu, table: ConfigTable, tiles: Floats, slots: Floats
+) -> Iterator[tuple[Bools, int, Floats | float]]:
+    """Whom each split may help, its kind and its count."""
+    k_steps = np.ceil(problem.k / table.tile_k)
+    for kind in (IN_PLACE, OUT_OF_PLACE):
+        for is_new, split in _counts(k_steps, tiles, [gpu.sms * fill for fill in _FILLS]):
+            yield is_new, kind, split
+    last = remainder(tiles, slots)
+    is_ragged = (last > 0) & (last < 0.9 * slots) & (tiles < _MOST_WAVES_TO_BALANCE * slots)
+    yield is_ragged & (k_steps > 2 * _LEAST_CHUNK_STEPS), STREAM_K, 1.0
+    for is_new, split in _counts(k_steps, np.maximum(last, 1), [slots]):
+        yield is_ragged & is_new, SEGMENT_K, split
+
+
+def _counts(
+    k_steps: Floats, tiles: Floats, targets: Sequence[Floats | float]
+) -> Iterator[tuple[Bools, Floats]]:
+    """The most chunks that keep the work items within each target."""
+    previous: Floats | float = 1.0
+    for target in targets:
+        wanted = np.clip(np.floor(target / tiles), 1, MAX_SPLIT_K)
+        split = np.ceil(k_steps / np.maximum(np.ceil(k_steps / wanted), _LEAST_CHUNK_STEPS))
+        yield split > previous, split
+        previous = split

@@ -1,0 +1,118 @@
+"""The `cutlass3` backend: what CUTLASS 3.x's collective builders make for Hopper and Blackwell."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES
+from gemmwise.backends.cuda import kernels
+from gemmwise.backends.cuda.backend import CudaBackend, Refusal
+from gemmwise.backends.cuda.kernels import Design, Shape, wide_shapes
+from gemmwise.backends.cuda.rules import MAX_STAGES, Rule, narrowest_load
+from gemmwise.backends.cutlass3 import rules
+from gemmwise.backends.table import OUT_OF_PLACE, STREAM_K, Bools, ConfigTable, Floats, Ints
+from gemmwise.backends.triton.access import tma_obstacle
+from gemmwise.gpus import Gpu
+from gemmwise.problem import Problem
+
+_DESIGNS = {
+    "cooperative": kernels.COOPERATIVE,
+    "pingpong": kernels.PINGPONG,
+    "warp_specialized": kernels.WARP_SPECIALIZED,
+    "cp_async": kernels.CP_ASYNC,
+    "cp_async_cooperative": kernels.CP_ASYNC._replace(persistent=True),
+    "one_sm": kernels.ONE_SM,
+    "two_sm": kernels.TWO_SM,
+}
+_WIDTHS = (16, 32, 64, 96, 128, 160, 192, 224, 256)
+_NARROW = (16, 32, 64, 128)
+# For each kernel, pairs of tile_m and warp_m, and the widths to try.
+_TILES = {
+    "cooperative": (((128, 64), (256, 128)), _WIDTHS),
+    "pingpong": (((64, 64), (128, 128)), _WIDTHS[2:]),
+    "warp_specialized": (((64, 64), (128, 128)), _NARROW),
+    "cp_async": (((64, 64), (128, 128)), _NARROW[1:]),
+    "cp_async_cooperative": (((128, 64), (256, 128)), (64, 128, 256)),
+    "one_sm": (((64, 64), (128, 128)), (32, 64, 128, 192, 256)),
+    "two_sm": (((64, 64), (128, 128)), (64, 128, 192, 256)),
+}
+_INPUTS = ("HHS", "HHH", "TTS", "SSF", "BBI", "QQS", "QRS", "RQS", "RRS")
+_MAX_STAGED_BITS = 2**20
+
+
+class Cutlass3Backend(CudaBackend):
+    name = "cutlass3"
+    designs = _DESIGNS
+    splits = dict.fromkeys(
+        ("cooperative", "cp_async_cooperative", "one_sm", "two_sm"), (OUT_OF_PLACE, STREAM_K)
+    )
+    clusters = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
+    most_stages = MAX_STAGES
+
+    def refusals(self, problem: Problem, gpu: Gpu) -> Iterator[Refusal]:
+        types = problem.types
+        yield (
+            "gpu",
+            gpu.arch // 10 not in (9, 10),
+            f"the cutlass3 backend is for sm90 and sm100, but {gpu.name} is sm{gpu.arch}; "
+            "use the cutlass backend",
+        )
+        yield (
+            "precision",
+            types.a.letter + types.b.letter + types.compute.letter not in _INPUTS
+            or (types.a.name, gpu.arch) == ("int8", 103),
+            f"the cutlass3 backend has no kernel for {types} on {gpu.name}; it multiplies fp32 "
+            "inputs as tf32 (SFS), and the cutlass or generic backend takes what it lacks",
+        )
+        yield "groups", problem.groups, "CUTLASS has other kernels for them; use generic or triton"
+        if gpu.arch == 90 and types.a.bits == 8:
+            is_tn = problem.a.row_major and not problem.b.row_major
+            yield "layout", not is_tn, "wgmma takes 8-bit inputs only as TN; give that"
+        least = MIN_ASYNC_COPY_BYTES if gpu.arch == 90 else 16
+        yield (
+            "problem",
+            narrowest_load(problem) < least,
+            f"on {gpu.name}, cutlass3 needs the lines of A and B to be multiples of {least} bytes; "
+            "pad them, or use the cutlass backend",
+        )
+
+    def obstacle(self, kernel: str, problem: Problem, gpu: Gpu) -> str | None:
+        obstacle = super().obstacle(kernel, problem, gpu)
+        if not obstacle and _DESIGNS[kernel].tma and narrowest_load(problem) < 16:
+            return "CUTLASS's TMA kernels need the lines of A and B to be multiples of 16 bytes"
+        return obstacle
+
+    def shapes(self, problem: Problem, gpu: Gpu) -> Iterator[Shape]:
+        has_tma = not tma_obstacle(problem, gpu) and narrowest_load(problem) == 16
+        for kernel, (rows, widths) in _TILES.items():
+            if _DESIGNS[kernel].tma == has_tma:
+                yield from wide_shapes(kernel, _DESIGNS[kernel], problem, rows, widths)
+
+    def is_worth_trying(self, t: ConfigTable) -> Bools:
+        # CUTLASS's generator reads an even cluster_m as a pair.
+        worth: Bools = ~t.is_kernel("one_sm") | (t.geometry.cluster_m == 1)
+        return worth
+
+    def rules(self, problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
+        yield from rules.scheduler_rules(t)
+        yield from rules.hopper_rules(problem, t, d) if gpu.arch == 90 else ()
+
+    def stores_by_tma(self, problem: Problem, t: ConfigTable, d: Design) -> Bools:
+        bits = problem.types.d.bits + problem.beta * problem.types.c.bits
+        is_small = t.tile_m * t.tile_n * bits <= _MAX_STAGED_BITS
+        return super().stores_by_tma(problem, t, d) & (d.persistent > 0) & is_small
+
+    def epilogue_bytes(self, problem: Problem, t: ConfigTable, d: Design) -> Ints:
+        return super().epilogue_bytes(problem, t, d) * self.stores_by_tma(problem, t, d)
+
+    def count_tiles(self, problem: Problem, t: ConfigTable) -> Floats:
+        """Hopper's persistent scheduler pads both sides of the grid to whole bands."""
+        g = t.geometry
+        rows = np.ceil(problem.m / (t.tile_m * g.cluster_m))
+        columns = np.ceil(problem.n / (t.tile_n * g.cluster_n))
+        shorter = np.minimum(rows * g.cluster_m, columns * g.cluster_n)
+        band = np.minimum(t.swizzle, 2 ** np.searchsorted([2, 3, 6], shorter, side="right"))
+        band = np.where(t.is_kernel("warp_specialized") | t.is_kernel("cp_async"), 1, band)
+        clusters = np.ceil(rows / band) * np.ceil(columns / band) * band**2
+        tiles: Floats = clusters * (g.cluster_m * g.cluster_n * problem.batch)
+        return tiles

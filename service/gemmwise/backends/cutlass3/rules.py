@@ -1,0 +1,50 @@
+"""What CUTLASS's kernel generator lets through, and what its builders then compile."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gemmwise.backends.cuda.kernels import Design
+from gemmwise.backends.cuda.rules import Rule, is_among
+from gemmwise.backends.table import ConfigTable
+from gemmwise.problem import Problem
+
+
+def scheduler_rules(t: ConfigTable) -> Iterator[Rule]:
+    g = t.geometry
+    yield ~is_among(t.swizzle, 1, 2, 4, 8), "swizzle must be 1, 2, 4 or 8"
+    yield (
+        np.bitwise_count(g.cluster_m * g.cluster_n) > 1,
+        "cluster_m and cluster_n must be powers of two",
+    )
+
+
+def hopper_rules(problem: Problem, t: ConfigTable, d: Design) -> Iterator[Rule]:
+    g, bits = t.geometry, problem.types.multiplied.bits
+    groups = np.where(t.is_kernel("cooperative") | t.is_kernel("cp_async_cooperative"), 2, 1)
+    yield (groups == 2) & (t.tile_m % 128 > 0), "a cooperative kernel needs tile_m 128 or 256"
+    yield (
+        (g.warp_m * groups != t.tile_m) | (g.warp_n != t.tile_n),
+        "the builder gives a warp group the CTA's tile, or half its rows if cooperative; "
+        "set warp_m and warp_n so",
+    )
+    yield t.tile_n < 16, "tile_n must be at least 16"
+    yield np.maximum(t.tile_m, np.maximum(t.tile_n, t.tile_k)) > 256, "a side must be at most 256"
+
+    rows, columns = t.tile_m * g.cluster_m, t.tile_n * g.cluster_n
+    longest = 128 if bits == 32 else 256
+    yield (
+        (np.maximum(rows, columns) >= 128) & (t.tile_k >= longest),
+        f"CUTLASS's generator needs tile_k under {longest} if a cluster spans 128 rows or columns",
+    )
+    yield (
+        (np.minimum(rows, columns) >= 256) & (t.tile_k >= longest // 2) & (bits > 8),
+        f"CUTLASS's generator needs tile_k under {longest // 2} if a cluster spans 256x256",
+    )
+    if bits == 32 and not problem.b.row_major:
+        yield t.tile_n % t.tile_k > 0, "with tf32, tile_n must be a multiple of tile_k"
+    if bits == 32 and problem.b.row_major and not problem.a.row_major:
+        yield (
+            (t.tile_k != 32) | (t.tile_n % 32 > 0),
+            "with tf32 in the NT layout, tile_k must be 32, and tile_n a multiple of it",
+        )
