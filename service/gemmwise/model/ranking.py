@@ -15,6 +15,7 @@ from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.model.advice import advise
 from gemmwise.model.calibration import Calibration
+from gemmwise.model.matmul_params import with_matmul_params
 from gemmwise.model.measurements import Measurement, Measurements
 from gemmwise.model.prediction import Prediction, Predictor
 from gemmwise.model.repertoire import proposals
@@ -75,7 +76,7 @@ def rank(
         method=method,
         cache=cache,
         revision=calibration.revision,
-        configs=entries,
+        configs=with_matmul_params(entries, problem, gpu, backend),
         vendor=vendor,
         rejected=tuple(itertools.starmap(Rejection, sorted(rejected.items()))),
         prefer_vendor=prefer_vendor,
