@@ -6,12 +6,14 @@ import json
 import random
 import textwrap
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemmwise import Conditions, Config, InputError, Problem, Timing
+from gemmwise._operands import Operand, problem_of
 from gemmwise.backends.inductor.decompose_k import decompose_k
 from gemmwise.formats import _text, inductor_log
 from gemmwise.formats.recognition import timings_format
@@ -244,7 +246,7 @@ GOOD = text_of(MM, TN, [BF16] * 2)
         (text_of(ADDMM, None, [BF16] * 3), 1, "`bias`"),
         (text_of(MM, TN, [F32] * 2), 1, "whether tf32 was on"),
         (text_of("mm(s0x64, 64x32)", TN, [BF16] * 2), 1, "not the numbers"),
-        (text_of(MM, "[128, 2], [1, 64]", [BF16] * 2), 1, "neither row- nor column-major"),
+        (text_of(MM, "[128, 2], [1, 64]", [BF16] * 2), 1, "nor column-major"),
         (text_of(BMM, "[512, 64, 1], [0, 1, 64]", [BF16] * 2), 1, "repeat one matrix"),
         (text_of("convolution(1x3x8x8, 4x3x3x3)", None, None), 1, "'convolution' is not among"),
         (text_of("scaled_mm(8x64, 64x32, 8x4, 4x32)", None, None), 1, "nor per row"),
@@ -273,3 +275,87 @@ def test_inf_is_a_failure_and_a_shortened_block_is_noted():
 def test_the_gpu_is_asked_for():
     with pytest.raises(InputError, match="give the option `gpu`"):
         read(GOOD, gpu=None)
+
+
+REAL = gzip.decompress((Path(__file__).parents[1] / "imports/h100-torch2.11.log.gz").read_bytes())
+REAL = REAL.decode().splitlines()
+LONG_PREFIXES = [
+    "# ",
+    "\x1b[36m(RayTrainWorker pid=120, ip=10.0.0.1)\x1b[0m ",
+    "[pod/train-0-x7/main] 2026-01-14T08:00:01.000007919Z ",
+    "test (0, linux)\tRun tests\t2026-01-14T08:00:01.000007919Z ",
+]
+
+
+def real_timings_in(content):
+    return Counter(each.timing for each in read(content)[0])
+
+
+@pytest.mark.parametrize("width", [80, 120])
+@pytest.mark.parametrize("prefix", LONG_PREFIXES)
+def test_a_real_log_wrapped_behind_a_long_prefix_loses_nothing(prefix, width):
+    lines, timings = [prefix + line for line in REAL], real_timings_in("\n".join(REAL))
+    by_words = [part for line in lines for part in textwrap.wrap(line, width)]
+    for wrapped in (cut(lines, width), by_words):
+        assert real_timings_in("\n".join(wrapped)) == timings
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        lambda lines: notebook(cut(lines, 80), indent=1),
+        lambda lines: KEEPING["docker"](cut(lines, 80)),
+        lambda lines: json.dumps({"events": [{"at": 1, "message": line} for line in lines]}),
+        lambda lines: b"start\n" * 200 + "\r\n".join(lines).encode("utf-16"),
+        lambda lines: "\n".join(f"(A pid=1) {s} [repeated 7x across cluster]" for s in lines),
+        lambda lines: "\n".join(f"{n / 3:.1f}s: {s}" for n, s in enumerate(cut(lines, 80))),
+    ],
+    ids=["wrapped notebook", "wrapped docker", "events", "appended utf-16", "ray", "seconds"],
+)
+def test_further_ways_to_keep_a_real_log(kept, monkeypatch):
+    monkeypatch.setattr(_text, "_CHUNK_BYTES", 9000)
+    assert real_timings_in(kept(REAL)) == real_timings_in("\n".join(REAL))
+
+
+def test_a_counter_before_each_piece_never_becomes_part_of_a_config():
+    counted = (f"{number} {piece}" for number, piece in enumerate(cut(REAL, 80)))
+    assert real_timings_in("\n".join(counted)) <= real_timings_in("\n".join(REAL))
+
+
+def test_choices_after_a_lost_stretch_are_not_given_to_the_block_before_it():
+    others = [f"  triton_mm_7 {time} {KNOBS}" for time in ("0.0600 ms 50.0%", "0.0750 ms 40.0%")]
+    [found], [skipped], _ = read("\n".join([GOOD, "... 900 lines truncated ...", *others]))
+    assert (found.timing.runtime_s, skipped.line, skipped.count) == (2e-5, 6, 2)
+    [_], [late], _ = read(f"{GOOD}\n{others[0]} [repeated 3x across cluster]")
+    assert "RAY_DEDUP_LOGS=0" in late.reason
+
+
+def test_a_file_cut_inside_its_last_number_gives_no_other_config():
+    found, [skipped], _ = read(GOOD.replace("num_warps=4", "num_warps=16")[:-1])
+    assert (found, skipped.line) == ([], 4)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{GOOD}\n  mm inf ms 0.0%",
+        GOOD.replace("0.0200 ms 100.0%", "inf ms nan%"),
+        GOOD.replace(TN, "[s0, 1], [1, 64]"),
+    ],
+    ids=["cublas failed", "all failed", "dynamic"],
+)
+def test_an_inf_that_may_not_be_the_configs_fault_is_no_failure(text):
+    found, skipped, _ = read(f"{text}\n  triton_mm_4 inf ms 0.0% {KNOBS}")
+    assert not any(each.timing.failure for each in found)
+    assert "the config may be sound" in skipped[-1].reason
+
+
+def test_a_vector_has_the_layout_that_the_plug_in_asks_about():
+    [timing] = timings_in(text_of("mm(8x64, 64x1)", "[64, 1], [1, 1]", [BF16] * 2))
+    a, b = Operand(BF16, (8, 64), (64, 1)), Operand(BF16, (64, 1), (1, 1))
+    assert timing.problem == problem_of(a, b)
+
+
+def test_interleaved_batches_are_noted():
+    [found], _, [note] = read(text_of(BMM, "[64, 192, 1], [2048, 1, 64]", [BF16] * 2))
+    assert (found.timing.problem.lda, "taken as consecutive" in note.text) == (192, True)

@@ -17,7 +17,7 @@ from gemmwise.problem import Problem
 from gemmwise.records import Skipped
 from gemmwise.timing import Conditions, Timing
 
-# Not a wrong result, so it bars nothing: a full GPU or a timeout also gives inf.
+# Not a wrong result, so it counts for no other problem: a timeout also gives inf.
 FAILURE = "Inductor could not time it, and logged inf"
 _CUBLAS = ("mm", "addmm", "bias_addmm", "bmm", "baddbmm", "_int_mm", "_scaled_mm")
 _TEMPLATES = {
@@ -45,9 +45,11 @@ _ONLY_THE_FASTEST = Note(
 def holds_a_block(source: Source) -> bool:
     tail = ""
     for chunk in source.chunks():
-        if "AUTOTUNE" in (text := tail + chunk) and re.search(r"AUTOTUNE\s(\w+\(|bench)", text):
+        # Zeros are left where UTF-16 was appended to another encoding, as PowerShell does.
+        text = tail + chunk.replace("\0", "")
+        if "AUTOTUNE" in text and re.search(r"AUTOTUNE\s(\w+\(|bench)", text):
             return True
-        tail = chunk[-64:]
+        tail = text[-64:]
     return False
 
 
@@ -80,15 +82,25 @@ def _findings(block: Block, conditions: Conditions, facts: Facts) -> Iterator[Fi
     yield from map(Note, notes)
     if (block.tried or 0) > len(block.choices):
         yield _ONLY_THE_FASTEST
-    has_fused_bias = False
+    has_fused_bias, doubt = False, _doubt_of_failures(block, notes)
     for choice in block.choices:
         try:
             if has_fused_bias and choice.name == "addmm":
                 raise InputError("choice", "addmm is the slower of two ways to call cuBLAS")
+            if doubt and choice.ms == math.inf:
+                raise InputError("time", f"is inf, but {doubt}, so the config may be sound")
             yield Found(choice.line, conditions, _timing(problem, choice))
         except InputError as error:
             yield Skipped(choice.line, str(error), 1)
         has_fused_bias |= choice.name == "bias_addmm"
+
+
+def _doubt_of_failures(block: Block, assumptions: list[str]) -> str | None:
+    """A failure drops its config from the problem's rankings, so it must be the config's own."""
+    failed = [choice.name for choice in block.choices if choice.ms == math.inf]
+    if len(failed) == len(block.choices) or any(name in _CUBLAS for name in failed):
+        return "cuBLAS or every choice failed too, as on a full GPU"
+    return "the log does not show the exact problem" if assumptions else None
 
 
 def _timing(problem: Problem, choice: Choice) -> Timing:

@@ -5,19 +5,24 @@ time of its own block divided by its time.
 """
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gemmwise.formats.inductor_log.lines import Record, writer_of
+from gemmwise.formats.inductor_log.lines import DIGITS, Record, writer_of
 from gemmwise.records import Skipped
 
 SHOWN_BY_DEFAULT = 10
 MIXED = (
     "processes wrote different blocks at once, and nothing tells their lines apart; "
     "have the launcher label them, as torchrun --tee 3 and srun --label do"
+)
+_STRAY = (
+    "its percentage is of another block's best time, so lines are missing before it; under Ray, "
+    "set RAY_DEDUP_LOGS=0"
 )
 # Past any of these, the block that has waited longest is taken as it is.
 _MAX_WRITERS = 4096
@@ -27,7 +32,8 @@ _MAX_HELD_CHOICES = 100_000
 _HALF_A_DIGIT_MS = 0.00005
 _CHOICE = re.compile(r"(\w+)\s+([0-9.]+|inf|nan) ?m?s\s+(?:([0-9]{1,3}(?:\.[0-9]+)?)%)?")
 _COUNT = re.compile(r"for ([0-9]{1,9}) choices")
-_DIGITS = re.compile(r"[0-9]+")
+# Ray prints such a line late, in place of all that differed from it only in their numbers.
+_REPEATED = re.compile(r"\[repeated [0-9]+x across cluster\].*")
 # Where JSON's string ends, so does the record.
 _TEXT = re.compile(r'[^"]{0,1000}')
 
@@ -38,6 +44,12 @@ class Choice(NamedTuple):
     ms: float
     percent: float | None
     parameters: str
+    is_late: bool
+
+    def shares_best_with(self, other: "Choice") -> bool:
+        """Whether both percentages are of one time, as far as their digits tell."""
+        ours, theirs = ((each.percent or 0) / 100 * each.ms for each in (self, other))
+        return abs(ours - theirs) <= 2.01 * _HALF_A_DIGIT_MS + 0.00051 * (self.ms + other.ms)
 
 
 @dataclass(eq=False)
@@ -75,9 +87,29 @@ def blocks(records: Iterable[Record]) -> Iterator[Block | Skipped]:
     for record in records:
         gatherer.take(record)
         if gatherer.done:
-            yield from gatherer.done
+            yield from _without_strays(gatherer.done)
             gatherer.done.clear()
-    yield from (block for held in gatherer.open.values() for block in held)
+    yield from _without_strays(block for held in gatherer.open.values() for block in held)
+
+
+def _without_strays(done: Iterable[Block | Skipped]) -> Iterator[Block | Skipped]:
+    """Where a log has lost a stretch, one block's start runs on into another's end."""
+    for block in done:
+        if isinstance(block, Skipped) or (place := _first_stray(block.choices)) is None:
+            yield block
+        else:
+            strays, block.choices = block.choices[place:], block.choices[:place]
+            yield from (block, Skipped(strays[0].line, _STRAY, len(strays)))
+
+
+def _first_stray(choices: list[Choice]) -> int | None:
+    """The first of two in a row that agree on another best time. One alone may be a typo."""
+    timed = [(at, each) for at, each in enumerate(choices) if each.percent and each.ms < math.inf]
+    for (place, one), (_, other) in itertools.pairwise(timed):
+        is_apart = not any(each.shares_best_with(timed[0][1]) for each in (one, other))
+        if is_apart and one.percent != other.percent and one.shares_best_with(other):
+            return place
+    return None
 
 
 class _Gatherer:
@@ -127,8 +159,8 @@ class _Gatherer:
         recent = zip(range(_MAX_OPEN_BLOCKS), reversed(self.open.items()), strict=False)
         unclaimed = [(other, held[-1]) for _, (other, held) in recent if not held[-1].is_claimed]
         # A prefix with a counter in it is never the same twice.
-        pattern = _DIGITS.sub("0", writer)
-        alike = [other for other, _ in unclaimed if _DIGITS.sub("0", other) == pattern]
+        pattern = DIGITS.sub("0", writer)
+        alike = [other for other, _ in unclaimed if DIGITS.sub("0", other) == pattern]
         # A header may follow a test's name or a progress bar on the same line.
         fresh = [(other, block) for other, block in unclaimed if not block.choices]
         for other, block in fresh if is_start else ():
@@ -137,6 +169,9 @@ class _Gatherer:
                 block.is_claimed = other.startswith(writer)
                 self._start(writer, block)
                 return writer
+        if not writer and len(self.open) == 1:
+            # Wrapping can leave a long prefix on a line of its own.
+            return next(iter(self.open))
         return alike[0] if len(alike) == 1 and not own else writer
 
     def _describe(self, writer: str, kind: str, text: str) -> None:
@@ -155,7 +190,9 @@ class _Gatherer:
         owner = self._owner(writer, is_start=choice.percent == 100)
         held = self.open.get(owner, [])
         reason = MIXED if held and owner == writer else "its AUTOTUNE line is missing"
-        if owner != writer or any(block.overlaps for block in held):
+        if choice.is_late:
+            reason = _STRAY
+        if owner != writer or choice.is_late or any(block.overlaps for block in held):
             held = [block for block in held if block.could_hold(choice)]
             held = [b for b in held if not b.choices or b.choices[-1].ms <= choice.ms] or held
         if not held:
@@ -195,7 +232,7 @@ def _note_mixing(candidates: list[Block]) -> None:
 
 
 def _text(body: str) -> str:
-    return found[0] if (found := _TEXT.match(body)) else ""
+    return _REPEATED.sub("", found[0]) if (found := _TEXT.match(body)) else ""
 
 
 def _choice(record: Record) -> Choice:
@@ -203,7 +240,8 @@ def _choice(record: Record) -> Choice:
     assert found, "a choice's record starts with its name and time"
     percent = float(found[3]) if found[3] else None
     parameters = _squeezed(record.body[found.end() :][:1000])
-    return Choice(record.line, found[1], float(found[2]), percent, parameters)
+    is_late = "across cluster]" in record.body
+    return Choice(record.line, found[1], float(found[2]), percent, parameters, is_late)
 
 
 @functools.lru_cache(maxsize=8192)

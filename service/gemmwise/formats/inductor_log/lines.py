@@ -1,6 +1,7 @@
 """Finds the lines of AUTOTUNE blocks in a log, whatever has prefixed, escaped or wrapped them."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
@@ -13,7 +14,9 @@ _TELLTALES = ("AUTOTUNE", "strides:", "dtypes:", " ms", "triton_", "\0")
 
 Kind = Literal["header", "strides", "dtypes", "choice", "footer"]
 
-_BREAK = re.compile(r"\r|\\+[nr]")
+# A log service's minified list of events has a line in each item.
+_BREAKS = ("\r", "\\n", "\\r", "},{", "}, {", '"],["', '"], ["')
+_BREAK = re.compile("|".join(map(re.escape, _BREAKS)))
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|t)")
 _BACKSLASHES = re.compile(r"\\{2,}")
 # `^[` and the symbol for ESC are what remains of a colour that was copied from a viewer.
@@ -29,7 +32,9 @@ _TIME = re.compile(r"\s(?:[0-9]{1,12}\.[0-9]{1,12}|inf|nan) ?m?s\s+(?:[0-9.]+%|n
 _NAME_BACKWARDS = re.compile(r"\s*\w{1,400}")
 _WHOLE_NAME = re.compile(r"triton_|decompose_|(bias_add|add|b|baddb|_int_|_scaled_)?mm\s")
 _LAST_PARAMETER = re.compile(r"num_warps=[0-9]")
+_EARLIER_PARAMETER = re.compile(r"(BLOCK_[KMN]|GROUP_M)=[0-9]")
 _CONTINUATION = re.compile(r"[\w\s,='.()\[\]*/+-]*")
+DIGITS = re.compile(r"[0-9]+")
 _MOMENT = re.compile(
     r"[0-9]{2,4}[-/][0-9]{2}[-/][0-9]{2,4}T?|[0-9]{1,2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?"
     r"|(?<![0-9.])[0-9]+\.[0-9]+(?![0-9.])|[0-9]{10,}"
@@ -89,12 +94,13 @@ def _batches(chunks: Iterable[str]) -> Iterator[list[_Line]]:
         number += len(whole)
         # A whole log may be one JSON string, or one line of a progress bar.
         if len(rest) > MAX_LINE_CHARACTERS:
-            cut = max(rest.rfind("\r") + 1, rest.rfind("\\n") + 2 * ("\\n" in rest), 0)
+            cut = max((rest.rfind(each) + len(each) for each in _BREAKS if each in rest), default=0)
             batch += _pieces(number, rest[:cut])
             rest = rest[cut:][-MAX_LINE_CHARACTERS:]
         if batch:
             yield batch
-    if last := _pieces(number, rest):
+    # A file that ends so may have been cut inside num_warps=16.
+    if last := _pieces(number, rest.removesuffix("num_warps=1")):
         yield last
     yield []
 
@@ -105,8 +111,10 @@ def _pieces(number: int, text: str) -> list[_Line]:
         # JSON inside JSON doubles them.
         text = _BACKSLASHES.sub(r"\\", text)
         pieces = [_ESCAPE.sub(_unescaped, piece) for piece in _BREAK.split(text)]
+        if len(pieces) > 1 and pieces[-1].startswith('"') and not _record(number, pieces[-1]):
+            del pieces[-1]  # The rest of a JSON value would part the pieces of a wrapped line.
     else:
-        pieces = text.split("\r")
+        pieces = _BREAK.split(text) if '"' in text else text.split("\r")
     lines = []
     for piece in pieces:
         if not (piece.isascii() and piece.isprintable()) or "^[" in piece:
@@ -145,13 +153,20 @@ def _is_unfinished(record: Record) -> bool:
 
 def _wrapping_width(lines: list[_Line]) -> int:
     """The width of the terminal that broke these lines, or 0."""
-    broken = (
-        line.width
-        for place, line in enumerate(lines)
-        if line.record and line.record.kind == "choice" and _is_unfinished(line.record)
-        if not _is_unfinished(_rejoined(line.record, lines, place, 0)[0])
-    )
-    return max(broken, default=0)
+    broken = [line for line, after in itertools.pairwise(lines) if _is_broken_choice(line, after)]
+    # Colours that a prefix has lost make first pieces narrower than the others.
+    firsts = [line for line in broken if line.record]
+    return max((line.width for line in firsts or broken), default=0)
+
+
+def _is_broken_choice(line: _Line, after: _Line) -> bool:
+    """Behind a long prefix, no one piece may be recognised as a choice."""
+    if after.record or "=" not in after.text or _LAST_PARAMETER.search(line.text):
+        return False
+    if line.record:
+        is_unfinished = line.record.kind == "choice" and _is_unfinished(line.record)
+        return is_unfinished and "," in (_continuation(after.text, line.record.prefix) or "")
+    return bool(_EARLIER_PARAMETER.search(line.text) and _CONTINUATION.fullmatch(after.text))
 
 
 def _padding(line: _Line, width: int) -> str | None:
@@ -164,13 +179,21 @@ def _with_whole_starts(lines: list[_Line], width: int) -> Iterator[_Line]:
     place = 0
     while place < len(lines):
         line, place = lines[place], place + 1
-        if not line.record and place < len(lines) and (gap := _padding(line, width)) is not None:
-            after = lines[place]
-            if not (after.record and _starts_whole(after.record)):
-                text = line.text + gap + after.text
-                if (record := _record(line.number, text)) and len(record.prefix) < len(line.text):
-                    line, place = _Line(line.number, text, record, after.width), place + 1
+        if not line.record and place < len(lines) and (whole := _joined(line, lines[place], width)):
+            line, place = whole, place + 1
         yield line
+
+
+def _joined(line: _Line, after: _Line, width: int) -> _Line | None:
+    if after.record and _starts_whole(after.record):
+        return None
+    padding = _padding(line, width)
+    # A line that is not full may have been wrapped between words.
+    for gap in (" ",) if padding is None else (padding, " "):
+        text = line.text + gap + after.text
+        if (record := _record(line.number, text)) and len(record.prefix) < len(line.text):
+            return _Line(line.number, text, record, after.width)
+    return None
 
 
 def _starts_whole(record: Record) -> bool:
@@ -182,19 +205,34 @@ def _rejoined(record: Record, lines: list[_Line], place: int, width: int) -> tup
     end = place + 1
     while end < min(len(lines), place + _MOST_PIECES) and not lines[end].record:
         gap = _padding(lines[end - 1], width)
-        more = _without_prefix(lines[end].text, record.prefix)
+        if (more := _continuation(lines[end].text, record.prefix)) is None:
+            break
         # Only this break leaves a line that looks whole, but says something else.
         splits_warps = record.body.endswith("num_warps=1") and more.split(",")[0].strip() == "6"
-        goes_on = gap is not None or splits_warps or _is_unfinished(record)
-        if not (goes_on and _CONTINUATION.fullmatch(more)):
+        if not (gap is not None or splits_warps or _is_unfinished(record)):
             break
         record, end = record._replace(body=record.body + (gap or "") + more), end + 1
     return record, end
 
 
-def _without_prefix(text: str, prefix: str) -> str:
+def _continuation(text: str, prefix: str) -> str | None:
+    """What a line adds to a record, if it can be a piece of it."""
+    more = _without_prefix(text, prefix)
+    return more if more is not None and _CONTINUATION.fullmatch(more) else None
+
+
+def _without_prefix(text: str, prefix: str) -> str | None:
     """A launcher that sees lines already wrapped puts its prefix on every piece."""
-    prefix = prefix.removesuffix("  ") if prefix.strip() else ""
-    start = text[: len(prefix)]
-    is_repeated = prefix and start[-1] == prefix[-1] and writer_of(start) == writer_of(prefix)
-    return text[len(prefix) :] if is_repeated else text
+    if not prefix.strip():
+        return text
+    prefix = prefix.removesuffix("  ")
+    if not (start := _like(DIGITS.sub("0", prefix[:256])).match(text)):
+        return text
+    # Digits of another line's prefix must never be read as part of a number.
+    return text[start.end() :] if writer_of(start[0]) == writer_of(prefix) else None
+
+
+@functools.lru_cache(maxsize=256)
+def _like(prefix: str) -> re.Pattern[str]:
+    """Matches it with any numbers in place of its zeros."""
+    return re.compile(re.escape(prefix).replace("0", "[0-9]+"))

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gemmwise._fields import shown
+from gemmwise._operands import Operand, order_of, precision_of
 from gemmwise.errors import InputError
 from gemmwise.formats.inductor_log.blocks import Block
 from gemmwise.formats.source import Facts, lacking
-from gemmwise.layout import Layout
 from gemmwise.precision import parse_precision
 from gemmwise.problem import Problem
 
@@ -50,10 +50,10 @@ def problem_of(
     first = operation.a_place
     (*batch, m, k), n = sizes[first], sizes[first + 1][-1]
     fields: dict[str, Any] = {"m": m, "n": n, "k": k, "batch": batch[0] if batch else 1}
-    notes = []
+    notes: list[str] = []
 
     if strides:
-        fields |= _order(sizes[first : first + 2], strides[first : first + 2])
+        fields |= _order(sizes[first : first + 2], strides[first : first + 2], notes)
         if any(None in each for each in strides):
             notes.append(
                 "Blocks with symbolic strides were taken as dense, at the sizes shown. Their "
@@ -110,25 +110,28 @@ def _dtypes(text: str | None, sizes: list[list[int]]) -> list[str]:
     return dtypes
 
 
-def _order(sizes: list[list[int]], strides: list[_Strides]) -> dict[str, Any]:
-    (a_by_rows, lda), (b_by_rows, ldb) = map(_matrix, sizes, strides)
-    return {"layout": str(Layout(a_by_rows, b_by_rows, True)), "lda": lda, "ldb": ldb}
-
-
-def _matrix(sizes: list[int], strides: _Strides) -> tuple[bool, int | None]:
-    """Whether it is row-major, and its leading dimension where that is known and matters."""
-    (*batch, rows, columns), (*between, down, across) = sizes, strides
-    if between == [0] and batch != [1]:
-        raise InputError("strides", "repeat one matrix through the batch, which is not modelled")
-    for by_rows, step, ld, lines, length in (
-        (True, across, down, rows, columns),
-        (False, down, across, columns, rows),
-        (True, 1 if columns == 1 else None, down, rows, columns),
-        (False, 1 if rows == 1 else None, across, columns, rows),
+def _order(sizes: list[list[int]], strides: list[_Strides], notes: list[str]) -> dict[str, Any]:
+    a, b = map(_operand, sizes, strides)
+    (a_order, lda), (b_order, ldb) = order_of(a, "A", usual="T"), order_of(b, "B", usual="N")
+    for operand, between, order, ld in zip(
+        (a, b), strides, (a_order, b_order), (lda, ldb), strict=True
     ):
-        if step == 1 and (lines == 1 or ld is None or ld >= length):
-            return by_rows, None if lines == 1 else ld
-    raise InputError("strides", f"got {strides}, which are neither row- nor column-major")
+        *batch, rows, columns = operand.sizes
+        if batch in ([], [1]) or between[0] in (None, ld * (rows if order == "T" else columns)):
+            continue
+        if between[0] == 0:
+            raise InputError(
+                "strides", "repeat one matrix through the batch, which is not modelled"
+            )
+        notes.append("Batches whose matrices are spaced or interleaved were taken as consecutive.")
+    return {"layout": a_order + b_order, "lda": lda, "ldb": ldb}
+
+
+def _operand(sizes: list[int], strides: _Strides) -> Operand:
+    """With a dense stride in place of a symbol."""
+    (rows, columns), (down, across) = sizes[-2:], strides[-2:]
+    dense = (columns if down is None else down, rows if across is None else across)
+    return Operand(None, sizes, dense)
 
 
 def _unstrided_layout(name: str, parameters: Mapping[str, str]) -> str | None:
@@ -164,18 +167,17 @@ def _fp8_precision(dtypes: list[str], facts: Facts, notes: list[str]) -> str:
                 "precision", "is not in the file; give the option `precision`, such as fp8"
             )
         return str(given)
-    inputs = "".join(parse_precision(dtype).a.letter for dtype in dtypes[:2])
     if len(dtypes) == 5:  # The bias has the output's type.
-        output = parse_precision(dtypes[4]).d.letter
+        output = dtypes[4]
     elif given:
-        output = given.d.letter
+        output = given.d.name
     else:
-        output = parse_precision("fp8").d.letter
+        output = "bf16"
         notes.append(
             "The log does not show scaled_mm's output type. It was taken as bf16, as `fp8` "
             "means everywhere; the option `precision` can name another, as QQHSH does."
         )
-    return f"{inputs}{output}S{output}"
+    return precision_of(dtypes[0], dtypes[1], output)
 
 
 def _scaling(sizes: list[list[int]], parameters: Mapping[str, str]) -> dict[str, Any]:
