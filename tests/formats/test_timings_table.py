@@ -174,3 +174,32 @@ def test_lines_are_counted_across_pieces_and_quoted_line_breaks(monkeypatch):
     monkeypatch.setattr(timings_table, "_PIECE_CHARACTERS", 10)
     table = read(f'title\n{HEADER},failure\n{ROW},1\n{ROW},,"two\nlines"\n{ROW},2\n')
     assert (table.line_numbers, table.timings[1].failure) == ((3, 5, 6), "two\nlines")
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "Laufzeit (\N{MICRO SIGN}s)", "Dur\xe9e en \N{MICRO SIGN}s", '"Latency, us"', "mean_us",
+        "Execution time [us]", "elapsed_time_us", "triton_us",
+    ],
+)  # fmt: skip
+def test_other_headings_of_the_time(heading):
+    content = CLEAN.replace("runtime_us", heading)
+    assert timings_table.is_table(content, "t.csv", Facts())
+    assert microseconds(read(content.encode("cp1252"))) == [68.352, 1250.5]
+
+
+def test_a_time_of_unknown_meaning_is_named_and_not_taken_for_a_list_of_shapes():
+    content = CLEAN.replace("runtime_us", "Compile (\N{MICRO SIGN}s)")
+    assert timings_table.is_table(content, "t.csv", Facts())
+    with pytest.raises(InputError, match=r"if 'Compile .*' is the kernel's time"):
+        read(content)
+
+
+def test_a_german_spreadsheet_has_its_own_thousands_truths_and_sum():
+    header, row = f"bias,{HEADER}".replace(",", ";"), ROW.replace(",", ";").replace("4096", "4.096")
+    table = read(f"{header}\nWAHR;{row};68,35\nFALSCH;{row};1.250,5\nSumme{';' * 10}1.318,85\n")
+    assert [t.problem for t in table.timings] == [Problem(8, 4096, 64, bias=True), PROBLEM]
+    assert (microseconds(table), table.skipped) == ([68.35, 1250.5], [])
+    [skipped] = read(f"{header}\nWAHR;{row};68\n").skipped
+    assert "decimals or thousands" in skipped.reason

@@ -12,7 +12,15 @@ from gemmwise.errors import InputError
 _DELIMITERS = ",;\t| "
 _HEADER_WITHIN_LINES = 50
 # A comment or a sum, but not a spreadsheet's error such as #REF!
-_NOT_DATA = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|((grand |sub)?total|sum):?\s*$)", re.IGNORECASE)
+_NOT_DATA = re.compile(
+    r"\s*(#(?![A-Z/0]+[!?]|N/A)|((grand |sub)?total|sum|summe|somme|gesamt):?\s*$)", re.IGNORECASE
+)
+_SIZES = ("m", "n", "k", "batch", "lda", "ldb", "ldd")
+_POINTED = re.compile(r"\s*[1-9][0-9]{0,2}\.[0-9]{3}\s*")
+# Not 1,234, whose comma may mark thousands.
+_DECIMAL_COMMA = re.compile(
+    r'(?:^|;)"?(?:0,[0-9]+|[0-9.]+,(?:[0-9]{1,2}|[0-9]{4,}))"?(?:;|$)', re.M
+)
 
 Namer = Callable[[str], str | None]
 """From a heading to its column's name, or None for a column that is not read."""
@@ -39,11 +47,17 @@ class Table:
         named = [place for place, column in enumerate(self.columns) if column]
         name_of = functools.cache(self._namer)
         rows = csv.reader(io.StringIO(self._body), delimiter=self.delimiter, skipinitialspace=True)
+        # Beside decimal commas, a point marks thousands.
+        has_commas = self.delimiter == ";" and _DECIMAL_COMMA.search(self._body)
+        pointed = [place for place in named if has_commas and self.columns[place] in _SIZES]
         try:
             for row in rows:
                 row += [""] * (width - len(row))
                 if not any(row[place].strip() for place in named) or _NOT_DATA.match(row[0]):
                     continue
+                for place in pointed:
+                    if _POINTED.fullmatch(row[place]):
+                        row[place] = row[place].replace(".", "")
                 if not all(name_of(row[place]) == self.columns[place] for place in named):
                     yield self._header_line + rows.line_num, row
         except csv.Error as error:

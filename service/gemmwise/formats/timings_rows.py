@@ -11,6 +11,7 @@ from gemmwise._fields import defaults_of, shown
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.formats._table import plain_name
+from gemmwise.formats._time_columns import UNIT, is_time, may_be_time, time_column
 from gemmwise.formats.shape_lists import problem_column, problem_from_cells
 from gemmwise.formats.source import PER_SECOND, Facts, Found, Note, lacking
 from gemmwise.formats.triton_knobs import find_names
@@ -36,12 +37,7 @@ _ALIASES = {
 }  # fmt: skip
 _LAUNCH_KNOBS = ("num_ctas", "maxnreg")
 _VENDOR = ("vendor", "cublas")
-_UNIT = r"(?:[mun\N{GREEK SMALL LETTER MU}]|milli|micro|nano)?s(?:ec|ecs|econds)?"
-_TIME = re.compile(
-    rf"(?P<name>(?:run_?|kernel_|gpu_|median_|mean_|avg_)?time|latency|duration|elapsed|median|)"
-    rf"(?:(?:^|_in_|_|_?/_?)(?P<unit>{_UNIT}))?"
-)
-_WITH_UNIT = re.compile(rf"(.*[0-9])\s?({_UNIT})\s*", re.IGNORECASE)
+_WITH_UNIT = re.compile(rf"(.*[0-9])\s?({UNIT})\s*", re.IGNORECASE)
 _LONGEST_REMEMBERED = 2048
 _NO_TIME = ("inf", "infinity", "\N{INFINITY}")
 
@@ -54,7 +50,7 @@ def column_of(heading: str) -> str | None:
     if name in _LAUNCH_KNOBS:
         return KNOB + name
     name = _ALIASES.get(name, name)
-    is_own = name in (*CONFIG_COLUMNS, *CONDITION_COLUMNS, *_OTHERS) or _is_time(name)
+    is_own = name in (*CONFIG_COLUMNS, *CONDITION_COLUMNS, *_OTHERS) or is_time(name)
     return name if is_own else problem_column(heading)
 
 
@@ -63,8 +59,7 @@ def holds_timings(headings: Sequence[str], facts: Facts) -> bool:
     columns = set(map(column_of, headings))
     has_configs = facts.names or "tile_m" in columns or "kernel" in columns
     has_configs = has_configs or any("tile_m" in find_names([name]) for name in _words(headings))
-    names = map(plain_name, headings)
-    return bool(has_configs) and any(_is_time(n) or re.search("_[mun]s$", n) for n in names)
+    return bool(has_configs) and any(map(may_be_time, headings))
 
 
 class RowReader:
@@ -78,11 +73,11 @@ class RowReader:
             if field in columns:
                 raise InputError(name, f"has two columns for {field}; remove one")
             columns[_words(headings).index(word)] = field
-        self.time_at, self._unit = _time_column(name, columns)
+        self.time_at, self._unit = time_column(name, headings, columns)
         self._ignored = [
             heading.strip()
             for place, (heading, column) in enumerate(zip(headings, columns, strict=True))
-            if (not column or (_is_time(column) and place != self.time_at))
+            if (not column or (is_time(column) and place != self.time_at))
             and plain_name(heading) not in ("", "id", *PROVENANCE_COLUMNS)
         ]
         self._places = {column: place for place, column in enumerate(columns) if column}
@@ -144,7 +139,7 @@ class RowReader:
     def _per_second(self, unit: str) -> float:
         if not (unit := unit.casefold() or self._facts.unit or ""):
             raise lacking("unit")
-        if not re.fullmatch(_UNIT, unit):
+        if not re.fullmatch(UNIT, unit):
             raise InputError("unit", f"got {shown(unit)}; give one of {', '.join(PER_SECOND)}")
         is_micro = unit.startswith(("mic", "\N{GREEK SMALL LETTER MU}"))
         return PER_SECOND["us" if is_micro else unit[0].strip("s") + "s"]
@@ -239,19 +234,3 @@ def _json(field: str, text: str) -> Any:
 
 def _words(headings: Sequence[str]) -> list[str]:
     return ["_".join(heading.split()) for heading in headings]
-
-
-def _is_time(name: str) -> bool:
-    return name not in ("", "s") and bool(_TIME.fullmatch(name))
-
-
-def _time_column(name: str, columns: Sequence[str | None]) -> tuple[int, str | None]:
-    """Its place and its unit. `runtime` outranks other names, and a unit outranks none."""
-    ranked = sorted(
-        (not found["name"].startswith("run"), not found["unit"], place, found["unit"])
-        for place, column in enumerate(columns)
-        if column and _is_time(column) and (found := _TIME.fullmatch(column))
-    )
-    if not ranked or (len(ranked) > 1 and ranked[0][:2] == ranked[1][:2]):
-        raise InputError(name, "needs exactly one of the columns runtime_s, runtime_ms, runtime_us")
-    return ranked[0][2:]

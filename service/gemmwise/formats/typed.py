@@ -11,8 +11,9 @@ from gemmwise.errors import InputError
 
 _SIZES = ("m", "n", "k", "batch", "lda", "ldb", "ldd")
 _FLAGS = ("bias", "beta", "fast_accum")
-_TRUTHS = dict.fromkeys(("true", "yes", "on", "y"), True) | dict.fromkeys(
-    ("false", "no", "off", "n"), False
+# German and French spreadsheets save their own words.
+_TRUTHS = dict.fromkeys(("true", "yes", "on", "y", "wahr", "vrai"), True) | dict.fromkeys(
+    ("false", "no", "off", "n", "falsch", "faux"), False
 )
 _THOUSANDS = re.compile(r"\b[0-9]{1,3},[0-9]{3}\b")
 _LEADING_ZERO = re.compile(r"0[0-9]{2}\b")
