@@ -180,3 +180,17 @@ def test_a_bomb_is_refused_without_being_held():
     assert len(next(chunks)) <= 2**19
     with pytest.raises(TooLargeError, match="unpacks to more than 2 MiB"):
         list(chunks)
+
+
+@pytest.mark.parametrize("version", ["3.10", "007", "1E5", "1/2", "TRUE"])
+def test_text_that_a_spreadsheet_would_take_for_a_value_is_exported_as_a_string(version):
+    under = Conditions("H100_SXM", kernel_version=version)
+    timing = Timing(Problem(8, 8, 8), None, 1e-5)
+    stored = StoredTiming(
+        1, timing.problem, None, 1e-5, None, under.gpu, under.backend, version, under.method,
+        under.cache, {}, "file:a", datetime.now(UTC),
+    )  # fmt: skip
+    write_csv(file := io.StringIO(newline=""), [stored])
+    [row] = csv.DictReader(file.getvalue().splitlines())
+    assert row["kernel_version"] == f'"{version}"'
+    assert read(file.getvalue().encode(), "timings_csv") == [(under, timing)]

@@ -23,6 +23,9 @@ _COLUMNS = (
 )  # fmt: skip
 # No formula starts so, and no spreadsheet splits it into a cell where one could.
 _PLAIN = re.compile(r"[A-Za-z0-9{](?:[ -:<-~]*[!-:<-~])?")
+# A spreadsheet would save 3.10, 007, 1E5 or 1/2 again as another number, or as a date.
+_LIKE_A_VALUE = re.compile(r"(?i:true|false)|(?![1-9][0-9]{0,8}$)[0-9].*")
+_FREE_TEXT = ("failure", "source", "worker", *CONDITION_COLUMNS)
 
 
 def write_csv(file: TextIO, timings: Iterable[StoredTiming]) -> int:
@@ -32,7 +35,7 @@ def write_csv(file: TextIO, timings: Iterable[StoredTiming]) -> int:
     count = 0
     for count, timing in enumerate(timings, start=1):  # noqa: B007
         fields = _fields(timing)
-        writer.writerow([_cell(fields.get(column)) for column in _COLUMNS])
+        writer.writerow([_cell(column, fields.get(column)) for column in _COLUMNS])
     return count
 
 
@@ -49,9 +52,11 @@ def _fields(timing: StoredTiming) -> dict[str, Any]:
     }
 
 
-def _cell(value: object) -> object:
+def _cell(column: str, value: object) -> object:
     if isinstance(value, bool):
         return int(value)
-    if isinstance(value, str) and value and not _PLAIN.fullmatch(value):
-        return json.dumps(value).replace(";", r"\u003b")
-    return value or ""
+    if not (isinstance(value, str) and value):
+        return value or ""
+    if _PLAIN.fullmatch(value) and not (column in _FREE_TEXT and _LIKE_A_VALUE.fullmatch(value)):
+        return value
+    return json.dumps(value).replace(";", r"\u003b")
