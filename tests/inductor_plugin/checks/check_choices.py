@@ -134,6 +134,12 @@ def test_a_view_that_starts_unaligned_is_never_left_to_tma():
     assert [config.kernel for config in templates(result)] == ["tiled"] * 3
 
 
+def test_an_output_of_2_to_the_31_elements_is_never_left_to_tma():
+    gemmwise.inductor.enable()
+    result = compile_(linear, tensor(16384, 1024), tensor(151936, 1024))
+    assert [config.kernel for config in templates(result)] == ["tiled"] * 3
+
+
 def test_each_hint_of_a_dynamic_size_gets_its_own_configs():
     gemmwise.inductor.enable(top_k=1, tma=False)
     with config.patch(multi_kernel_hints=[8192]):

@@ -31,6 +31,8 @@ def persistent_obstacle(problem: Problem, gpu: Gpu) -> str | None:
         return "Inductor's persistent template for fp8 takes no bias"
     if name == "scaled_mm" and problem.k < 32:
         return "TMA needs k to be at least 32 for fp8"
+    if any(each.ld * each.strided_extent >= 2**31 for each in (problem.a, problem.b, problem.d)):
+        return "the persistent template does not compile for an operand of 2^31 elements or more"
     for operand, matrix in (("A", problem.a), ("B", problem.b)):
         if access_bytes(problem, operand.lower()) < 16:
             return f"TMA needs the lines of {operand}, and their pitch, in multiples of 16 bytes"
