@@ -11,9 +11,10 @@ from collections import deque
 import gemmwise
 from gemmwise.custom_gpus import as_environment
 from gemmwise.detection import toolchain_of
-from gemmwise.errors import GemmwiseError, InputError
+from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.integrations.notices import warn_once
+from gemmwise.integrations.outages import give_up, is_out
 from gemmwise.integrations.source import DEFAULT_TIMEOUT_S, check_timeout, server_url
 from gemmwise.timing import TimingBatch
 
@@ -39,6 +40,7 @@ class Reporter:
 
     def send(self, batch: TimingBatch, gpu: Gpu, *, base: str | None = None) -> None:
         """With `base`, a custom backend that the server lacks is made first."""
+        self._has_failed |= is_out(self._url)
         if self._has_failed or not batch.timings:
             return
         environment = {**batch.conditions.environment, **as_environment(gpu)}
@@ -52,7 +54,9 @@ class Reporter:
     def flush(self) -> bool:
         """Wait up to the timeout, and say whether the server has had everything."""
         if not self._idle.wait(self._timeout_s):
-            warn_once((self, "server"), "the server is slow, so some timings are not yet reported.")
+            warn_once(
+                (self._url, None), "the server is slow, so some timings are not yet reported."
+            )
         return self._idle.is_set() and not self._has_failed
 
     def _start_afresh(self) -> None:
@@ -77,8 +81,7 @@ class Reporter:
                     self._commit(client, batch)
             except Exception as error:  # Something else at that address can answer anything.
                 self._has_failed = True
-                cause = error if isinstance(error, GemmwiseError) else repr(error)
-                warn_once((self, "server"), f"{cause}. Timings are not reported.")
+                give_up(self._url, error, "Timings are not reported.")
 
     def _define(self, client: "gemmwise.Client", batch: TimingBatch, base: str) -> None:
         name = batch.conditions.backend.lower()

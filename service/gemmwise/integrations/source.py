@@ -12,9 +12,10 @@ import gemmwise
 from gemmwise._arguments import ConfigLike
 from gemmwise._fields import one_of, shown
 from gemmwise.answers import Ranking
-from gemmwise.errors import GemmwiseError, InputError, UnavailableError
+from gemmwise.errors import InputError, UnavailableError
 from gemmwise.gpus import Gpu
 from gemmwise.integrations.notices import warn_once
+from gemmwise.integrations.outages import give_up, is_out
 from gemmwise.problem import Problem
 from gemmwise.timing import CACHE_STATES, METHODS
 
@@ -55,8 +56,8 @@ class Source:
         }
         self._wanted = revision
         self._pinned: dict[Gpu, str] = {}
-        self._client: tuple[int, gemmwise.Client] | None = None
-        self._lock = threading.Lock()
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._start_afresh)
         self.is_remote = self.url is not None
 
     def revision(self, gpu: Gpu) -> str:
@@ -106,7 +107,8 @@ class Source:
 
     def _ask(self, request: Callable[["gemmwise.Client"], T]) -> T | None:
         with self._lock:
-            if not self.is_remote:
+            if not self.is_remote or is_out(self.url):
+                self.is_remote = False
                 return None
             try:
                 return self._within_patience(request, self._connected())
@@ -114,19 +116,18 @@ class Source:
                 if isinstance(error, InputError) and error.field not in _SETUP_FIELDS:
                     raise
                 self.is_remote = False
-                cause = error if isinstance(error, GemmwiseError) else f"{error!r} from the server"
-                warn_once((self, "server"), f"{cause}. Answering from the shipped model instead.")
+                give_up(self.url, error, "Answering from the shipped model instead.")
                 return None
 
+    def _start_afresh(self) -> None:
+        """A forked child must use neither its parent's sockets nor a lock that was held."""
+        self._client: gemmwise.Client | None = None
+        self._lock = threading.Lock()
+
     def _connected(self) -> "gemmwise.Client":
-        # A forked child must not write to its parent's sockets.
-        if self._client is None or self._client[0] != os.getpid():
-            timeout = self._timeout_s + 1
-            self._client = (
-                os.getpid(),
-                gemmwise.Client(self.url, token=self._token, timeout=timeout),
-            )
-        return self._client[1]
+        if self._client is None:
+            self._client = gemmwise.Client(self.url, token=self._token, timeout=self._timeout_s + 1)
+        return self._client
 
     def _within_patience(
         self, request: Callable[["gemmwise.Client"], T], client: "gemmwise.Client"
