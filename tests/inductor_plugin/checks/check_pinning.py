@@ -46,15 +46,15 @@ def test_dynamic_sizes_go_to_cublas():
     assert "extern_kernels.mm" in result.code
 
 
-@pytest.mark.parametrize("name", ["mm", "scaled_mm by rows"])
-def test_a_pinned_kernel_still_fits_after_fusion(name):
+@pytest.mark.parametrize(("name", "mode"), [("mm", "pin"), ("scaled_mm by rows", "autotune")])
+def test_a_lone_kernel_still_fits_after_fusion(name, mode):
     problem, function, *inputs = OPERATIONS[name]
     residual = tensor(problem.m, problem.n, dtype=torch.float32)
 
     def fused(residual, x, w, *rest):
         return function(x, w if rest else w.relu(), *rest).float().tanh() + residual
 
-    gemmwise.inductor.enable(mode="pin")
+    gemmwise.inductor.enable(top_k=1, mode=mode)
     with config.patch(max_autotune_gemm_backends="TRITON"):
         code = compile_(fused, residual, *inputs).code
     assert "triton_tem_" in code

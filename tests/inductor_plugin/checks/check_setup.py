@@ -44,12 +44,32 @@ def test_disabling_restores_stock_behaviour():
         assert len(timed_configs()) > 15
 
 
-def test_it_reaches_the_thread_that_compiles_the_backward_pass():
+@pytest.mark.parametrize("has_compiled", [False, True])
+def test_it_reaches_the_thread_that_compiles_the_backward_pass(has_compiled):
+    with ThreadPoolExecutor(1) as pool:
+        if has_compiled:
+            assert not pool.submit(timed_configs).result()
+        gemmwise.inductor.enable()
+        timed = pool.submit(contextvars.copy_context().run, timed_configs).result()
+    assert timed == set(best(PROBLEM))
+
+
+def test_torchs_repro_scripts_still_run():
     gemmwise.inductor.enable()
-    with ThreadPoolExecutor() as pool:
-        assert pool.submit(contextvars.copy_context().run, timed_configs).result() == set(
-            best(PROBLEM)
-        )
+    script = config.codegen_config()
+    gemmwise.inductor.disable()
+    with config.patch(inductor_choices_class=None, max_autotune_gemm=False):
+        exec(script, {"torch": torch})
+        assert config.inductor_choices_class in (None, InductorChoices)
+
+
+@pytest.mark.parametrize("mode", ["autotune", "pin"])
+def test_convolutions_are_tuned_only_on_request(mode):
+    gemmwise.inductor.enable(mode=mode)
+    inputs = tensor(8, 64, 32, 32), tensor(64, 64, 3, 3)
+    assert not compile_(torch.conv2d, *inputs).timed
+    with config.patch(max_autotune=True):
+        assert compile_(torch.conv2d, *inputs).timed
 
 
 class OnlyCublas(InductorChoices):
@@ -114,9 +134,14 @@ def minor():
     return 16 * int(torch.__version__.split(".")[1])
 
 
-def test_the_times_of_dynamic_shapes_are_not_reported():
+def test_what_only_resembles_a_problem_is_not_reported():
     gemmwise.inductor.enable(url=URL, timeout_s=60, report=True)
-    compile_(linear, tensor(1000, 512, dynamic=[0]), tensor(768, 512))
+    for function, *inputs in (
+        (linear, tensor(1000, 512, dynamic=[0]), tensor(768, 512)),
+        (torch.bmm, tensor(1, 1000, 512), tensor(1, 512, 768)),
+        (torch.addmm, tensor(1000, 1), tensor(1000, 512), tensor(512, 768)),
+    ):
+        assert compile_(function, *inputs, stopwatch=lambda _: 0.02).timed
     assert config.inductor_choices_class.gemmwise_guide.reporter.flush()
     with gemmwise.Client(URL) as client:
         assert client.timings(H100, backend="inductor", m=1000).total == 0
@@ -130,9 +155,12 @@ def test_a_server_that_is_down_or_silent_costs_one_warning(listens, warnings):
         server.bind(("127.0.0.1", 0))
         if listens:
             server.listen()
-        gemmwise.inductor.enable(url=f"127.0.0.1:{server.getsockname()[1]}", timeout_s=0.2)
-        assert cache_key() == shipped_key
-        assert timed_configs() == timed_configs() == set(best(PROBLEM))
+        for _ in range(2):
+            url = f"127.0.0.1:{server.getsockname()[1]}"
+            gemmwise.inductor.enable(url=url, timeout_s=0.2, report=True)
+            assert cache_key() == shipped_key
+            assert timed_configs() == set(best(PROBLEM))
+            assert not config.inductor_choices_class.gemmwise_guide.reporter.flush()
     [warning] = warnings()
     assert "shipped model" in warning
 

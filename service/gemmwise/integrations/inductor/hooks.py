@@ -1,6 +1,7 @@
 """Every point at which the plug-in touches Inductor."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -28,17 +29,19 @@ def attach(guide: Guide, undo: contextlib.ExitStack) -> None:
         hooks.append(hook)
         undo.callback(lambda: hooks.remove(hook) if hook in hooks else None)
 
-    # A thread keeps its first handler for good, whatever the config says later.
     earlier = V.choices
+    replace(config, "inductor_choices_class", Factory(guide, config.inductor_choices_class))
+    # A thread keeps its first handler for good, whatever the config says later.
     undo.callback(V.set_choices_handler, earlier)
-    factory = Factory(guide, config.inductor_choices_class)
-    replace(config, "inductor_choices_class", factory)
     V.set_choices_handler(_with_steering(earlier))
+    redirected = _for_other_threads(InductorChoices.get_template_configs)
+    replace(InductorChoices, "get_template_configs", redirected)
+    was_tuning = config.max_autotune_gemm
     replace(config, "max_autotune_gemm", True)
     _assemble_as_the_workers_do()
 
     selector: Any = get_algorithm_selector_cache()
-    register(selector.preprocessing_fns, _narrow)
+    register(selector.preprocessing_fns, functools.partial(_narrow, was_tuning))
     if guide.reporter:
         register(selector.feedback_saver_fns, _report)
     if guide.pins:
@@ -66,6 +69,8 @@ class Factory:
     def __init__(self, guide: Guide, earlier: Callable[[], Any] | None) -> None:
         self.gemmwise_guide = guide
         self._earlier = earlier or InductorChoices
+        # Torch's repro scripts import a setting by this name, and so get the stock class.
+        self.__name__ = InductorChoices.__name__
 
     def __call__(self) -> Any:
         return _with_steering(self._earlier())
@@ -108,8 +113,6 @@ class _Steering(InductorChoices):
                 choices = stock(kernel_inputs, shortlist.templates, op_name, shortlist.overrides)
             finally:
                 self._shortlist = outer
-            if guide.pins:
-                pinning.limit_fusion(choices)
             return choices if shortlist.is_honoured_by(choices) else None
 
         choices = steered(steer)
@@ -133,13 +136,31 @@ def _with_steering(handler: Any) -> Any:
     return combined
 
 
-def _narrow(choices: list[Any]) -> list[Any]:
+def _for_other_threads(stock: Callable[..., Any]) -> Callable[..., Any]:
+    def get_template_configs(handler: Any, *arguments: Any, **options: Any) -> Any:
+        if isinstance(handler, _Steering) or not steered(bool):
+            return stock(handler, *arguments, **options)
+        V.set_choices_handler(_with_steering(handler))
+        return V.choices.get_template_configs(*arguments, **options)
+
+    return get_template_configs
+
+
+def _narrow(was_tuning: bool, choices: list[Any]) -> list[Any]:
     """Sees all of an operation's choices at once, before any is compiled."""
-    if len(choices) < 2:
-        return choices
-    if grouped.is_grouped(choices):
-        return steered(lambda guide: grouped.narrowed(guide, choices)) or choices
-    return steered(lambda guide: pinning.narrowed(choices) if guide.pins else None) or choices
+
+    def steer(guide: Guide) -> list[Any] | None:
+        if grouped.is_grouped(choices):
+            return grouped.narrowed(guide, choices)
+        if any(choice.name.startswith("convolution") for choice in choices):
+            # The switch that tunes GEMMs tunes these too, which nobody asked of us.
+            return None if was_tuning or config.max_autotune else pinning.vendor_among(choices)
+        kept = (guide.pins and pinning.narrowed(choices)) or choices
+        if len(kept) == 1 or config.deterministic:
+            pinning.limit_fusion(kept)
+        return kept
+
+    return steered(steer) or choices
 
 
 def _report(timings: Any, *_: Any, **__: Any) -> None:

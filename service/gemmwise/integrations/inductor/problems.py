@@ -23,17 +23,21 @@ def posed_by(inputs: Any, operation: str, tf32: bool, fast_accum: bool, hint: in
     """`hint` stands in for dynamic sizes, which are otherwise as first seen."""
     nodes, (a, b) = inputs.nodes(), inputs.mat1mat2()
     fields: dict[str, Any] = {}
+    is_exact = True
     if operation in ("addmm", "baddbmm"):
         addend = operand_of(nodes[0], hint)
         is_row = len(addend.sizes) < 2 or addend.sizes[-2] == 1 or addend.strides[-2] == 0
         fields["bias" if is_row else "beta"] = True
+        is_exact = inputs.get_scalar("beta") != 0 and list(addend.strides[-1:]) == [1]
     elif operation == "scaled_mm":
         fields = {"bias": len(nodes) > 4, "fast_accum": fast_accum}
         fields["scaling"] = scaling_of(nodes[2], nodes[3])
     first, second = operand_of(a, hint), operand_of(b, hint)
     problem = problem_of(first, second, output=inputs.out_dtype(), tf32=tf32, **fields)
     is_exact = (
-        all(is_static(node) and starts_aligned(node) for node in (a, b))
+        is_exact
+        and (problem.batch > 1) == (len(first.sizes) > 2)
+        and all(is_static(node) and starts_aligned(node) for node in (a, b))
         and _has_dense_batches(first, problem.a.ld * problem.a.strided_extent)
         and _has_dense_batches(second, problem.b.ld * problem.b.strided_extent)
         and (problem.precision != "SSS" or not allows_tf32())
