@@ -48,3 +48,5 @@ def inductor(
         else:
             raise outcome
     print_report(render([done[name] for name in map(name_of, subjects) if name in done]))
+    if failed := sum(name_of(subject) not in done for subject in subjects):
+        raise GemmwiseError(f"{failed} of {len(subjects)} failed, and are not in these figures")
