@@ -1,7 +1,7 @@
 """Ranked GEMM kernel configs from a performance model, instead of autotuning.
 
-What this module exports is public, as are `gemmwise.inductor` and `gemmwise.triton`. Its other
-submodules are private, and may change in any release.
+What this module exports is public, as are `gemmwise.inductor`, `gemmwise.nvmmh` and
+`gemmwise.triton`. Its other submodules are private, and may change in any release.
 """
 
 import importlib
@@ -176,7 +176,7 @@ _LAZY = {"Client": "client", "read_shapes": "formats.shapes"} | dict.fromkeys(
     "local",
 )
 _LAZY |= dict.fromkeys(("read_table", "write_table"), "formats.pinned_table")
-_PLUG_INS = ("inductor", "triton")
+_PLUG_INS = ("inductor", "nvmmh", "triton")
 
 __version__: str
 

@@ -1,0 +1,1 @@
+"""nvMatmulHeuristics' Python API, answered by Gemmwise. `gemmwise.nvmmh` is its public face."""

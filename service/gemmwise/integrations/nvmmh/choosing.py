@@ -1,0 +1,74 @@
+"""One config for each struct, so that answers, estimates and commits all mean the same one."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterable
+
+from gemmwise._fields import MAX_SIZE
+from gemmwise.answers import DiscoveryEntry, RankedConfig, Ranking
+from gemmwise.config import Config
+from gemmwise.errors import InputError
+from gemmwise.integrations.nvmmh.answering import Question, Source
+from gemmwise.integrations.nvmmh.structs import nvmmhKernelConfiguration
+from gemmwise.integrations.nvmmh.targets import is_offered
+from gemmwise.integrations.nvmmh.translating import Fields, fields_in, fields_of, readings
+from gemmwise.problem import Problem
+
+DISCOVERY_COUNT = 120
+
+_DISCOVERY_DRAW = 8 * DISCOVERY_COUNT
+"""Most of a backend's own set has kernels or splits that a target does not offer."""
+_MOST_PER_SHAPE = 5
+_MOST_ALIKE = 4
+"""Configs that share a struct: two kernels, each with and without stream-K."""
+
+
+def fastest(source: Source, problem: Problem, question: Question, count: int) -> list[RankedConfig]:
+    ranking = source.best(problem, question, min(count * _MOST_ALIKE, MAX_SIZE))
+    return sorted(_by_struct(ranking).values(), key=lambda entry: entry.runtime_s)[:count]
+
+
+class Reader:
+    """Finds the config that a struct stands for. It keeps what it has asked its source."""
+
+    def __init__(self, source: Source, question: Question) -> None:
+        self.source, self.question = source, question
+        self._proposed = functools.lru_cache(maxsize=32)(
+            lambda problem: _by_struct(source.best(problem, question, None))
+        )
+
+    def config_of(self, struct: nvmmhKernelConfiguration, problem: Problem) -> Config:
+        """It need not be among those proposed, but must be legal."""
+        proposed = self._proposed(problem)
+        if entry := proposed.get(fields_in(struct)):
+            return entry.config
+        kernels = sorted({entry.config.kernel for entry in proposed.values()})
+        configs = readings(struct, problem, self.question.backend, kernels)
+        ranking = self.source.rank(problem, self.question, configs)
+        if ranking.configs:
+            return _measured_first(ranking.configs)[0].config
+        reasons = {each.reason: configs[each.index].kernel for each in ranking.rejected}
+        each_kernel = (f"as {kernel}, {reason}" for reason, kernel in reasons.items())
+        raise InputError("kernel_config", f"cannot run: {'; '.join(each_kernel)}")
+
+
+def discovery_set(source: Source, like: Problem, question: Question) -> list[DiscoveryEntry]:
+    chosen: dict[tuple[Problem, Fields], DiscoveryEntry] = {}
+    counts: Counter[Problem] = Counter()
+    for entry in source.discovery_set(like, question, _DISCOVERY_DRAW):
+        if is_offered(question.backend, entry.config) and counts[entry.problem] < _MOST_PER_SHAPE:
+            counts[entry.problem] += 1
+            chosen[entry.problem, fields_of(entry.config, entry.problem)] = entry
+    return list(chosen.values())[:DISCOVERY_COUNT]
+
+
+def _by_struct(ranking: Ranking) -> dict[Fields, RankedConfig]:
+    chosen: dict[Fields, RankedConfig] = {}
+    for entry in _measured_first(ranking.configs):
+        chosen.setdefault(fields_of(entry.config, ranking.problem), entry)
+    return chosen
+
+
+def _measured_first(ranked: Iterable[RankedConfig]) -> list[RankedConfig]:
+    """Or else an untimed kernel with the same struct would hide a slow timing."""
+    return sorted(ranked, key=lambda entry: entry.basis != "measured")

@@ -1,0 +1,214 @@
+"""Upstream's base interface: one precision, and a GPU for each call."""
+
+from typing import Any
+
+from gemmwise._fields import one_of, shown, whole_number
+from gemmwise.errors import InputError
+from gemmwise.gpus import Gpu
+from gemmwise.integrations.notices import warn_once
+from gemmwise.integrations.nvmmh import choosing, committing, structs
+from gemmwise.integrations.nvmmh.answering import InProcess, OnServer, Question, Source
+from gemmwise.integrations.nvmmh.device import default_gpu
+from gemmwise.integrations.nvmmh.enums import (
+    NvMatmulHeuristicsFlags,
+    NvMatmulHeuristicsMatmulLayout,
+    NvMatmulHeuristicsNvidiaGpu,
+    NvMatmulHeuristicsSiliconMetric,
+    NvMatmulHeuristicsTarget,
+    member,
+)
+from gemmwise.integrations.nvmmh.handles import BackendState, HardwareState, state_of
+from gemmwise.integrations.nvmmh.objects import Objects
+from gemmwise.integrations.nvmmh.targets import constraints_of
+from gemmwise.integrations.nvmmh.translating import entry, problem_of
+from gemmwise.integrations.source import server_url
+from gemmwise.options import Callbacks
+from gemmwise.options.flags import read_flags
+from gemmwise.precision import parse_precision
+from gemmwise.problem import Problem
+from gemmwise.timing import CACHE_STATES, METHODS
+
+Entries = list[dict[str, Any]]
+
+_STAND_IN = "H100_SXM"
+_NO_GPU = "no GPU is named, and none was found"
+_NAME_IT = "set GEMMWISE_GPU, or give the interface a gpu"
+
+
+class NvMatmulHeuristicsInterface(Objects):
+    """The arguments after `flags` are Gemmwise's own.
+
+    Args:
+        gpu: For calls without a descriptor, instead of `GEMMWISE_GPU` or the current device.
+        url: A server, by default `GEMMWISE_URL`. Without one, this process answers.
+        token: The server's token, by default `GEMMWISE_TOKEN`.
+        method: How committed runtimes are timed, and so the scale of the estimates.
+        cache: Whether they are timed with a `cold` or a `warm` L2.
+    """
+
+    def __init__(
+        self,
+        backend: NvMatmulHeuristicsTarget = NvMatmulHeuristicsTarget.GENERIC,
+        precision: str = "HSS",
+        path: str | None = None,
+        flags: int = NvMatmulHeuristicsFlags.NONE,
+        *,
+        gpu: NvMatmulHeuristicsNvidiaGpu | Gpu | str | None = None,
+        url: str | None = None,
+        token: str | None = None,
+        method: str = "profiler",
+        cache: str = "cold",
+    ) -> None:
+        if path is not None:
+            raise InputError(
+                "path",
+                f"got {shown(path)}, but Gemmwise loads no library; omit it, as CUTLASS does "
+                "without CUTLASS_NVMMH_SO_PATH",
+            )
+        parse_precision(precision)
+        read_flags(flags)
+        self.target = member("backend", NvMatmulHeuristicsTarget, backend)
+        self.precision, self.flags = precision, flags
+        self._scale = one_of("method", method, METHODS), one_of("cache", cache, CACHE_STATES)
+        self._url = server_url(url)
+        self._source = OnServer(self._url, token) if self._url else InProcess()
+        self._reader: choosing.Reader | None = None
+        self.hardware_descriptor = self.createHardwareDescriptor()
+        if gpu is not None:
+            self.setHardwarePredefinedGpu(self.hardware_descriptor, gpu)
+
+    def resetLibraryState(self) -> None:
+        """Forget what was committed in this process. A server keeps what it was sent."""
+        self._source.forget()
+        self._reader = None
+
+    def get(
+        self, problem: structs.nvmmhMatmulProblem, count: int, hardware_descriptor: Any = None
+    ) -> Entries:
+        """At most `count` configs, the fastest first."""
+        return self._get(problem, count, None, self.precision, hardware_descriptor)
+
+    def get_with_mnk(
+        self,
+        m: int,
+        n: int,
+        k: int,
+        matmulLayout: NvMatmulHeuristicsMatmulLayout,
+        count: int,
+        hardware_descriptor: Any = None,
+    ) -> Entries:
+        problem = self.makeNvMatmulHeuristicsProblem(m, n, k, matmulLayout)
+        return self._get(problem, count, None, self.precision, hardware_descriptor)
+
+    def getEx(
+        self,
+        problem: structs.nvmmhMatmulProblem,
+        count: int,
+        backend: Any,
+        hardware_descriptor: Any = None,
+    ) -> Entries:
+        """As `get`, with a backend object's target, properties and callbacks."""
+        state = state_of("backend", BackendState, backend)
+        return self._get(problem, count, state, self.precision, hardware_descriptor)
+
+    def unpackGemmConfig(self, output: structs.nvmmhKernelConfiguration) -> structs.GemmConfig:
+        kernel = structs.as_struct("output", structs.nvmmhKernelConfiguration, output)
+        return structs.unpack(kernel, self.precision, None)
+
+    def estimateSiliconMetric(
+        self,
+        problem: structs.nvmmhMatmulProblem,
+        kernel_config: structs.nvmmhKernelConfiguration,
+        metric: NvMatmulHeuristicsSiliconMetric,
+        hardware_descriptor: Any = None,
+    ) -> float:
+        return self._estimate(problem, kernel_config, metric, self.precision, hardware_descriptor)
+
+    def getDiscoverySet(self, matmulLayout: NvMatmulHeuristicsMatmulLayout) -> Entries:
+        """Problems and configs to time. Put the seconds in each `runtime`, and commit them."""
+        question = self._question()
+        sizes = self.makeNvMatmulHeuristicsProblem(1, 1, 1, matmulLayout)
+        like = problem_of(sizes, self.precision, question.backend)
+        found = choosing.discovery_set(self._source, like, question)
+        return [entry(each.problem, each.config, self.precision, 0.0) for each in found]
+
+    def commitDiscoverySet(self, dicts: Any, matmulLayout: NvMatmulHeuristicsMatmulLayout) -> None:
+        """Take the runtimes of any answer's entries, and refit the model to all so far."""
+        if self._url and not self._named_gpu(None):
+            raise InputError("gpu", f"{_NO_GPU} to store these timings under; {_NAME_IT}")
+        self._reader, reader = None, choosing.Reader(self._source, self._question())
+        for timing in committing.commit(reader, dicts, matmulLayout, self.precision):
+            self._note_loaded(timing.problem)
+
+    def loadInternalDiscoverySet(
+        self, matmulLayout: NvMatmulHeuristicsMatmulLayout, hardware_descriptor: Any = None
+    ) -> bool:
+        """This class always answers from the calibration, so there is nothing left to load."""
+        self._named_gpu(hardware_descriptor)
+        return self._load(matmulLayout, self.precision)
+
+    def _load(self, layout: NvMatmulHeuristicsMatmulLayout, precision: str) -> bool:
+        sizes = self.makeNvMatmulHeuristicsProblem(1, 1, 1, layout)
+        try:
+            self._note_loaded(problem_of(sizes, precision, self.target.name.lower()))
+        except InputError:
+            return False
+        return True
+
+    def _note_loaded(self, like: Problem) -> None:
+        """For the subclass, which can do without the calibration until then."""
+
+    def _source_for(self, problem: Problem) -> Source:
+        return self._source
+
+    def _get(
+        self, sizes: Any, count: int, backend: BackendState | None, precision: str, descriptor: Any
+    ) -> Entries:
+        sizes = structs.as_struct("problem", structs.nvmmhMatmulProblem, sizes)
+        if 0 in (whole_number("count", count, low=0), sizes.M, sizes.N, sizes.K):
+            return []
+        question = self._question(backend, descriptor)._replace(flags=read_flags(self.flags))
+        problem = problem_of(sizes, precision, question.backend)
+        try:
+            best = choosing.fastest(self._source_for(problem), problem, question, int(count))
+        except InputError as error:
+            if error.field == "callbacks.is_valid":
+                return []
+            raise
+        self._reader = None
+        return [entry(problem, each.config, precision, each.runtime_s) for each in best]
+
+    def _estimate(
+        self, sizes: Any, kernel: Any, metric: object, precision: str, descriptor: Any
+    ) -> float:
+        name = member("metric", NvMatmulHeuristicsSiliconMetric, metric).name.lower()
+        sizes = structs.as_struct("problem", structs.nvmmhMatmulProblem, sizes)
+        kernel = structs.as_struct("kernel_config", structs.nvmmhKernelConfiguration, kernel)
+        question = self._question(descriptor=descriptor)
+        problem = problem_of(sizes, precision, question.backend)
+        source = self._source_for(problem)
+        # Programs ask for many metrics in a row, and a reader's first answer takes longest.
+        reader = self._reader
+        if not (reader and (reader.source, reader.question) == (source, question)):
+            reader = self._reader = choosing.Reader(source, question)
+        config = reader.config_of(kernel, problem)
+        return float(getattr(source.metrics(problem, question, config), name))
+
+    def _question(self, backend: BackendState | None = None, descriptor: Any = None) -> Question:
+        if not (gpu := self._named_gpu(descriptor)):
+            warn_once(_NO_GPU, f"{_NO_GPU}, so answers are for an {_STAND_IN}; {_NAME_IT}.")
+        state = backend or BackendState.of("target", self.target)
+        return Question(
+            gpu or _STAND_IN,
+            state.name,
+            *self._scale,
+            state.properties,
+            constraints_of(state.name),
+            callbacks=Callbacks(**state.callbacks),
+        )
+
+    def _named_gpu(self, descriptor: Any) -> Gpu | str | None:
+        for each in (descriptor, self.hardware_descriptor):
+            if each and (gpu := state_of("hardware_descriptor", HardwareState, each).gpu):
+                return gpu
+        return default_gpu()

@@ -1,0 +1,123 @@
+"""Problems and configs, to upstream's structs and back."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from gemmwise.backends import find_backend
+from gemmwise.backends.base import Instruction
+from gemmwise.backends.cuda.backend import CudaBackend
+from gemmwise.backends.cuda.kernels import Design, Triple, instruction_depth, warp_instruction
+from gemmwise.config import RASTERS, Config
+from gemmwise.errors import InputError
+from gemmwise.integrations.nvmmh.enums import NvMatmulHeuristicsMatmulLayout, layoutToStr, member
+from gemmwise.integrations.nvmmh.structs import (
+    nvmmhKernelConfiguration,
+    nvmmhMatmulProblem,
+    unpack,
+)
+from gemmwise.integrations.nvmmh.targets import SPLIT_K_KIND, precision_on
+from gemmwise.problem import Problem
+
+Fields = tuple[Triple, Triple, Triple, int, int, int, int, tuple[int, int]]
+"""Those of an nvmmhKernelConfiguration. Configs that differ only in their kernel share them."""
+
+_WGMMA_ROWS = 64
+
+
+def problem_of(sizes: nvmmhMatmulProblem, precision: str, backend: str) -> Problem:
+    layout = member("matmulLayout", NvMatmulHeuristicsMatmulLayout, sizes.matmulLayout)
+    types = precision_on(backend, precision)
+    return Problem(sizes.M, sizes.N, sizes.K, sizes.batchSize or 1, types, layout.name)
+
+
+def problem_struct(problem: Problem) -> nvmmhMatmulProblem:
+    layout = NvMatmulHeuristicsMatmulLayout[problem.layout]
+    return nvmmhMatmulProblem(problem.m, problem.n, problem.k, problem.batch, layout)
+
+
+def fields_of(config: Config, problem: Problem) -> Fields:
+    c: Any = config
+    if c.warp_m is None:
+        warp, instr = _triton_warp_tile(config), warp_instruction(problem)
+        order, cluster = 0, (1, 1)
+    else:
+        warp, instr = (c.warp_m, c.warp_n, c.warp_k), (c.instr_m, c.instr_n, c.instr_k)
+        order, cluster = RASTERS.index(c.raster), (c.cluster_m, c.cluster_n)
+    cta = c.tile_m, c.tile_n, c.tile_k
+    return cta, warp, instr, c.split_k, c.stages, c.swizzle, order, cluster
+
+
+def fields_in(kernel: nvmmhKernelConfiguration) -> Any:
+    values = (getattr(kernel, name) for name, *_ in kernel._fields_)
+    return tuple(value if isinstance(value, int) else tuple(value) for value in values)
+
+
+def entry(problem: Problem, config: Config, precision: str, runtime_s: float) -> dict[str, Any]:
+    sizes, kernel = problem_struct(problem), nvmmhKernelConfiguration(*fields_of(config, problem))
+    return {
+        "kernel": unpack(kernel, precision, layoutToStr(sizes.matmulLayout)),
+        "problem": sizes.asGemmProblem(),
+        "nvmmhMatmulProblem": sizes,
+        "runtime": runtime_s,
+        "nvmmhKernelConfiguration": kernel,
+    }
+
+
+def readings(
+    struct: nvmmhKernelConfiguration, problem: Problem, backend: str, kernels: Iterable[str]
+) -> list[Config]:
+    """The struct as a config of each of these kernels. A count that was left at 0 is 1."""
+    (cta_m, cta_n, cta_k), warp, instr, split_k, stages, swizzle, order, cluster = fields_in(struct)
+    if order >= len(RASTERS):
+        raise InputError("ctaOrder", f"got {order}; give 0 or 1")
+    cta, split_k = (cta_m, cta_n, cta_k), split_k or 1
+    common: dict[str, Any] = {"split_k": split_k, "swizzle": swizzle or 1}
+    rules = find_backend(backend)
+    if not isinstance(rules, CudaBackend):
+        if order or max(cluster) > 1:
+            raise InputError("cluster", "Triton's kernel has none, nor a ctaOrder; give 1x1, and 0")
+        warps = _count_tiles(cta[:2], warp[:2])
+        return [Config(kernel, *cta, stages, warps, **common) for kernel in kernels]
+
+    common |= {
+        "cluster_m": cluster[0] or 1,
+        "cluster_n": cluster[1] or 1,
+        "raster": RASTERS[order],
+        "split_k_kind": SPLIT_K_KIND[backend] if split_k > 1 else "none",
+    }
+    configs = []
+    for kernel in kernels:
+        design = rules.designs[kernel]
+        if backend == "cutlass3":
+            warp, instr = _builders_tiles(kernel, design, cta, problem)
+        names = (f"{level}_{axis}" for level in ("warp", "instr") for axis in "mnk")
+        tiles: dict[str, Any] = dict(zip(names, warp + instr, strict=True))
+        warps = _count_tiles(cta, warp) * design.unit_warps * design.teams
+        configs.append(Config(kernel, *cta, stages, warps, **common, **tiles))
+    return configs
+
+
+def _triton_warp_tile(config: Config) -> Triple:
+    """The squarest one from which a caller gets `num_warps` back. Triton picks the real one."""
+    m, n = config.tile_m, config.tile_n
+    for _ in range(config.warps.bit_length() - 1):
+        m, n = (m // 2, n) if m > n else (m, n // 2)
+    return m, n, config.tile_k
+
+
+def _builders_tiles(
+    kernel: str, design: Design, cta: Triple, problem: Problem
+) -> tuple[Triple, Triple]:
+    """CUTLASS 3's builder derives the warp's and the instruction's tiles, whatever it is told."""
+    m, n, k = cta
+    instr_m = _WGMMA_ROWS if design.instruction == Instruction.WGMMA else m * design.ctas
+    warp_m = m // 2 if kernel.endswith("cooperative") else m
+    return (warp_m, n, k), (instr_m, n, instruction_depth(problem))
+
+
+def _count_tiles(cta: tuple[int, ...], warp: tuple[int, ...]) -> int:
+    pairs = list(zip(cta, warp, strict=True))
+    if not all(whole and part and whole % part == 0 for whole, part in pairs):
+        raise InputError("warp", f"is {warp} in a cta of {cta}; give a tile that divides the CTA's")
+    return math.prod(whole // part for whole, part in pairs)
