@@ -18,7 +18,10 @@ MAX_ROWS = 100_000
 MAX_ENTRIES = 10_000
 MAX_TOKEN_COUNTS = 64
 
-ShapeFormat = Literal["text", "csv", "json", "tunableop", "profiler_trace", "hugging_face"]
+ShapeFormat = Literal[
+    "text", "csv", "json", "tunableop", "profiler_trace", "hugging_face",
+    "cutlass_problems", "cutlass_profiler",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)

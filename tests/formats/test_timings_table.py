@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from gemmwise import Conditions, Config, InputError, Problem, Timing
-from gemmwise.formats import timings_table
+from gemmwise.formats import _streamed_table, timings_table
 from gemmwise.formats.source import Facts, Found, Note, Source
 from gemmwise.records import Skipped
 
@@ -171,7 +171,7 @@ def test_the_unit_may_be_anywhere(heading, cells):
 
 
 def test_lines_are_counted_across_pieces_and_quoted_line_breaks(monkeypatch):
-    monkeypatch.setattr(timings_table, "_PIECE_CHARACTERS", 10)
+    monkeypatch.setattr(_streamed_table, "_PIECE_CHARACTERS", 10)
     table = read(f'title\n{HEADER},failure\n{ROW},1\n{ROW},,"two\nlines"\n{ROW},2\n')
     assert (table.line_numbers, table.timings[1].failure) == ((3, 5, 6), "two\nlines")
 

@@ -13,6 +13,7 @@ from gemmwise.formats import (
     triton_cache,
 )
 from gemmwise.formats._listing import UNNAMED, MissingFactError
+from gemmwise.formats.cutlass import profiler
 from gemmwise.formats.shapes import read_shapes_from
 from gemmwise.formats.source import Facts, Finding, Source, lacking
 from gemmwise.records import ImportReport
@@ -23,6 +24,7 @@ READERS: dict[str, Callable[[Source, Facts], Iterator[Finding]]] = {
     TIMINGS_FILE: timings_file.read,
     INDUCTOR_LOG: inductor_log.read,
     TRITON_CACHE: triton_cache.read,
+    profiler.FORMAT: profiler.read,
     TIMINGS_CSV: timings_table.read,
     TIMINGS_JSON: timings_json.read,
 }
@@ -46,6 +48,8 @@ def timings_format(source: Source, facts: Facts) -> str | None:
         return TRITON_CACHE
     if profiler_trace.is_trace(head):
         return None
+    if profiler.is_report(head):
+        return profiler.FORMAT
     if timings_json.is_timings(head, facts):
         return TIMINGS_JSON
     if timings_table.is_table(head, source.name, facts):

@@ -11,6 +11,7 @@ from gemmwise._fields import MAX_SIZE, shown
 from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats import _text, hugging_face, profiler_trace, tunableop
 from gemmwise.formats._listing import UNNAMED, Listing, Options, Work
+from gemmwise.formats.cutlass import problem_list, profiler
 from gemmwise.formats.shape_lists import parse_document, read_list
 from gemmwise.shapes import MAX_BYTES, MAX_ROWS, MAX_TRACE_BYTES, ShapeList
 
@@ -26,8 +27,8 @@ def read_shapes(
     tokens: Iterable[int] | None = None,
     tensor_parallel: int = 1,
 ) -> ShapeList:
-    """The GEMMs in a typed shape, a list of shapes, a TunableOp file, a `torch.profiler` trace or
-    a Hugging Face `config.json`. Give a file as its bytes or as a `Path`.
+    """The GEMMs in a typed shape, a list of shapes, a TunableOp file, a `torch.profiler` trace,
+    CUTLASS's problem list or a Hugging Face `config.json`. Give a file as its bytes or a `Path`.
 
     `precision` and `layout` apply where it gives none, and are otherwise bf16 and TN. For a model
     they outrank its own. The other two apply only to a model.
@@ -107,9 +108,13 @@ def _read(chunks: Iterator[str], listing: Listing, max_chars: int, max_rows: int
     content = "".join(head)
     if tunableop.is_tunableop(content):
         return tunableop.read_tunableop(content, listing)
+    if profiler.is_report(content):
+        return profiler.read_problems(content, listing)
     document = parse_document(content, listing.name)
     if hugging_face.is_config(document):
         return hugging_face.read_model(document, listing.options)
+    if problem_list.is_problem_list(document):
+        return problem_list.read_problem_list(document, listing, max_rows)
     return read_list(document, listing, max_rows)
 
 

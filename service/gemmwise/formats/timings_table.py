@@ -5,15 +5,14 @@ from collections.abc import Iterator
 
 from gemmwise.errors import InputError
 from gemmwise.formats._decimals import AmbiguousError, Decimals
+from gemmwise.formats._streamed_table import LONGEST_HEADER, streamed_rows
 from gemmwise.formats._table import Table, find_table
 from gemmwise.formats.shape_lists import names_sizes
-from gemmwise.formats.source import MAX_LINE_CHARACTERS, TORN, Facts, Finding, Source, lacking
+from gemmwise.formats.source import TORN, Facts, Finding, Source, lacking
 from gemmwise.formats.timings_rows import RowReader, column_of, holds_timings
 from gemmwise.records import Skipped
 
 _HEADER_WITHIN_LINES = 50
-_LONGEST_HEADER = 8192
-_PIECE_CHARACTERS = 2**18
 
 
 def is_table(head: str, name: str, facts: Facts) -> bool:
@@ -28,16 +27,16 @@ def read(source: Source, facts: Facts) -> Iterator[Finding]:
         raise InputError(source.name, "has no header; name the columns m, n, k, ..., runtime_s")
     number, text, table = header
     reader = RowReader(source.name, table.headings, facts)
-    if (first := next(_rows(source, number, text), None)) is None:
+    if (first := next(streamed_rows(source, number, text, _table), None)) is None:
         raise InputError(source.name, "holds no timings; give one on each row under the header")
     if missing := reader.missing_facts() + ["unit"] * reader.lacks_unit(first[1]):
         raise lacking(*missing)
     yield from reader.notes()
 
-    column = (row[reader.time_at].strip() for _, row in _rows(source, number, text))
+    column = (row[reader.time_at].strip() for _, row in streamed_rows(source, number, text, _table))
     times = Decimals("time", column, table.delimiter)
     line = number
-    for line, row in _rows(source, number, text):
+    for line, row in streamed_rows(source, number, text, _table):
         try:
             table.check_width(row)
             yield reader.read(line, row, times.read)
@@ -53,39 +52,10 @@ def _header(lines: list[str], name: str) -> tuple[int, str, Table] | None:
     """Its line's number and text, and the table that it heads."""
     for number, line in enumerate(lines[:_HEADER_WITHIN_LINES], start=1):
         text = line.removesuffix("\n")
-        if len(text) <= _LONGEST_HEADER and (table := _table(text, name)):
+        if len(text) <= LONGEST_HEADER and (table := _table(text, name)):
             return number, text, table
     return None
 
 
 def _table(content: str, name: str) -> Table | None:
     return find_table(content, name, column_of, names_sizes)
-
-
-def _rows(source: Source, header_line: int, header: str) -> Iterator[tuple[int, list[str]]]:
-    """Reads each piece of the file as a table of its own, under the same header."""
-    before = header_line - 1
-    for piece in _pieces(source, header_line):
-        table = _table(f"{header}\n{piece}", source.name)
-        assert table, "the header has been found once"
-        try:
-            yield from ((before + line, row) for line, row in table.rows())
-        except InputError as error:
-            line = before + int(error.field.rpartition(" ")[2])
-            raise InputError(f"{source.name}, line {line}", error.reason) from None
-        before += piece.count("\n")
-
-
-def _pieces(source: Source, header_line: int) -> Iterator[str]:
-    """Whole lines, never cut between a cell's quotes."""
-    lines: list[str] = []
-    length = quotes = 0
-    for line in itertools.islice(source.lines(), header_line, None):
-        if source.cut_short and not line.endswith("\n"):
-            break
-        lines.append(line)
-        length, quotes = length + len(line), quotes + line.count('"')
-        if length > (MAX_LINE_CHARACTERS if quotes % 2 else _PIECE_CHARACTERS):
-            yield "".join(lines)
-            lines, length, quotes = [], 0, 0
-    yield "".join(lines)

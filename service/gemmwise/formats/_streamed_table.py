@@ -1,0 +1,42 @@
+"""The rows of a table that may be too long to hold in memory."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+from gemmwise.errors import InputError
+from gemmwise.formats._table import Table
+from gemmwise.formats.source import MAX_LINE_CHARACTERS, Source
+
+LONGEST_HEADER = 8192
+_PIECE_CHARACTERS = 2**18
+
+
+def streamed_rows(
+    source: Source, header_line: int, header: str, find: Callable[[str, str], Table | None]
+) -> Iterator[tuple[int, list[str]]]:
+    """Reads each piece of the file as a table of its own, under the same header."""
+    before = header_line - 1
+    for piece in _pieces(source, header_line):
+        table = find(f"{header}\n{piece}", source.name)
+        assert table, "the header has been found once"
+        try:
+            yield from ((before + line, row) for line, row in table.rows())
+        except InputError as error:
+            line = before + int(error.field.rpartition(" ")[2])
+            raise InputError(f"{source.name}, line {line}", error.reason) from None
+        before += piece.count("\n")
+
+
+def _pieces(source: Source, header_line: int) -> Iterator[str]:
+    """Whole lines, never cut between a cell's quotes."""
+    lines: list[str] = []
+    length = quotes = 0
+    for line in itertools.islice(source.lines(), header_line, None):
+        if source.cut_short and not line.endswith("\n"):
+            break
+        lines.append(line)
+        length, quotes = length + len(line), quotes + line.count('"')
+        if length > (MAX_LINE_CHARACTERS if quotes % 2 else _PIECE_CHARACTERS):
+            yield "".join(lines)
+            lines, length, quotes = [], 0, 0
+    yield "".join(lines)

@@ -1,0 +1,158 @@
+"""The problem and the config on one row of a `cutlass_profiler` report."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from gemmwise._fields import shown, whole_number
+from gemmwise.config import Config
+from gemmwise.errors import InputError
+from gemmwise.formats.cutlass.operands import layout_of, letter_of, precision_of
+from gemmwise.formats.typed import read_size
+from gemmwise.problem import Problem
+
+Cells = Mapping[str, str]
+"""By the plain names of their columns, in lower case. Empty ones are left out."""
+
+_ROW_MAJOR = {"row": True, "t": True, "column": False, "col": False, "n": False}
+_NAME = re.compile(
+    r"cutlass(?P<new>3x_sm\d+)?_\w*_align(?P<alignment>\d{1,3})(?P<streamed>_stream_k)?"
+    r"(?P<schedule>\w*?)(_fp8_fastaccum)?(?P<epilogue>_epi_tma|_epi_nosmem)?"
+)
+# A schedule's kernel, how many warp groups share a tile, and how many compute.
+_SCHEDULES = {
+    "_warpspecialized_cooperative": ("cooperative", 2, 2),
+    "_warpspecialized_pingpong": ("pingpong", 1, 2),
+    "_warpspecialized": ("warp_specialized", 1, 1),
+    "_cpasync_warpspecialized": ("cp_async", 1, 1),
+    "_cpasync_warpspecialized_cooperative": ("cp_async_cooperative", 2, 2),
+    "_1sm": ("one_sm", 1, 1),
+    "_2sm": ("two_sm", 1, 1),
+}
+_UNSCHEDULED = ("warp_specialized", "cp_async")
+_OLD_KERNELS = {"simt": "simt", "tensorop": "multistage"}
+_OLD_SWIZZLE = 8
+
+
+def problem_of(cells: Cells) -> Problem:
+    kinds = cells.get("operationkind", "gemm"), cells.get("gemm_kind", "gemm")
+    if other := [kind for kind in kinds if kind not in ("gemm", "universal")]:
+        raise InputError("operation", f"is a {shown(other[0])}; only dense GEMMs are read")
+    # Until CUTLASS 3, C's column also spoke for D.
+    names = {"A": "a", "B": "b", "D": "d" if "d" in cells else "c"}
+    (a, b, d), row_major = zip(*(_operand(cells, *each) for each in names.items()), strict=True)
+    if not re.match(r"[+-]?[.,]?\d", beta := text_of(cells, "beta")):
+        raise InputError("beta", f"got {shown(beta)}; give a number")
+    reads_c = bool(re.search("[1-9]", beta.partition("e")[0]))
+    c = _operand(cells, "C", "c")[0] if reads_c else None
+    accumulator = letter_of("accum", text_of(cells, "accum"))
+    tf32 = text_of(cells, "op_class") != "simt"
+    m, n, k = (_count(cells, name) for name in "mnk")
+    return Problem(
+        m, n, k, _count(cells, "batch_count", 1),
+        precision=precision_of(a, b, c, accumulator, d, tf32=tf32), layout=layout_of(row_major),
+        beta=reads_c, fast_accum="fastaccum" in text_of(cells, "operation"),
+    )  # fmt: skip
+
+
+def backend_of(cells: Cells) -> str:
+    return "cutlass3" if text_of(cells, "operation").startswith("cutlass3x") else "cutlass"
+
+
+def config_of(cells: Cells, problem: Problem) -> Config:
+    """Refuses a kernel that differs, in what no field says, from the one that its config means."""
+    if not (name := _NAME.fullmatch(operation := text_of(cells, "operation"))):
+        raise InputError("Operation", f"{shown(operation)} is no name that CUTLASS generates")
+    widest = min(problem.a.line_alignment, problem.b.line_alignment) * 8 // problem.a.dtype.bits
+    if int(name["alignment"]) < widest and cells["op_class"] != "simt":
+        raise InputError("Operation", "its loads are narrower than the sizes allow")
+    fields = (_new if name["new"] else _old)(cells, problem, name)
+    fields |= {f"instr_{axis}": _count(cells, f"inst_{axis}") for axis in "mnk"}
+    return Config(tile_k=_count(cells, "cta_k"), stages=_count(cells, "stages"), **fields)
+
+
+def text_of(cells: Cells, column: str) -> str:
+    if column not in cells:
+        raise InputError(column, "is missing; keep the columns that the profiler writes")
+    return cells[column]
+
+
+def _new(cells: Cells, problem: Problem, name: re.Match[str]) -> dict[str, Any]:
+    if name["new"].startswith("3x_sm12"):
+        raise InputError("Operation", "sm120's kernels are not read")
+    if name["schedule"] not in _SCHEDULES:
+        schedule = name["schedule"].lstrip("_") or "automatic"
+        raise InputError("Operation", f"cutlass3 has no kernel for the {shown(schedule)} schedule")
+    kernel, sharing, groups = _SCHEDULES[name["schedule"]]
+    is_direct = name["epilogue"] == "_epi_nosmem"
+    if is_direct and "cp_async" not in kernel and kernel not in _UNSCHEDULED:
+        if problem.d.line_alignment == 16:
+            raise InputError("Operation", f"its epilogue is nosmem, and {kernel}'s is TMA")
+    elif name["epilogue"] == "_epi_tma" and kernel in _UNSCHEDULED:
+        raise InputError("Operation", f"its epilogue is TMA, and {kernel}'s is nosmem")
+    if cells.get("split_k_mode") == "parallel":
+        raise InputError("split_k_mode", "is parallel, which CUTLASS 3 does not have")
+    # Blackwell's cta_m spans a pair of CTAs.
+    m, n = _count(cells, "cta_m") // (2 if kernel == "two_sm" else 1), _count(cells, "cta_n")
+    cluster_m, cluster_n = (_count(cells, f"cluster_{axis}") for axis in "mn")
+    # Only the stream-K scheduler reads the count of slices.
+    split = _count(cells, "split_k_slices", 1) if name["streamed"] else 1
+    kind = "out_of_place" if split > 1 else "stream_k" if name["streamed"] else "none"
+    swizzle, raster = 1, "along_m"
+    if kernel not in _UNSCHEDULED:
+        swizzle = 1 << min(_count(cells, "swizzle_size", 1).bit_length() - 1, 3)
+        if (raster := cells.get("raster_order", "heuristic")) == "heuristic":
+            sides = (problem.m, max(m, 1), cluster_m), (problem.n, n, cluster_n)
+            raster = _heuristic_raster(sides, swizzle)
+    return {
+        "kernel": kernel, "tile_m": m, "tile_n": n, "warps": 4 * groups,
+        "warp_m": m // sharing, "warp_n": n, "warp_k": _count(cells, "cta_k"),
+        "cluster_m": cluster_m, "cluster_n": cluster_n, "raster": raster, "swizzle": swizzle,
+        "split_k": split, "split_k_kind": kind,
+    }  # fmt: skip
+
+
+def _heuristic_raster(sides: tuple[tuple[int, int, int], ...], swizzle: int) -> str:
+    """Along the shorter side of the padded grid. A side is its size, tile and cluster."""
+    tiles = [math.ceil(size / (tile * cluster)) * cluster for size, tile, cluster in sides]
+    band = min(swizzle, 1 << sum(min(tiles) >= least for least in (2, 3, 6)))
+    rows, columns = (
+        math.ceil(count / (band * cluster)) * cluster
+        for count, (_, _, cluster) in zip(tiles, sides, strict=True)
+    )
+    return "along_m" if columns > rows else "along_n"
+
+
+def _old(cells: Cells, problem: Problem, name: re.Match[str]) -> dict[str, Any]:
+    if not (kernel := _OLD_KERNELS.get(cells["op_class"])):
+        raise InputError("op_class", f"cutlass has no kernel for {shown(cells['op_class'])}")
+    if problem.types.compute.name == "tf32" and "tf32" not in name[0]:
+        raise InputError("Operation", "it emulates fp32 with other types than plain tf32")
+    # For a column-major D, the kernel computes D.T, so that its own m lies along the problem's n.
+    axes = dict(zip("mnk", "mnk" if problem.order.d_row_major else "nmk", strict=True))
+    tile = {axis: _count(cells, f"cta_{own}") for axis, own in axes.items()}
+    warps = {axis: _count(cells, f"warps_{own}") for axis, own in axes.items()}
+    split = _count(cells, "split_k_slices", 1)
+    kind = "out_of_place" if cells.get("split_k_mode") == "parallel" else "in_place"
+    return {
+        "kernel": kernel, "tile_m": tile["m"], "tile_n": tile["n"],
+        "warps": math.prod(warps.values()),
+        **{f"warp_{axis}": tile[axis] // warps[axis] for axis in axes},
+        "cluster_m": 1, "cluster_n": 1, "raster": "along_m", "swizzle": _OLD_SWIZZLE,
+        "split_k": split, "split_k_kind": kind if split > 1 else "none",
+    }  # fmt: skip
+
+
+def _operand(cells: Cells, label: str, column: str) -> tuple[str, bool]:
+    element, _, order = text_of(cells, column).partition(":")
+    letter = letter_of(label, element)
+    if order not in _ROW_MAJOR:
+        raise InputError(label, f"got {shown(cells[column])}; only row and column layouts are read")
+    return letter, _ROW_MAJOR[order]
+
+
+def _count(cells: Cells, column: str, default: int | None = None) -> int:
+    if default and column not in cells:
+        return default
+    return whole_number(column, read_size(column, text_of(cells, column)))
