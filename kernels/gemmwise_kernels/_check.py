@@ -1,5 +1,7 @@
 """Checking kernels' outputs on the device, without waiting for it after each one."""
 
+import math
+
 import torch
 import triton
 
@@ -12,6 +14,7 @@ from gemmwise_kernels._tensors import TORCH_DTYPES, Operands, storage_elements, 
 # Poisoned elements on each side of D, which also keep its alignment.
 _GUARD = 4096
 _BLOCK = 4096
+_DEVIATIONS = 4
 
 
 class Checker:
@@ -38,14 +41,22 @@ class Checker:
         workspace = launcher.new_workspace()
         launcher(self.operands, workspace.fill_(poison_for(workspace.dtype)))
 
-    def tally(self, wrong: torch.Tensor) -> None:
-        """Add the number of wrong elements to the int64 `wrong[0]`, and poison the output again."""
-        size = self._output.numel()
+    def tally(self, wrong: torch.Tensor, roundings: int = 1) -> None:
+        """Add the number of wrong elements to the int64 `wrong[0]`, and poison the output again.
+
+        `roundings` is how often the kernel rounds a running sum to the output's type.
+        """
+        size, limits = self._output.numel(), self._limits
+        if roundings > 1 and self._poison is None:
+            # A partial sum may be large where the whole one is small. The errors add at random.
+            largest = _DEVIATIONS * self._expected.square().nanmean().sqrt()
+            limits = limits.clone()
+            limits[1] += limits[0] * largest * math.sqrt(roundings - 1)
         count_wrong_and_poison[(triton.cdiv(size, _BLOCK),)](
-            self._output, self._expected, self._limits, wrong, size, self._poison, _BLOCK
+            self._output, self._expected, limits, wrong, size, self._poison, _BLOCK
         )
 
-    def count_wrong(self) -> int:
+    def count_wrong(self, roundings: int = 1) -> int:
         wrong = torch.zeros(1, dtype=torch.int64, device=self._output.device)
-        self.tally(wrong)
+        self.tally(wrong, roundings)
         return int(wrong)

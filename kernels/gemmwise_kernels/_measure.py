@@ -52,6 +52,8 @@ class Loaded(NamedTuple):
     """Runs it once, so that the checker can judge the output."""
     call: Call
     """What is timed."""
+    roundings: int = 1
+    """More than 1 if partial sums pass through the output, in its type."""
 
 
 class BaseMeasurer(abc.ABC):
@@ -122,7 +124,7 @@ class BaseMeasurer(abc.ABC):
                 continue
             calls[config] = loaded.call
             loaded.write_output()
-            checker.tally(count)
+            checker.tally(count, loaded.roundings)
         for config, count in zip(configs, wrong.tolist(), strict=True):
             if count:
                 del calls[config]
@@ -180,7 +182,7 @@ class BaseMeasurer(abc.ABC):
         for _ in range(self.most_runs):
             before_run()
             loaded.write_output()
-            if count := checker.count_wrong():
+            if count := checker.count_wrong(loaded.roundings):
                 return _wrong_result(count)
         return None
 
@@ -271,4 +273,4 @@ def _host_lead(config: Config | None) -> int:
     """cuBLAS takes the host longest between two kernels; a lone kernel needs no lead."""
     if config is None or config.kernel == "decompose_k":
         return 6
-    return 2 if config.split_k > 1 else 1
+    return 2 if config.split_k > 1 or config.split_k_kind == "stream_k" else 1

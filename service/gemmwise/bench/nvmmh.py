@@ -5,9 +5,12 @@ import importlib
 import importlib.util
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from gemmwise.backends.base import Backend
+from gemmwise.backends.cuda.kernels import instruction_depth
+from gemmwise.backends.cuda.rules import MAX_STAGES
 from gemmwise.config import Config
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
@@ -20,9 +23,11 @@ def is_installed() -> bool:
     return importlib.util.find_spec(NAME) is not None
 
 
-def question(problem: Problem, gpu: Gpu, count: int) -> Callable[[], list[Any]]:
-    """A call of its `get`, for its Triton target."""
-    interface = _interface(gpu.number)
+def question(
+    problem: Problem, gpu: Gpu, count: int, target: str = "TRITON"
+) -> Callable[[], list[Any]]:
+    """A call of its `get`."""
+    interface = _interface(gpu.number, target)
     layout = importlib.import_module(NAME).NvMatmulHeuristicsMatmulLayout[problem.layout]
     sizes = interface.makeNvMatmulHeuristicsProblem(
         problem.m, problem.n, problem.k, layout, problem.batch
@@ -34,10 +39,11 @@ def picks(problem: Problem, gpu: Gpu, backend: Backend, count: int) -> list[list
     """Each pick as the backend's configs that can run it. It knows no groups or custom GPUs."""
     if problem.groups or gpu.number is None:
         return []
-    kernels = (entry["kernel"] for entry in question(problem, gpu, count)())
-    found = (
-        _ways_to_run(kernel, problem, gpu, backend) for kernel in kernels if kernel.warp_tile_m
-    )
+    target, ways_to_run = "TRITON", _ways_to_run
+    if backend.name == "cutlass3":
+        target, ways_to_run = "CUTLASS3", _as_cutlass_runs
+    kernels = (entry["kernel"] for entry in question(problem, gpu, count, target)())
+    found = (ways_to_run(kernel, problem, gpu, backend) for kernel in kernels if kernel.warp_tile_m)
     return [ways for ways in found if ways]
 
 
@@ -51,16 +57,43 @@ def _ways_to_run(pick: Any, problem: Problem, gpu: Gpu, backend: Backend) -> lis
             Config(kernel, *tile, stages, warps, pick.split_k, swap, pick.swizzle_factor)
             for stages in range(pick.stages, 0, -1)
         ]
-        illegal = backend.rejections(problem, gpu, configs)
-        ways += [config for index, config in enumerate(configs) if index not in illegal][:1]
+        ways += _first_legal(configs, problem, gpu, backend)
     return ways
 
 
+def _as_cutlass_runs(pick: Any, problem: Problem, gpu: Gpu, backend: Backend) -> list[Config]:
+    """On Hopper, CUTLASS keeps a pick's tile, cluster, order and split, and fits the most stages.
+
+    A pick names no schedule, so it gets the persistent one that suits its rows.
+    """
+    m, n, k = pick.cta_tile_m, pick.cta_tile_n, pick.cta_tile_k
+    is_cooperative = m % 128 == 0
+    split = pick.split_k if is_cooperative else 1
+    config = Config(
+        "cooperative" if is_cooperative else "pingpong", m, n, k, stages=2, warps=8,
+        split_k=split, split_k_kind="out_of_place" if split > 1 else "none",
+        warp_m=m // 2 if is_cooperative else m, warp_n=n, warp_k=k,
+        instr_m=64, instr_n=n, instr_k=instruction_depth(problem),
+        cluster_m=pick.cluster_m, cluster_n=pick.cluster_n,
+        swizzle=1 << min(max(pick.swizzle_factor, 1).bit_length() - 1, 3),
+        raster="along_n" if pick.cta_order else "along_m",
+    )  # fmt: skip
+    configs = [replace(config, stages=stages) for stages in range(MAX_STAGES, 1, -1)]
+    return _first_legal(configs, problem, gpu, backend)
+
+
+def _first_legal(
+    configs: list[Config], problem: Problem, gpu: Gpu, backend: Backend
+) -> list[Config]:
+    illegal = backend.rejections(problem, gpu, configs)
+    return [config for index, config in enumerate(configs) if index not in illegal][:1]
+
+
 @functools.cache
-def _interface(gpu_number: int) -> Any:
+def _interface(gpu_number: int, target: str) -> Any:
     peer = importlib.import_module(NAME)
     return peer.NvMatmulHeuristicsInterfaceEx(
-        backend=peer.NvMatmulHeuristicsTarget.TRITON,
+        backend=peer.NvMatmulHeuristicsTarget[target],
         flags=peer.NvMatmulHeuristicsFlags.PERF_MODEL_BASED_AUTO_TUNING,
         gpu=peer.NvMatmulHeuristicsNvidiaGpu(gpu_number),
     )

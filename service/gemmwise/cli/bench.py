@@ -9,9 +9,10 @@ from typing import Annotated
 import typer
 
 from gemmwise.cli import options
+from gemmwise.cli.bench_cutlass import cutlass_compiling, cutlass_set
 from gemmwise.cli.bench_dashboard import dashboard
-from gemmwise.cli.bench_inductor import inductor
 from gemmwise.cli.bench_import import import_log
+from gemmwise.cli.bench_inductor import inductor
 from gemmwise.cli.bench_metrics import metrics
 from gemmwise.cli.bench_model import custom, discovery, ranking, speed, table
 from gemmwise.cli.bench_serving import faults, service, serving
@@ -34,6 +35,8 @@ app = typer.Typer(
 _OF_THE_MODEL = ranking, discovery, table, custom, metrics, speed
 for command in (*_OF_THE_MODEL, serving, service, faults, dashboard, inductor):
     app.command()(command)
+app.command()(cutlass_compiling)
+app.command()(cutlass_set)
 app.command("import")(import_log)
 
 # The three kinds of launch: pointers, TMA descriptors, and a split with its second kernel.

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 Work = dict[Problem, list[Config]]
 
 BACKENDS = ("triton", "inductor")
+"""Those that a worker measures too."""
+CUTLASS_BACKENDS = ("cutlass", "cutlass3")
 Backend = Annotated[
     str, typer.Option(help="triton for our kernels, or inductor for PyTorch's templates.")
 ]
@@ -52,7 +54,9 @@ def measure(
     tokens: sources.Tokens = None,
     tensor_parallel: sources.TensorParallel = 1,
     top: Top = None,
-    backend: Backend = "triton",
+    backend: Annotated[
+        str, typer.Option(help="triton for our kernels, or inductor, cutlass or cutlass3.")
+    ] = "triton",
 ) -> None:
     """Check and time configs on this machine's GPU, with cuBLAS beside them. Needs no server."""
     entries = read_entries(shapes, sources.reading_options(context))
@@ -111,8 +115,12 @@ def require_gpu_extra() -> None:
 
 
 def open_measurer(backend: str = "triton") -> AbstractContextManager["BaseMeasurer"]:
-    backend = one_of("backend", backend, BACKENDS)
+    backend = one_of("backend", backend, BACKENDS + CUTLASS_BACKENDS)
     require_gpu_extra()
+    if backend in CUTLASS_BACKENDS:
+        from gemmwise_kernels._cutlass.measurer import CutlassMeasurer
+
+        return CutlassMeasurer.open(backend)
     if backend == "inductor":
         from gemmwise_kernels._inductor.measurer import InductorMeasurer
 

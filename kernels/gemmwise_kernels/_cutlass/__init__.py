@@ -1,0 +1,1 @@
+"""Building CUTLASS's kernels for the `cutlass` and `cutlass3` backends, and launching them."""

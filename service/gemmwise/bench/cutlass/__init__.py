@@ -1,0 +1,1 @@
+"""CUTLASS's kernels: whether recommended configs compile, and which of them to time."""
