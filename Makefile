@@ -30,7 +30,9 @@ setup: $(VENV)/.installed-dev $(NEWEST)/.installed system-packages
 system-packages:
 	@.ci/system-packages
 
-# The files run in the order that tests/conftest.py gives them.
+# The files run in the order that tests/conftest.py gives them. Each core has a process of its own,
+# so a library's further threads would only spin.
+test: export OMP_NUM_THREADS = 1
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder $(ARGS)
 
