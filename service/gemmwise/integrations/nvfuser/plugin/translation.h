@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <string>
 
 #include "failure.h"
@@ -24,29 +25,37 @@ struct Parameters {
   bool circular_buffer_smem_read, async_gmem_load_operands;
 };
 
+// The elements in 16 bytes, by the letter of their type.
+inline uint64_t widest_vector(char type) {
+  const auto is_among = [&](const char* letters) { return std::strchr(letters, type) != nullptr; };
+  return is_among("BQR") ? 16 : is_among("HT") ? 8 : is_among("ISF") ? 4 : 2;
+}
+
 // Gemmwise reads alignment from a leading dimension, so a narrower vector than the extent allows
 // becomes a padded line that only this vector divides.
-inline std::string leading_dimension(const char* name, uint64_t extent, uint64_t vector) {
-  constexpr uint64_t widest = 8;
-  if (vector >= widest || extent % (2 * vector) != 0) return "";
-  return name + std::to_string((extent + widest - 1) / widest * widest + vector);
+inline std::string leading_dimension(
+    const char* name, char type, uint64_t extent, uint64_t vector) {
+  if (vector >= widest_vector(type) || extent % (2 * vector) != 0) return "";
+  return name + std::to_string(extent + vector);
 }
 
 inline std::string query_for(const Problem& problem) {
   const auto layout = static_cast<unsigned>(problem.layout);
   const auto& vectors = problem.supported_vec_size;
-  if (layout > 3 || !problem.precision || !vectors.a || !vectors.b || !vectors.epilogue) {
+  const std::string precision = problem.precision ? problem.precision : "";
+  if (layout > 3 || precision.size() != 3 || !vectors.a || !vectors.b || !vectors.epilogue) {
     throw Failure("the problem is not as the header describes; build the plug-in again");
   }
   // Only the values count: the enumerator that nvFuser calls NN is what BLAS calls TN.
   const bool a_has_k_innermost = layout < 2, b_has_k_innermost = layout % 2 == 0;
+  const char input = precision.front(), output = precision.back();
   return "m=" + std::to_string(problem.m) + "&n=" + std::to_string(problem.n) +
       "&k=" + std::to_string(problem.k) + "&batch=" + std::to_string(problem.batch_size) +
-      "&precision=" + percent_encoded(problem.precision) +
+      "&precision=" + percent_encoded(precision) +
       "&layout=" + (a_has_k_innermost ? 'T' : 'N') + (b_has_k_innermost ? 'N' : 'T') +
-      leading_dimension("&lda=", a_has_k_innermost ? problem.k : problem.m, vectors.a) +
-      leading_dimension("&ldb=", b_has_k_innermost ? problem.k : problem.n, vectors.b) +
-      leading_dimension("&ldd=", problem.n, vectors.epilogue);
+      leading_dimension("&lda=", input, a_has_k_innermost ? problem.k : problem.m, vectors.a) +
+      leading_dimension("&ldb=", input, b_has_k_innermost ? problem.k : problem.n, vectors.b) +
+      leading_dimension("&ldd=", output, problem.n, vectors.epilogue);
 }
 
 inline void require(bool holds, const char* rule) {
