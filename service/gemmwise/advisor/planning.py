@@ -8,6 +8,7 @@ from gemmwise.advisor.asking import Asking, Question
 from gemmwise.advisor.catalog import Catalog, Subject
 from gemmwise.advisor.demand import Demand
 from gemmwise.backends.base import require_kernel
+from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.config import Config
 from gemmwise.errors import InputError, TooLargeError
 from gemmwise.fleet import Job
@@ -28,6 +29,7 @@ class Planning:
         self, store: Store, catalog: Catalog, asking: Asking, demand: Demand | None
     ) -> None:
         self._jobs = store.jobs
+        self._workers = store.workers
         self._catalog = catalog
         self._asking = asking
         self._demand = demand
@@ -92,6 +94,15 @@ class Planning:
     def _subject(self, gpu: str | int, backend: str, problems: Sequence[Problem]) -> Subject:
         self._catalog.refresh()
         subject = self._catalog.subject(gpu, backend)
+        name = subject.backend.name
+        if isinstance(subject.backend, CudaBackend) and not any(
+            worker.backend == name for worker in self._workers.all()
+        ):
+            raise InputError(
+                "backend",
+                f"`gemmwise worker` cannot run {name} kernels, and no other worker has asked for "
+                "them; time a discovery set and commit its timings, or start your own worker first",
+            )
         for index, problem in enumerate(problems):
             try:
                 subject.backend.check_problem(problem, subject.gpu)

@@ -21,6 +21,7 @@ from gemmwise.backends.table import (
     OUT_OF_PLACE,
     STREAM_K,
     UNSPLIT,
+    Bools,
     ConfigTable,
 )
 from gemmwise.gpus import Gpu
@@ -28,6 +29,7 @@ from gemmwise.problem import Problem
 
 _KINDS = (IN_PLACE, OUT_OF_PLACE, STREAM_K)
 _INPUTS = ("HHS", "HHH", "TTS", "SSF", "SSS", "DDD", "BBI", "QQS", "QRS", "RQS", "RRS")
+_LINE_BYTES = 128
 
 
 class CutlassBackend(CudaBackend):
@@ -58,15 +60,20 @@ class CutlassBackend(CudaBackend):
     def rules(self, problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
         g = t.geometry
         yield (
-            (d.instruction == Instruction.MMA_SYNC) & (g.instr_n != 8),
-            "instr_n must be 8",
-        )
-        yield g.warp_k // g.instr_k % 2 > 0, "warp_k must be an even multiple of instr_k"
-        yield (
             np.bitwise_count(t.tile_m * t.tile_n * t.tile_k) > 1,
             "the tile's sides must be powers of two",
         )
+        yield g.warp_k // g.instr_k % 2 > 0, "warp_k must be an even multiple of instr_k"
         yield ~is_among(t.swizzle, 1, 2, 4, 8), "swizzle must be 1, 2, 4 or 8"
+        on_tensor_cores = d.instruction == Instruction.MMA_SYNC
+        for broken, reason in _tensor_core_rules(problem, t):
+            yield broken & on_tensor_cores, reason
+        for broken, reason in _simt_rules(t):
+            yield broken & ~on_tensor_cores, reason
+
+    def has_fixed_order(self, t: ConfigTable) -> Bools:
+        is_streamed: Bools = t.geometry.split_k_kind == STREAM_K
+        return is_streamed
 
     def size_rules(self, problem: Problem, t: ConfigTable) -> Iterator[Rule]:
         if problem.batch > 1:
@@ -74,3 +81,48 @@ class CutlassBackend(CudaBackend):
                 t.geometry.split_k_kind != UNSPLIT,
                 "CUTLASS 2.x uses one axis of the grid for both batches and splits; do not split",
             )
+
+
+def _tensor_core_rules(problem: Problem, t: ConfigTable) -> Iterator[Rule]:
+    """The maps from threads to elements must give every thread a whole access."""
+    g, size = t.geometry, problem.a.dtype.bits // 8
+    yield g.instr_n != 8, "instr_n must be 8"
+    access = 8 if size == 8 else 16
+    yield (
+        np.minimum(t.tile_m, t.tile_n) * t.tile_k * size < access * 32 * t.warps,
+        f"each thread must load {access} bytes of A and of B in a step; "
+        "use fewer warps or a larger tile",
+    )
+    step_bytes = t.tile_k * size
+    for name, side, is_k_major in (
+        ("tile_m", t.tile_m, problem.a.row_major),
+        ("tile_n", t.tile_n, not problem.b.row_major),
+    ):
+        if is_k_major:
+            depths = (_LINE_BYTES,) if size == 8 else (_LINE_BYTES // 2, _LINE_BYTES)
+            listed = " or ".join(str(depth // size) for depth in depths)
+            yield ~is_among(step_bytes, *depths), f"in this layout, tile_k must be {listed}"
+        elif size == 4:
+            yield side < 32, f"with tf32 in this layout, {name} must be at least 32"
+    yield (t.warps < 2) & (size == 8), "fp64 needs at least 2 warps"
+
+    # The epilogue stores rows, so a column-major D is computed transposed.
+    axis, tile, warp = (
+        ("n", t.tile_n, g.warp_n) if problem.d.row_major else ("m", t.tile_m, g.warp_m)
+    )
+    slices, least = t.tile_k // g.warp_k, 4 * problem.d.line_alignment * 8 // problem.d.dtype.bits
+    yield (
+        warp < least * slices,
+        f"for the epilogue, warp_{axis} must be at least {least} times tile_k / warp_k",
+    )
+    yield tile // warp * slices > 8, f"at most 8 warps may lie along {axis} and k together"
+
+
+def _simt_rules(t: ConfigTable) -> Iterator[Rule]:
+    g = t.geometry
+    yield g.warp_k != t.tile_k, "simt's warps do not divide K; set warp_k to tile_k"
+    yield np.minimum(g.warp_m, g.warp_n) < 32, "simt's warp tile must be at least 32x32"
+    yield (
+        np.minimum(t.tile_m, t.tile_n) * t.tile_k < 32 * t.warps,
+        "each thread must load an element of A and of B in a step; use fewer warps",
+    )

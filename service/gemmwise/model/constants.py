@@ -80,6 +80,8 @@ class Constants(NamedTuple):
     """For each other CTA of a cluster: a buffer is free only once all have read it."""
     specialized_step_share: float = 0.5
     """Of a step's barriers, what the computing warps still wait for if another warp loads."""
+    interleaved_share: float = 0.15
+    """Of the reads and copies that hold up a compiled loop, what holds up a hand-scheduled one."""
     overlapped_epilogue_share: float = 0.15
     """Of an epilogue that runs beside the next main loop, what still holds that loop up."""
     handoff_cycles: float = 1500.0

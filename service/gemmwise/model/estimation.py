@@ -83,7 +83,7 @@ def estimate(
         runtime_range_s=bounds,
         metrics=metrics,
         bottleneck=explanation.bottleneck,
-        waves=count_waves(footprint, gpu.sms),
+        waves=count_waves(footprint, gpu.sms, lineup.geometry(0)),
         ctas_per_sm=max(int(footprint.ctas_per_sm), 1),
         tflops=tflops,
         limit=explanation.limit,

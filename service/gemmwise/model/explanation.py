@@ -1,5 +1,6 @@
 """What limits one config, in words."""
 
+import math
 from dataclasses import dataclass
 
 from gemmwise.answers import TimeBreakdown
@@ -120,9 +121,10 @@ class Explanation:
                 written = _bytes(s.d_bytes + float(w.partial_bytes))
                 return f"The epilogue limits it: writing {written} of results takes {share}"
             case "reduction_s":
+                where = "in a second kernel" if w.reduced_splits else "one after another"
                 return (
-                    f"The split-K reduction limits it: adding up {f.splits:.0f} partial sums in a "
-                    f"second kernel takes {share}"
+                    f"The split-K reduction limits it: adding up {math.ceil(f.splits)} partial "
+                    f"sums {where} takes {share}"
                 )
         return (
             f"The launch limits it: starting {_count(float(f.ctas), 'CTA')} takes "
@@ -135,6 +137,11 @@ class Explanation:
         idle = 1 - float(steps / (sms * self.work.sm_steps))
         if self._term not in _HURT_BY_IDLE_SMS or idle < _NOTABLE_WASTE:
             return None
+        if (usable := round(float(self.work.sms))) < min(sms, items):
+            return (
+                f"its clusters fit on only {usable} of the {sms} SMs; with its last wave, that "
+                f"leaves them idle for {idle:.0%} of the main loop"
+            )
         if items < sms:
             return f"it has work for only {items} of the {sms} SMs"
         slots = sms * max(int(f.ctas_per_sm), 1)

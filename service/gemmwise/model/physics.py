@@ -82,12 +82,14 @@ def price(c: Constants, s: Setting, f: Footprint, w: Work) -> Breakdown:
     )
     chain = w.step_instructions * np.where(wide, c.wide_chain_cycles, c.mma_sync_chain_cycles)
     barriers = np.where(f.tma_loads, c.tma_step_cycles, c.step_cycles)
-    if w.team is not None:
-        barriers = barriers * np.where(f.tma_loads, c.specialized_step_share, 1)
-        barriers = barriers + c.cluster_step_cycles * w.team.peers
-    step_alone = (
-        _overlapped(step_math, chain) + c.exposed_read_share * register_reads + step_copy + barriers
-    )
+    step_busy, exposed_reads = _overlapped(step_math, chain), c.exposed_read_share * register_reads
+    if w.team is None:
+        step_alone = step_busy + exposed_reads + step_copy + barriers
+    else:
+        waits = c.interleaved_share * (exposed_reads + step_copy) + np.where(
+            f.tma_loads, c.specialized_step_share * barriers, barriers
+        )
+        step_alone = step_busy + waits + c.cluster_step_cycles * w.team.peers
     step_wait = (latency + step_feed) / np.maximum(w.steps_in_flight, 1)
     step_chain = np.where(
         w.steps_in_flight > 0,
@@ -134,8 +136,12 @@ def price(c: Constants, s: Setting, f: Footprint, w: Work) -> Breakdown:
     earlier_epilogues_s = epilogue_s - last_epilogue_s
     sm_s = loop_s + earlier_epilogues_s
     if team is not None:
+        # A lone CTA's chain is mostly its arithmetic, which a hand-scheduled loop pays for once.
+        by_warps_s = _pipelined(np.maximum(math_s, latency_s), smem_s, feed_s) + spill_s
+        loop_s = np.where(wide, loop_s, by_warps_s)
         slowed_loop_s = loop_s + c.overlapped_epilogue_share * earlier_epilogues_s
-        sm_s = np.where(team.overlaps, _pipelined(slowed_loop_s, earlier_epilogues_s), sm_s)
+        overlapped_s = _pipelined(slowed_loop_s, earlier_epilogues_s)
+        sm_s = np.where(team.overlaps, overlapped_s, loop_s + earlier_epilogues_s)
     runtime_s = _overlapped(sm_s, l2_s, dram_s) + last_epilogue_s + fill_s + reduction_s + launch_s
     return Breakdown(
         runtime_s=runtime_s,

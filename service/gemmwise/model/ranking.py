@@ -124,7 +124,8 @@ class Picker:
                 backend, problem, gpu, ConfigTable.of(backend.kernels, [best.config])
             )
         _, footprint = lineup.entry(best.index or 0)
-        return Pick(best, count_waves(footprint, gpu.sms), _vendor(predictor, measured))
+        waves = count_waves(footprint, gpu.sms, lineup.geometry(best.index or 0))
+        return Pick(best, waves, _vendor(predictor, measured))
 
 
 def _vendor(predictor: Predictor, measured: Measurements) -> VendorTime | None:

@@ -8,13 +8,16 @@ from importlib import resources
 
 from gemmwise.backends.base import Backend
 from gemmwise.backends.cuda.backend import CudaBackend
-from gemmwise.backends.custom import CustomBackend
+from gemmwise.backends.custom import base_of
 from gemmwise.gpus import Gpu, find_gpu
 from gemmwise.model.calibration import UNFITTED_SPREAD, Calibration
 
 FOLDER = "calibrations"
 _SUFFIX = ".calibration"
 OUR_KERNELS = "triton"
+_COMPILER_CONSTANTS = (
+    "mma_sync_efficiency", "fma_conflict_cost", "read_issue_share", "partial_line_cost",
+)  # fmt: skip
 
 
 def file_name(calibration: Calibration) -> str:
@@ -30,8 +33,8 @@ def shipped_calibration(gpu: Gpu, backend: Backend) -> Calibration:
 def nearest(calibrations: Sequence[Calibration], gpu: Gpu, backend: Backend) -> Calibration:
     """A custom backend starts from its base's calibration, and any other from our kernels'."""
     bare = Calibration.unfitted(gpu, backend)
-    root = backend.base if isinstance(backend, CustomBackend) else backend
-    family = root.name
+    base = base_of(backend)
+    family = base.name
 
     def remoteness(calibration: Calibration) -> tuple[bool, bool, bool, int, float]:
         source = find_gpu(calibration.gpu)
@@ -47,12 +50,13 @@ def nearest(calibrations: Sequence[Calibration], gpu: Gpu, backend: Backend) -> 
         return bare
     source = min(calibrations, key=remoteness)
     carried = carried_over(source, gpu, bare)
-    if source.backend == family or not isinstance(root, CudaBackend):
+    if source.backend == family or not isinstance(base, CudaBackend):
         return carried
-    # The network learned the habits of Triton's compiler, and knows nothing of a geometry.
+    # The network and some constants learned the habits of Triton's compiler.
+    constants = {n: v for n, v in carried.constants.items() if n not in _COMPILER_CONSTANTS}
     return dataclasses.replace(
         bare,
-        constants=carried.constants,
+        constants=constants,
         offsets=carried.offsets,
         vendor=carried.vendor,
         vendor_offsets=carried.vendor_offsets,

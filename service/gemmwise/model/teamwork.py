@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gemmwise.backends.base import Footprint, Instruction
-from gemmwise.backends.cuda.schedule import adds_in_turn
+from gemmwise.backends.cuda.schedule import adds_in_turn, clustered_sms
 from gemmwise.backends.table import ALONG_M, IN_PLACE, STREAM_K, Bools, Floats, Geometry, Tiling
 from gemmwise.model.setting import Setting
 
@@ -31,6 +31,13 @@ class Teamwork(NamedTuple):
     """The size of a partial sum's element, relative to the accumulator's."""
     resets: Bools
     """Whether locks must be cleared before each launch."""
+
+
+def usable_sms(sms: float, f: Footprint, g: Geometry) -> Floats:
+    """A persistent grid is larger than whole clusters can fill only if smaller ones back them."""
+    launched = np.minimum(f.ctas / np.maximum(f.ctas_per_sm, 1), sms) * f.persistent
+    usable: Floats = np.maximum(clustered_sms(sms, g.cluster_m * g.cluster_n), launched)
+    return usable
 
 
 def walk(c: Tiling, g: Geometry) -> Tiling:

@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Footprint, Instruction, register_limit
-from gemmwise.backends.cuda.schedule import clustered_sms
 from gemmwise.backends.table import Bools, Floats, Geometry, Tiling
 from gemmwise.model.setting import Setting
-from gemmwise.model.teamwork import Teamwork, count_teamwork, walk
+from gemmwise.model.teamwork import Teamwork, count_teamwork, usable_sms, walk
 
 WARP_THREADS = 32
 LINE_BYTES = 128
@@ -27,6 +26,8 @@ class Work(NamedTuple):
     """Each array has one entry a config. "The SM" is the busiest one, which sets the runtime."""
 
     # The schedule.
+    sms: Floats | float
+    """Those that its clusters can fill."""
     tiles_m: Floats
     """Of one matrix: the mean, for groups."""
     tiles_n: Floats
@@ -87,7 +88,7 @@ def count_work(s: Setting, c: Tiling, f: Footprint, g: Geometry | None = None) -
     if g is not None:
         # Stream-K's splits are a quotient, which leaves this a hair off a whole number.
         chunks = np.floor(chunks + 0.5)
-        sms, order = clustered_sms(s.sms, g.cluster_m * g.cluster_n), walk(c, g)
+        sms, order = usable_sms(s.sms, f, g), walk(c, g)
     items = whole + chunks
     sm_ctas = np.ceil(f.ctas / sms)
     resident = np.minimum(np.maximum(f.ctas_per_sm, 1), sm_ctas)
@@ -130,6 +131,7 @@ def count_work(s: Setting, c: Tiling, f: Footprint, g: Geometry | None = None) -
     direct_bytes = whole * tile_elements * s.d_size
 
     work = Work(
+        sms=sms,
         tiles_m=tiles_m,
         tiles_n=tiles_n,
         wave_columns=wave_columns,
@@ -204,9 +206,11 @@ def _with_geometry(s: Setting, c: Tiling, f: Footprint, g: Geometry, w: Work) ->
     )
 
 
-def count_waves(f: Footprint, sms: int) -> float:
+def count_waves(f: Footprint, sms: int, g: Geometry | None) -> float:
     """Of one config: its work items over the CTAs that the GPU holds at once."""
-    return float(f.tiles + f.split_tiles * (f.splits - 1)) / (sms * max(int(f.ctas_per_sm), 1))
+    usable = sms if g is None else float(usable_sms(sms, f, g))
+    items = round(float(f.tiles + f.split_tiles * (f.splits - 1)))
+    return items / (usable * max(int(f.ctas_per_sm), 1))
 
 
 def as_the_kernel_sees(

@@ -65,6 +65,10 @@ class CudaBackend(ABC):
     def size_rules(self, problem: Problem, t: ConfigTable) -> Iterable[Rule]:
         return ()
 
+    def has_fixed_order(self, t: ConfigTable) -> Bools:
+        """Whether its scheduler would ignore a raster order and a swizzle."""
+        return np.zeros(len(t), dtype=np.bool_)
+
     def is_worth_trying(self, t: ConfigTable) -> Bools:
         return np.ones(len(t), dtype=np.bool_)
 
@@ -224,8 +228,12 @@ class CudaBackend(ABC):
             if obstacle:
                 yield t.is_kernel(kernel), f"{obstacle}; use the {usable} kernel"
         d = self.designs_of(t)
-        yield from hardware_rules(problem, t, d)
+        yield from hardware_rules(problem, gpu, t, d)
         yield ~is_among(t.geometry.raster, *self.rasters), "raster must be along_m"
+        yield (
+            self.has_fixed_order(t) & ((t.geometry.raster != ALONG_M) | (t.swizzle > 1)),
+            "this kernel's order of tiles is fixed; give raster along_m and swizzle 1",
+        )
         yield from self.rules(problem, gpu, t, d)
 
     def _sized(self, problem: Problem, gpu: Gpu, t: ConfigTable, used: Footprint) -> Iterator[Rule]:

@@ -94,19 +94,20 @@ _WARP_TILINGS = (
     (128, 128, 64, 64), (128, 128, 64, 32), (128, 64, 64, 32), (64, 128, 32, 64),
     (128, 64, 32, 32), (64, 64, 32, 32), (128, 32, 32, 32), (32, 128, 32, 32),
     (64, 32, 32, 32), (32, 64, 32, 32), (32, 32, 32, 32), (32, 32, 16, 16), (16, 128, 16, 32),
-    (16, 64, 16, 32),
+    (16, 64, 16, 32), (128, 64, 64, 64), (64, 128, 64, 64), (64, 64, 32, 64), (64, 64, 64, 32),
+    (32, 128, 32, 64), (128, 32, 64, 32),
 )  # fmt: skip
 _SIMT_DEPTH = 8
 
 
 def warp_shapes(kernel: str, problem: Problem, instr: Triple, sliced: bool) -> Iterator[Shape]:
-    """For FMA and mma.sync. With `sliced`, small tiles also get more warps, along K."""
+    """For FMA and mma.sync. With `sliced`, tiles of few warps also get more, along K."""
     depths = (_SIMT_DEPTH,) if instr[2] == 1 else (2 * instr[2], 4 * instr[2])
     for m, n, warp_m, warp_n in _WARP_TILINGS:
         for depth in depths:
             warp = warp_m, warp_n, depth
             yield Shape(kernel, (m, n, depth), warp, instr)
-            if sliced and m * n <= 64 * 64 and depth == depths[0]:
+            if sliced and m * n <= 2 * warp_m * warp_n and depth == depths[0]:
                 yield Shape(kernel, (m, n, 2 * depth), warp, instr)
 
 

@@ -8,9 +8,8 @@ from gemmwise.backends.table import ConfigTable, Ints
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
-_BARRIER_BYTES_PER_STAGE = 16
-_BOOKKEEPING_BYTES = 1024
-"""The scheduler's and the epilogue's barriers, and the padding that aligns the buffers."""
+_BOOKKEEPING_BYTES = 2048
+"""The barriers of a kernel with loader warps, and the padding that aligns its buffers."""
 _SMEM_RESERVED_PER_CTA = 1024
 _ADDRESS_REGISTERS = 36
 _LOADER_REGISTERS = 40
@@ -21,15 +20,9 @@ def sum_bytes(problem: Problem) -> int:
     return problem.types.compute.bits // 8
 
 
-def stage_bytes(problem: Problem, table: ConfigTable, design: Design) -> Ints:
-    a_bits, b_bits = problem.a.dtype.bits, problem.b.dtype.bits
-    operands = (table.tile_m * a_bits + table.tile_n // design.ctas * b_bits) * table.tile_k // 8
-    total: Ints = operands + _BARRIER_BYTES_PER_STAGE * (design.loader_warps > 0)
-    return total
-
-
 def smem_bytes(problem: Problem, table: ConfigTable, design: Design, epilogue: Ints) -> Ints:
-    pipeline = table.stages * stage_bytes(problem, table, design)
+    bits = table.tile_m * problem.a.dtype.bits + table.tile_n // design.ctas * problem.b.dtype.bits
+    pipeline = table.stages * (bits * table.tile_k // 8)
     # Only a persistent kernel stores one tile while it loads the next.
     needed = np.where(design.persistent, pipeline + epilogue, np.maximum(pipeline, epilogue))
     total: Ints = needed + _BOOKKEEPING_BYTES * (design.loader_warps > 0)
@@ -42,17 +35,27 @@ def epilogue_bytes(problem: Problem, table: ConfigTable, design: Design) -> Ints
     # Warps pass 8 rows of their sums at a time, and those that divide K add theirs up here.
     by_warps = table.warps * 8 * (g.warp_n + 8) * sum_bytes(problem)
 
-    # TMA stores parts that are one instruction high for each warp group, and 32 columns wide.
-    is_wgmma = design.instruction == Instruction.WGMMA
-    rows = np.where(is_wgmma, table.tile_m // g.warp_m * 64, table.tile_m)
-    part = rows * np.gcd(table.tile_n, 64 if types.d.bits == 8 else 32)
-    parts = np.where(is_wgmma, table.tile_m * table.tile_n // part, 4)
+    rows, columns = stored_part(problem, table, design)
+    part = rows * np.gcd(columns, table.tile_n)
+    parts = table.tile_m * table.tile_n // part
     d_parts, c_parts = np.minimum(parts, 2), np.minimum(parts, 4) * problem.beta
     bits = d_parts * types.d.bits + c_parts * types.c.bits
-    if problem.beta and types.c.bits == types.d.bits > 8:
+    if problem.beta and types.c.bits == types.d.bits > 8:  # D then reuses C's buffers.
         bits = np.maximum(c_parts, d_parts + 1) * types.d.bits
     vectors = (problem.bias + (problem.scaling == "row")) * 4 * (table.tile_m + table.tile_n)
-    return np.where(design.instruction >= Instruction.WGMMA, part * bits // 8 + vectors, by_warps)
+    return np.where(design.loader_warps, part * bits // 8 + vectors, by_warps)
+
+
+def stored_part(problem: Problem, table: ConfigTable, design: Design) -> tuple[Ints, Ints]:
+    """The rows and columns of a tile that one TMA store takes."""
+    g, bits = table.geometry, problem.types.d.bits
+    is_tcgen05 = design.instruction == Instruction.TCGEN05
+    groups = np.where(design.instruction == Instruction.WGMMA, table.tile_m // g.warp_m, 1)
+    rows = np.minimum(np.where(is_tcgen05, 128, 64 * groups), table.tile_m)
+    from_tensor_memory = 4096 // rows
+    if problem.beta:
+        from_tensor_memory = np.where((bits == 8) | ((bits == 16) & (table.tile_n > 128)), 64, 32)
+    return rows, np.where(is_tcgen05, from_tensor_memory, 64 if bits == 8 else 32)
 
 
 def accumulator_registers(problem: Problem, table: ConfigTable, design: Design) -> Ints:

@@ -9,6 +9,7 @@ from gemmwise.backends.cuda.kernels import Design, instruction_depth, warp_instr
 from gemmwise.backends.cuda.resources import accumulator_registers
 from gemmwise.backends.table import STREAM_K, UNSPLIT, Bools, ConfigTable, Ints
 from gemmwise.backends.triton.access import access_bytes
+from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
 Rule = tuple[Bools, str]
@@ -31,11 +32,11 @@ def narrowest_load(problem: Problem) -> int:
     return min(access_bytes(problem, "a"), access_bytes(problem, "b"))
 
 
-def hardware_rules(problem: Problem, t: ConfigTable, d: Design) -> Iterator[Rule]:
+def hardware_rules(problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
     yield t.swap_operands, "these kernels do not swap operands; ask for the transposed product"
     yield from _tile_rules(problem, t, d)
     yield from _instruction_rules(problem, t, d)
-    yield from _cluster_rules(t, d)
+    yield from _cluster_rules(gpu, t, d)
     yield (t.stages < 2) | (t.stages > MAX_STAGES), f"stages must be from 2 to {MAX_STAGES}"
     if narrowest_load(problem) < MIN_ASYNC_COPY_BYTES:
         yield (
@@ -118,9 +119,10 @@ def _instruction_rules(problem: Problem, t: ConfigTable, d: Design) -> Iterator[
     yield is_tcgen05 & (g.warp_m != t.tile_m), "with tcgen05, the warp tile is the CTA's tile"
 
 
-def _cluster_rules(t: ConfigTable, d: Design) -> Iterator[Rule]:
+def _cluster_rules(gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
     g = t.geometry
     size = g.cluster_m * g.cluster_n
     yield (size > 1) & (d.tma == 0), "only TMA multicasts; give this kernel a 1x1 cluster"
-    yield size > MAX_CLUSTER, f"a cluster has at most {MAX_CLUSTER} CTAs"
+    most = min(MAX_CLUSTER, gpu.sms) if gpu.arch < 120 else 1
+    yield size > most, f"on {gpu.name}, cluster_m times cluster_n must be at most {most}"
     yield g.cluster_m % d.ctas > 0, "a pair of CTAs needs an even cluster_m"

@@ -37,9 +37,9 @@ class Schedule(NamedTuple):
     chunk_steps: Ints
 
 
-def clustered_sms(sms: float, cluster: Any) -> Any:
+def clustered_sms(sms: Any, cluster: Any) -> Any:
     """The SMs that clusters of this size can fill: none may span two GPCs. This can be fused."""
-    full, rest = np.floor(sms / _SMS_PER_GPC), remainder(np.float64(1) * sms, _SMS_PER_GPC)
+    full, rest = np.floor(sms / _SMS_PER_GPC), remainder(sms, _SMS_PER_GPC)
     clusters = full * np.floor(_SMS_PER_GPC / cluster) + np.floor(rest / cluster)
     return np.maximum(clusters, 1) * cluster
 

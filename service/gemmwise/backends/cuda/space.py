@@ -95,9 +95,11 @@ def scheduled(
         ALONG_N: _swizzle(slots, tiles_m, tiles_n, table.tile_m, table.tile_n, g.cluster_m),
     }
     order_matters = (tiles > slots) & (tiles_m > g.cluster_m) & (tiles_n > g.cluster_n)
-    options = [(suits, ALONG_M, UNSPLIT, 1.0)]
+    options: list[tuple[Bools, int, int, Floats | float]] = [(suits, ALONG_M, UNSPLIT, 1.0)]
     if ALONG_N in backend.rasters:
-        options.append((suits & order_matters, ALONG_N, UNSPLIT, 1.0))
+        options.append(
+            (suits & order_matters & ~backend.has_fixed_order(table), ALONG_N, UNSPLIT, 1.0)
+        )
     if not problem.groups:
         small = suits & (g.cluster_m * g.cluster_n <= 2)
         options += [
@@ -112,7 +114,9 @@ def scheduled(
         _set(part, rows, raster=raster, swizzle=swizzles[raster], split_k_kind=kind, split_k=split)
         parts.append(part)
         sources.append(rows)
-    return ConfigTable(table.kernels, np.hstack(parts)), np.concatenate(sources)
+    table = ConfigTable(table.kernels, np.hstack(parts))
+    table.swizzle[backend.has_fixed_order(table)] = 1
+    return table, np.concatenate(sources)
 
 
 def _set(values: Ints, rows: Ints, **fields: Numbers | float) -> None:

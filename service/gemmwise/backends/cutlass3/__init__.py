@@ -1,10 +1,11 @@
 """The `cutlass3` backend: what CUTLASS 3.x's collective builders make for Hopper and Blackwell."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES
+from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Instruction
 from gemmwise.backends.cuda import kernels
 from gemmwise.backends.cuda.backend import CudaBackend, Refusal
 from gemmwise.backends.cuda.kernels import Design, Shape, wide_shapes
@@ -23,6 +24,8 @@ _DESIGNS = {
     "cp_async_cooperative": kernels.CP_ASYNC._replace(persistent=True),
     "one_sm": kernels.ONE_SM,
     "two_sm": kernels.TWO_SM,
+    "sm120_cooperative": kernels.COOPERATIVE._replace(instruction=Instruction.MMA_SYNC),
+    "sm120_pingpong": kernels.PINGPONG._replace(instruction=Instruction.MMA_SYNC),
 }
 _WIDTHS = (16, 32, 64, 96, 128, 160, 192, 224, 256)
 _NARROW = (16, 32, 64, 128)
@@ -36,6 +39,7 @@ _TILES = {
     "one_sm": (((64, 64), (128, 128)), (32, 64, 128, 192, 256)),
     "two_sm": (((64, 64), (128, 128)), (64, 128, 192, 256)),
 }
+_SM120_TILES = ((128, 128), (128, 64), (128, 32), (64, 128), (64, 64), (64, 32))
 _INPUTS = ("HHS", "HHH", "TTS", "SSF", "BBI", "QQS", "QRS", "RQS", "RRS")
 _MAX_STAGED_BITS = 2**20
 
@@ -44,7 +48,8 @@ class Cutlass3Backend(CudaBackend):
     name = "cutlass3"
     designs = _DESIGNS
     splits = dict.fromkeys(
-        ("cooperative", "cp_async_cooperative", "one_sm", "two_sm"), (OUT_OF_PLACE, STREAM_K)
+        ("cooperative", "cp_async_cooperative", "one_sm", "two_sm", "sm120_cooperative"),
+        (OUT_OF_PLACE, STREAM_K),
     )
     clusters = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
     most_stages = MAX_STAGES
@@ -53,8 +58,8 @@ class Cutlass3Backend(CudaBackend):
         types = problem.types
         yield (
             "gpu",
-            gpu.arch // 10 not in (9, 10),
-            f"the cutlass3 backend is for sm90 and sm100, but {gpu.name} is sm{gpu.arch}; "
+            gpu.arch // 10 not in (9, 10, 12),
+            f"the cutlass3 backend is for Hopper and Blackwell, but {gpu.name} is sm{gpu.arch}; "
             "use the cutlass backend",
         )
         yield (
@@ -64,10 +69,15 @@ class Cutlass3Backend(CudaBackend):
             f"the cutlass3 backend has no kernel for {types} on {gpu.name}; it multiplies fp32 "
             "inputs as tf32 (SFS), and the cutlass or generic backend takes what it lacks",
         )
+        yield (
+            "precision",
+            gpu.arch >= 120 and not types.is_fp8,
+            f"on {gpu.name}, cutlass3 has kernels only for fp8; use the cutlass backend",
+        )
         yield "groups", problem.groups, "CUTLASS has other kernels for them; use generic or triton"
-        if gpu.arch == 90 and types.a.bits == 8:
+        if gpu.arch // 10 != 10 and types.a.bits == 8:
             is_tn = problem.a.row_major and not problem.b.row_major
-            yield "layout", not is_tn, "wgmma takes 8-bit inputs only as TN; give that"
+            yield "layout", not is_tn, f"{gpu.name} takes 8-bit inputs only as TN; give that"
         least = MIN_ASYNC_COPY_BYTES if gpu.arch == 90 else 16
         yield (
             "problem",
@@ -77,6 +87,8 @@ class Cutlass3Backend(CudaBackend):
         )
 
     def obstacle(self, kernel: str, problem: Problem, gpu: Gpu) -> str | None:
+        if kernel in rules.SM120_WARP_ROWS and gpu.arch < 120:
+            return f"{gpu.name} is not sm120"
         obstacle = super().obstacle(kernel, problem, gpu)
         if not obstacle and _DESIGNS[kernel].tma and narrowest_load(problem) < 16:
             return "CUTLASS's TMA kernels need the lines of A and B to be multiples of 16 bytes"
@@ -87,6 +99,13 @@ class Cutlass3Backend(CudaBackend):
         for kernel, (rows, widths) in _TILES.items():
             if _DESIGNS[kernel].tma == has_tma:
                 yield from wide_shapes(kernel, _DESIGNS[kernel], problem, rows, widths)
+        for kernel, warp_rows in rules.SM120_WARP_ROWS.items():
+            for (m, n), k in itertools.product(_SM120_TILES, (64, 128)):
+                yield Shape(kernel, (m, n, k), (m // warp_rows, n // 2, k), (16, 8, 32))
+
+    def has_fixed_order(self, t: ConfigTable) -> Bools:
+        is_plain_grid: Bools = self.designs_of(t).persistent == 0
+        return is_plain_grid
 
     def is_worth_trying(self, t: ConfigTable) -> Bools:
         # CUTLASS's generator reads an even cluster_m as a pair.
@@ -95,12 +114,21 @@ class Cutlass3Backend(CudaBackend):
 
     def rules(self, problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
         yield from rules.scheduler_rules(t)
-        yield from rules.hopper_rules(problem, t, d) if gpu.arch == 90 else ()
+        if gpu.arch == 90:
+            yield from rules.hopper_rules(problem, t)
+        elif gpu.arch >= 120:
+            yield from rules.sm120_rules(t)
+        else:
+            yield from rules.sm100_rules(problem, t, d)
 
     def stores_by_tma(self, problem: Problem, t: ConfigTable, d: Design) -> Bools:
-        bits = problem.types.d.bits + problem.beta * problem.types.c.bits
-        is_small = t.tile_m * t.tile_n * bits <= _MAX_STAGED_BITS
-        return super().stores_by_tma(problem, t, d) & (d.persistent > 0) & is_small
+        types = problem.types
+        bits = types.d.bits + problem.beta * types.c.bits
+        is_transposed = types.a.bits == 32 and problem.a.row_major and problem.b.row_major
+        direct = (t.tile_m * t.tile_n * bits > _MAX_STAGED_BITS) | is_transposed
+        direct = (d.persistent == 0) | (direct & (d.instruction == Instruction.WGMMA))
+        by_tma: Bools = super().stores_by_tma(problem, t, d) & ~direct
+        return by_tma
 
     def epilogue_bytes(self, problem: Problem, t: ConfigTable, d: Design) -> Ints:
         return super().epilogue_bytes(problem, t, d) * self.stores_by_tma(problem, t, d)
@@ -112,7 +140,7 @@ class Cutlass3Backend(CudaBackend):
         columns = np.ceil(problem.n / (t.tile_n * g.cluster_n))
         shorter = np.minimum(rows * g.cluster_m, columns * g.cluster_n)
         band = np.minimum(t.swizzle, 2 ** np.searchsorted([2, 3, 6], shorter, side="right"))
-        band = np.where(t.is_kernel("warp_specialized") | t.is_kernel("cp_async"), 1, band)
+        band = np.where(self.designs_of(t).instruction == Instruction.WGMMA, band, 1)
         clusters = np.ceil(rows / band) * np.ceil(columns / band) * band**2
         tiles: Floats = clusters * (g.cluster_m * g.cluster_n * problem.batch)
         return tiles

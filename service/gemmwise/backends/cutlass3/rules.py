@@ -5,9 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from gemmwise.backends.cuda.kernels import Design
+from gemmwise.backends.cuda.resources import stored_part
 from gemmwise.backends.cuda.rules import Rule, is_among
 from gemmwise.backends.table import ConfigTable
 from gemmwise.problem import Problem
+
+SM120_WARP_ROWS = {"sm120_cooperative": 4, "sm120_pingpong": 2}
+"""The builder lays a tile's warps out in so many rows, and two columns."""
 
 
 def scheduler_rules(t: ConfigTable) -> Iterator[Rule]:
@@ -19,7 +23,29 @@ def scheduler_rules(t: ConfigTable) -> Iterator[Rule]:
     )
 
 
-def hopper_rules(problem: Problem, t: ConfigTable, d: Design) -> Iterator[Rule]:
+def sm100_rules(problem: Problem, t: ConfigTable, d: Design) -> Iterator[Rule]:
+    _, columns = stored_part(problem, t, d)
+    yield (
+        (t.tile_n < 32) | (t.tile_n % np.minimum(columns, t.tile_n) > 0),
+        "the epilogue's parts must divide tile_n; give 32, or a multiple of 64",
+    )
+
+
+def sm120_rules(t: ConfigTable) -> Iterator[Rule]:
+    g = t.geometry
+    for kernel, rows in SM120_WARP_ROWS.items():
+        yield (
+            t.is_kernel(kernel) & ((g.warp_m * rows != t.tile_m) | (g.warp_m % 32 > 0)),
+            f"{kernel} needs tile_m to be a multiple of {32 * rows}, and {rows} times warp_m",
+        )
+    yield (
+        (g.warp_n * 2 != t.tile_n) | (t.tile_n % 32 > 0) | (g.warp_k != t.tile_k),
+        "tile_n must be a multiple of 32, warp_n half of it, and warp_k equal to tile_k",
+    )
+    yield (g.instr_n != 8) | (g.instr_k != 32), "the instruction must be 16x8x32"
+
+
+def hopper_rules(problem: Problem, t: ConfigTable) -> Iterator[Rule]:
     g, bits = t.geometry, problem.types.multiplied.bits
     groups = np.where(t.is_kernel("cooperative") | t.is_kernel("cp_async_cooperative"), 2, 1)
     yield (groups == 2) & (t.tile_m % 128 > 0), "a cooperative kernel needs tile_m 128 or 256"

@@ -20,6 +20,7 @@ function tritonConfig({ config }) {
     warps,
     knobs,
   } = config;
+  if (config.raster) return `# ${kernel} is no Triton kernel; copy its JSON.`;
   if (!hasOwnTile(config))
     return `# ${kernel} has no triton.Config: it is a cuBLAS bmm over ${split_k} parts of K.`;
   const constants = {
@@ -46,7 +47,7 @@ function curl(estimate) {
 const FORMS = { "triton.Config": tritonConfig, JSON: ({ config }) => JSON.stringify(config), curl };
 
 export function Copy({ estimate }) {
-  const [form, setForm] = useState("triton.Config");
+  const [form, setForm] = useState(estimate.config.raster ? "JSON" : "triton.Config");
   const [said, say] = useState({});
   const shown = useRef();
   const text = FORMS[form](estimate);
