@@ -151,9 +151,10 @@ class Asking:
     ) -> list[DiscoveryEntry]:
         subject = self._catalog.subject(gpu, backend)
         precision, layout = str(parse_precision(precision)), str(parse_layout(layout))
-        return model.discovery_set(
+        tailored = tailor(subject.backend)
+        entries = model.discovery_set(
             subject.gpu,
-            tailor(subject.backend),
+            tailored,
             self._revisions.served(subject),
             precision=precision,
             layout=layout,
@@ -161,6 +162,8 @@ class Asking:
             known=self._store.samples.problems(subject.target, precision, layout),
             among=among,
         )
+        settle = options_of(tailored).settle
+        return [DiscoveryEntry(settle(entry.problem), entry.config) for entry in entries]
 
     def _evidence(self, question: Question) -> _Evidence:
         gpu = self._catalog.gpus.find(question.gpu)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, create_model
 
 from gemmwise._fields import MAX_SIZE
+from gemmwise.config import RASTERS, SPLIT_K_KINDS
 from gemmwise.options import constraints, flags, formula, properties
 
 _CLOSED = ConfigDict(extra="forbid")
@@ -45,8 +46,8 @@ Constraints: Any = _model(
     | {
         "kernel": _listed(str),
         "swap_operands": _listed(bool),
-        "raster": _listed(_among(constraints.RASTERS)),
-        "split_k_kind": _listed(_among(properties.SPLIT_K_KINDS)),
+        "raster": _listed(_among(RASTERS)),
+        "split_k_kind": _listed(_among(SPLIT_K_KINDS)),
         "shared_memory": Annotated[
             str,
             Field(
@@ -58,6 +59,6 @@ Constraints: Any = _model(
     },
 )
 Flags: Any = Annotated[
-    list[_among(flags.FLAGS)] | _number(0, 2 ** len(flags.FLAGS) - 1),  # type: ignore[misc, valid-type]
+    list[_among(flags.FLAGS)] | _number(0, 2 ** len(flags.FLAGS) - 1),  # type: ignore[misc]
     Field(description="How to search: names, or their bit mask."),
 ]

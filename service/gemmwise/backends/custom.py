@@ -64,15 +64,17 @@ class CustomBackend:
         return [self.rejections(problem, gpu, configs) for problem, configs in work]
 
     def footprint(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
-        footprint = self.base.footprint(problem, gpu, table)
-        if changes_occupancy(self.options):
-            return occupy(self.options, problem, gpu, table, footprint).footprint
-        return footprint
+        return occupy(self.options, self.base, problem, gpu, table).footprint
 
     def lineup(self, problem: Problem, gpu: Gpu) -> Lineup:
         if changes_occupancy(self.options):
             return lineup_of(self, problem, gpu, self.propose(problem, gpu))
         return self.base.lineup(problem, gpu)
+
+
+def base_of(backend: Backend) -> Backend:
+    """The built-in backend whose rules it follows."""
+    return backend.base if isinstance(backend, CustomBackend) else backend
 
 
 @functools.lru_cache(maxsize=16384)

@@ -9,7 +9,7 @@ import typer
 import gemmwise
 from gemmwise._arguments import DEFAULT_COUNT
 from gemmwise._fields import defaults_of
-from gemmwise.cli import options, output
+from gemmwise.cli import options, output, tailoring
 from gemmwise.errors import InputError
 from gemmwise.formats.shape_lists import parse_shape
 from gemmwise.formats.typed import parse_config, problem_fields
@@ -59,6 +59,9 @@ def rank(
     fast_accum: FastAccum = True,
     groups: Groups = None,
     group_axis: GroupAxis = None,
+    properties: tailoring.Properties = None,
+    flags: tailoring.Flags = None,
+    constraints: tailoring.Constraints = None,
 ) -> None:
     """List the best configs for a GEMM, with cuBLAS's time beside them."""
     with _asking(context) as (source, question):
@@ -98,6 +101,8 @@ def estimate(
     fast_accum: FastAccum = True,
     groups: Groups = None,
     group_axis: GroupAxis = None,
+    properties: tailoring.Properties = None,
+    constraints: tailoring.Constraints = None,
 ) -> None:
     """Show one config's time, bottleneck and silicon metrics."""
     with _asking(context) as (source, question):
@@ -132,6 +137,7 @@ def answering(context: typer.Context) -> Iterator[tuple[Any, dict[str, Any]]]:
     """The client or the package itself, which answer alike, and the options as their arguments."""
     given = context.params
     question = {name: given[name] for name in ("gpu", "backend", "method", "cache")}
+    question |= tailoring.arguments(context)
     if given["url"]:
         with gemmwise.Client(given["url"]) as client:
             yield client, question | {"revision": given["revision"]}

@@ -7,10 +7,11 @@ from typing import Annotated, Any
 import typer
 
 import gemmwise
-from gemmwise.cli import options, output
+from gemmwise.cli import options, output, tailoring
 from gemmwise.custom_gpus import FIGURES, custom_gpu
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
+from gemmwise.options import default_properties
 from gemmwise.records import BackendInfo
 
 gpus = typer.Typer(help="List GPUs, or register a custom one.", no_args_is_help=True)
@@ -94,10 +95,19 @@ def add_backend(
     url: options.Url = None,
     database: options.Database = None,
     as_json: options.AsJson = False,
+    properties: tailoring.Properties = None,
+    flags: tailoring.Flags = None,
+    constraints: tailoring.Constraints = None,
 ) -> None:
     """Define a backend that learns only from its own timings, or replace its definition."""
     with options.opened(context) as to:
-        backend = to.put_backend(name, base, kernel_version=kernel_version, description=description)
+        backend = to.put_backend(
+            name,
+            base,
+            kernel_version=kernel_version,
+            description=description,
+            **tailoring.arguments(context),
+        )
     if as_json:
         output.print_json(backend)
     else:
@@ -127,12 +137,26 @@ def _print_gpus(found: Sequence[Gpu]) -> None:
 
 
 def _print_backends(found: Sequence[BackendInfo]) -> None:
-    rows = [["name", "base", "kernel version", "kernels", "description"]]
+    rows = [["name", "base", "kernel version", "kernels", "options", "description"]]
     rows += (
-        [b.name, b.base or "", b.kernel_version, ", ".join(b.kernels), b.description or ""]
+        [
+            b.name,
+            b.base or "",
+            b.kernel_version,
+            ", ".join(b.kernels),
+            _options(b),
+            b.description or "",
+        ]
         for b in found
     )
-    output.print_table(rows, "<<<<<")
+    output.print_table(rows, "<<<<<<")
+
+
+def _options(backend: BackendInfo) -> str:
+    """The names of those that it adds to its base. `--json` has their values."""
+    inherited = default_properties(backend.base) if backend.base else backend.properties
+    own = [name for name, value in backend.properties.items() if value != inherited.get(name)]
+    return ", ".join([*own, *backend.flags, *backend.constraints])
 
 
 def _number(text: str) -> float | str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from gemmwise._fields import shown
-from gemmwise.cli import ask, options, output, sources
+from gemmwise.cli import ask, options, output, sources, tailoring
 from gemmwise.errors import InputError
 from gemmwise.formats.typed import problem_fields, read_size
 from gemmwise.workloads import DEFAULT_MAX_LOSS, DEFAULT_PRICED, Interval, RangeCover, Workload
@@ -40,6 +40,9 @@ def workload(
     url: options.Url = None,
     revision: ask.Revision = None,
     as_json: options.AsJson = False,
+    properties: tailoring.Properties = None,
+    flags: tailoring.Flags = None,
+    constraints: tailoring.Constraints = None,
 ) -> None:
     """Show the best config of each of many GEMMs, and their total time."""
     repeats = sources.read_repeats(context, shapes)

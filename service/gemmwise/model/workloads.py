@@ -43,6 +43,8 @@ _LEADERS_IN_ALL = 20_000
 _FEWEST_LEADERS = 8
 _PRICES_IN_ALL = 150_000
 _FEWEST_CONTENDERS = 64
+_OPTIONS = ("properties.", "constraints.", "callbacks.")
+"""Errors in these fields are the whole request's, and name their problem themselves."""
 
 
 def rank_workload(
@@ -67,6 +69,8 @@ def rank_workload(
                 ranking = pricer.leaders(problem, timings, count)
                 priced[problem] = ranking, pricer.energy_joules(ranking, timings)
         except InputError as error:
+            if error.field.startswith(_OPTIONS):
+                raise
             raise located(error, f"problems[{index}]") from None
     entries = tuple(WorkloadEntry(repeat, *priced[problem]) for problem, repeat in items)
     return Workload(**_heading(entries[0].ranking), entries=entries, totals=_totals(entries))

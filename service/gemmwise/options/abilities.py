@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gemmwise._fields import one_of
+from gemmwise.config import SPLIT_K_KINDS
 from gemmwise.errors import InputError
-from gemmwise.options.properties import SPLIT_K_KINDS, Value
+from gemmwise.options.properties import Value
 
 _PLAIN: dict[str, Value | None] = {
     "has_slice_k": False,
@@ -14,8 +15,8 @@ _PLAIN: dict[str, Value | None] = {
     "supports_cluster_config": False,
     "high_smem_alignment": False,
     "smem_epilogue": False,
-    "split_k_kind": "out_of_place",
-    "cta_swizzler_builtin_kind": "triton",
+    "split_k_kind": None,
+    "cta_swizzler_builtin_kind": None,
     "workspace_size": None,
     "disable_fast_acc_for_fp8": False,
     "supports_fallback_cluster": False,
@@ -28,42 +29,50 @@ _PLAIN: dict[str, Value | None] = {
 
 
 class _Abilities(NamedTuple):
-    own: Mapping[str, Value | None]
-    """Where it differs from _PLAIN."""
     split_k_kinds: tuple[str, ...]
+    swizzler: str
+    own: Mapping[str, bool] = {}
+    """Where it differs from _PLAIN."""
 
 
+_WARP_TILES = {"requires_warp_config": True}
+_SLICES = _WARP_TILES | {"has_slice_k": True}
 _CLUSTERS = {"supports_cluster_config": True}
 _BACKENDS = {
-    "triton": _Abilities({}, ("none", "out_of_place")),
-    "inductor": _Abilities({}, ("none", "out_of_place")),
-    "cutlass": _Abilities({"cta_swizzler_builtin_kind": "cutlass"}, SPLIT_K_KINDS[:3]),
-    "cutlass3": _Abilities({"cta_swizzler_builtin_kind": "cutlass", **_CLUSTERS}, SPLIT_K_KINDS),
-    "nvfuser": _Abilities({"cta_swizzler_builtin_kind": "nvfuser", **_CLUSTERS}, SPLIT_K_KINDS[:2]),
-    "generic": _Abilities({"cta_swizzler_builtin_kind": "generic", **_CLUSTERS}, SPLIT_K_KINDS),
+    "triton": _Abilities(("out_of_place",), "triton"),
+    "inductor": _Abilities(("out_of_place",), "triton"),
+    "cutlass": _Abilities(SPLIT_K_KINDS[1:4], "cutlass", _SLICES | {"has_col_major_raster": False}),
+    "cutlass3": _Abilities(("out_of_place", "stream_k"), "cutlass", _CLUSTERS),
+    "nvfuser": _Abilities(("in_place",), "nvfuser", _WARP_TILES | _CLUSTERS),
+    "generic": _Abilities(SPLIT_K_KINDS[1:], "generic", _SLICES | _CLUSTERS),
 }
+_WITH_FALLBACK_CLUSTERS = ("cutlass3", "generic")
 # An option can take an ability away, but cannot give a backend kernels that it lacks.
 _LACKS = {
     "has_slice_k": "never divides a tile's k among warps",
+    "has_col_major_raster": "rasterises only along m",
     "requires_warp_config": "derives the warps' tiles from their number",
     "supports_cluster_config": "has no clusters",
-    "supports_fallback_cluster": "has no fallback clusters",
 }
 
 
 def default_properties(backend: str) -> dict[str, Value | None]:
     """A built-in backend's own values. None means that it sets no limit."""
-    return _PLAIN | dict(_BACKENDS[one_of("backend", backend, _BACKENDS)].own)
+    kinds, swizzler, own = _BACKENDS[one_of("backend", backend, _BACKENDS)]
+    only_kind = kinds[0] if len(kinds) == 1 else None
+    return _PLAIN | {"split_k_kind": only_kind, "cta_swizzler_builtin_kind": swizzler, **own}
 
 
 def check_property(backend: str, name: str, value: Value) -> None:
     """For a value that is not the backend's own."""
-    own, kinds = default_properties(backend), _BACKENDS[backend].split_k_kinds
+    own, kinds = default_properties(backend), ("none", *_BACKENDS[backend].split_k_kinds)
     reason = None
     if name in _LACKS and value:
         reason = f"{_LACKS[name]}; give false"
     elif name == "supports_odd_cluster_n" and not own["supports_cluster_config"]:
         reason = "has no clusters; give true"
+    elif name == "supports_fallback_cluster" and backend not in _WITH_FALLBACK_CLUSTERS:
+        reason = "has no fallback clusters; give false"
     elif name == "split_k_kind" and value not in kinds:
         reason = f"has no {value} split; give one of {', '.join(kinds)}"
     elif name == "cta_swizzler_builtin_kind" and own[name] != "generic":

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from gemmwise import _fields
+from gemmwise.config import SPLIT_K_KINDS
 from gemmwise.errors import InputError
 from gemmwise.options.spelling import member
 
 Value = bool | int | str
 
-SPLIT_K_KINDS = ("none", "in_place", "out_of_place", "stream_k", "segment_k")
 SWIZZLERS = ("generic", "nvfuser", "cutlass", "triton")
 
 # In the order of their numbers.

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gemmwise.backends.base import Backend, Footprint, Lineup, Work, lineup_of, register_limit
-from gemmwise.backends.custom import CustomBackend
-from gemmwise.backends.table import ConfigTable
+from gemmwise.backends.cuda.backend import CudaBackend
+from gemmwise.backends.custom import CustomBackend, base_of
+from gemmwise.backends.table import GEOMETRY, ConfigTable
 from gemmwise.backends.tailored.limits import limits_of
 from gemmwise.backends.tailored.rules import Fault, Rules
 from gemmwise.backends.tailored.space import space
@@ -18,12 +19,8 @@ from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.options import NO_OPTIONS, Options, default_properties
 from gemmwise.options.abilities import check_property
-from gemmwise.options.constraints import CONFIG_FIELDS
 from gemmwise.options.flags import PERF_MODEL
 from gemmwise.problem import Problem
-
-_TRITON_BACKENDS = ("triton", "inductor")
-_FOREIGN_TO_TRITON = CONFIG_FIELDS[CONFIG_FIELDS.index("warp_m") :]
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,12 @@ class Tailored:
 
     def check_problem(self, problem: Problem, gpu: Gpu) -> None:
         self.plain.check_problem(problem, gpu)
+        if self.options.get("supports_fallback_cluster") and gpu.arch // 10 != 10:
+            raise InputError(
+                "properties.supports_fallback_cluster",
+                f"only sm100 and sm103 have fallback clusters, and {gpu.name} is sm{gpu.arch}; "
+                "give false, or omit it",
+            )
 
     def missing_kernel(self, problem: Problem) -> str | None:
         return self.plain.missing_kernel(problem)
@@ -91,10 +94,10 @@ class Tailored:
         now, then = (each.footprint(problem, gpu, table) for each in (self, self.timed))
         limit = register_limit(table.warps)
         spills_alike = np.maximum(now.registers, limit) == np.maximum(then.registers, limit)
-        return list(spills_alike & (now.ctas_per_sm == then.ctas_per_sm))
+        return list(spills_alike & (now.ctas_per_sm == then.ctas_per_sm) & (now.ctas == then.ctas))
 
     def rules(self, problem: Problem, gpu: Gpu) -> Rules:
-        limits = limits_of(self.options, _family(self.plain) not in _TRITON_BACKENDS)
+        limits = limits_of(self.options, isinstance(base_of(self.plain), CudaBackend))
         return Rules(self.plain, self.options, tuple(limits), problem, gpu)
 
     def _proposals(self, problem: Problem, gpu: Gpu) -> tuple[Lineup, Fault | None]:
@@ -127,13 +130,14 @@ def options_of(backend: Backend) -> Options:
 
 def checked(backend: Backend, options: Options) -> Options:
     """Without whatever the backend does anyway. What it cannot do is refused."""
-    family = _family(backend)
+    base = base_of(backend)
+    family = base.name
     own = default_properties(family)
     properties = tuple((name, value) for name, value in options.properties if value != own[name])
     for name, value in properties:
         check_property(family, name, value)
     for name, allowed in options.constraints:
-        if name in _FOREIGN_TO_TRITON and family in _TRITON_BACKENDS:
+        if name in GEOMETRY and not isinstance(base, CudaBackend):
             raise InputError(f"constraints.{name}", f"the {family} backend has no {name}; omit it")
         if name == "kernel" and isinstance(allowed, frozenset):
             for kernel in sorted(allowed.difference(backend.kernels))[:1]:
@@ -142,7 +146,3 @@ def checked(backend: Backend, options: Options) -> Options:
     flags = None if options.flags in ((), (PERF_MODEL,)) else options.flags
     options = dataclasses.replace(options, properties=properties, flags=flags)
     return NO_OPTIONS if options == NO_OPTIONS else options
-
-
-def _family(backend: Backend) -> str:
-    return backend.base.name if isinstance(backend, CustomBackend) else backend.name

@@ -5,11 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.table import COLUMNS, Bools, ConfigTable, Ints
+from gemmwise.backends.table import COLUMNS, GEOMETRY, Bools, ConfigTable, Ints
+from gemmwise.config import RASTERS, SPLIT_K_KINDS
 from gemmwise.options import Options
 from gemmwise.options.constraints import CONFIG_FIELDS, Allowed, Bounds, json_form
 
-_SWIZZLES = {"cutlass": frozenset({1, 2, 4, 8})}
+FIELDS = (*COLUMNS, *GEOMETRY)
+_ORDERS: dict[str, tuple[str, Bounds | Allowed]] = {
+    "cutlass": ("swizzle", frozenset({1, 2, 4, 8})),
+    "nvfuser": ("swizzle", Bounds(max=255)),
+    "triton": ("raster", frozenset({"along_n"})),
+}
+"""The orders of tiles that each swizzler is limited to."""
 
 
 class Limit(NamedTuple):
@@ -41,34 +48,45 @@ class Limit(NamedTuple):
         return f"{self.field} must be {' or '.join(str(value).lower() for value in form)}"
 
     def _codes(self, table: ConfigTable) -> Ints:
-        return np.array(sorted(code(table, self.field, value) for value in self.allowed))
+        return np.array(sorted(_code(table, self.field, value) for value in self.allowed))
 
 
-def limits_of(options: Options, has_warp_tiles: bool) -> Iterator[Limit]:
+def limits_of(options: Options, has_geometry: bool) -> Iterator[Limit]:
     def only(name: str, field: str, *values: int | str) -> Limit:
         return Limit(f"properties.{name}", field, frozenset(values))
 
     if options.get("has_col_major_raster") is False:
         # Triton walks down the columns of each band of `swizzle` rows.
-        field, value = ("raster", "along_m") if has_warp_tiles else ("swizzle", 1)
+        field, value = ("raster", "along_m") if has_geometry else ("swizzle", 1)
         yield only("has_col_major_raster", field, value)
     if options.get("supports_cluster_config") is False:
         yield only("supports_cluster_config", "cluster_m", 1)
         yield only("supports_cluster_config", "cluster_n", 1)
-    if options.get("split_k_kind") == "none":
-        yield only("split_k_kind", "split_k", 1)
-    if swizzles := _SWIZZLES.get(options.get("cta_swizzler_builtin_kind")):
-        yield only("cta_swizzler_builtin_kind", "swizzle", *swizzles)
+    if kind := options.get("split_k_kind"):
+        yield splitting("properties.split_k_kind", kind, has_geometry)
+    if order := _ORDERS.get(options.get("cta_swizzler_builtin_kind")):
+        yield Limit("properties.cta_swizzler_builtin_kind", *order)
     for name, allowed in options.constraints:
         if name in CONFIG_FIELDS and isinstance(allowed, Bounds | frozenset):
             yield Limit(f"constraints.{name}", name, allowed)
 
 
+def splitting(option: str, kind: str, has_geometry: bool) -> Limit:
+    """To no split, or one of this kind. Without a geometry, the only other kind is `none`."""
+    if has_geometry:
+        return Limit(option, "split_k_kind", frozenset({"none", kind}))
+    return Limit(option, "split_k", frozenset({1}))
+
+
 def column(table: ConfigTable, field: str) -> Ints:
-    values: Ints = table.values[COLUMNS.index(field)]
+    values: Ints = table.values[FIELDS.index(field)]
     return values
 
 
-def code(table: ConfigTable, field: str, value: int | str) -> int:
+def _code(table: ConfigTable, field: str, value: int | str) -> int:
     """The number that stands for a value in a column."""
-    return table.kernels.index(value) if isinstance(value, str) else int(value)
+    if isinstance(value, int):
+        return int(value)
+    if field == "kernel":
+        return table.kernels.index(value)
+    return 1 + (RASTERS if field == "raster" else SPLIT_K_KINDS).index(value)

@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmwise._fields import whole_number
-from gemmwise.backends.base import REGISTERS_PER_SM, Footprint, register_limit
+from gemmwise.backends.base import Backend, Footprint, Instruction
+from gemmwise.backends.cuda.backend import CudaBackend
+from gemmwise.backends.cuda.schedule import count_slots, schedule
 from gemmwise.backends.table import ConfigTable, Ints
+from gemmwise.backends.triton import resources
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
@@ -15,10 +18,15 @@ from gemmwise.options import Options, formula
 from gemmwise.problem import Problem
 
 _ALIGNMENT = 1024
-_SMEM_RESERVED_PER_CTA = 1024
 _MOST_CTAS = 32
 _MOST_BYTES = 2**40
-_PROPERTIES = ("high_smem_alignment", "smem_epilogue", "epilogue_registers", "smem_carveout_size")
+_PROPERTIES = (
+    "high_smem_alignment",
+    "smem_epilogue",
+    "epilogue_registers",
+    "smem_carveout_size",
+    "supports_fallback_cluster",
+)
 _CONSTRAINTS = ("shared_memory", "max_concurrent_ctas")
 
 
@@ -38,31 +46,50 @@ def changes_occupancy(options: Options) -> bool:
 
 
 def occupy(
-    options: Options, problem: Problem, gpu: Gpu, table: ConfigTable, own: Footprint
+    options: Options, base: Backend, problem: Problem, gpu: Gpu, table: ConfigTable
 ) -> Occupancy:
-    """No option but the callback gives an SM more CTAs than the backend's `own` count."""
+    """`base` is a built-in backend."""
+    own = base.footprint(problem, gpu, table)
+    if not (len(table) and changes_occupancy(options)):
+        return Occupancy(own, [])
     steps = list(_smem_steps(options, problem, table, own))
-    smem, registers, resident = own.smem_bytes, own.registers, own.ctas_per_sm
-    if steps:
-        smem = steps[-1][1]
-        by_smem = gpu.smem_per_sm_kib * 1024 // (smem + _SMEM_RESERVED_PER_CTA)
-        resident = np.minimum(resident, np.maximum(by_smem, 1))
-    if extra := options.get("epilogue_registers"):
-        registers = registers + extra
-        allocated = np.ceil(np.minimum(registers, register_limit(table.warps)) / 8) * 8
-        by_registers = REGISTERS_PER_SM // (allocated.astype(np.int64) * 32 * table.warps)
-        resident = np.minimum(resident, np.maximum(by_registers, 1))
+    used = own._replace(
+        smem_bytes=steps[-1][1] if steps else own.smem_bytes,
+        registers=own.registers + (options.get("epilogue_registers") or 0),
+    )
     if options.callbacks and (count := options.callbacks.concurrent_ctas):
         resident = _called("concurrent_ctas", count, problem, table, _MOST_CTAS)
+    else:
+        resident = _ctas_that_fit(base, gpu, table, used)
     for name, cap in options.constraints:
         if name == "max_concurrent_ctas" and isinstance(cap, int):
             resident = np.minimum(resident, cap)
+    used = used._replace(ctas_per_sm=resident)
+    return Occupancy(_rescheduled(options, problem, gpu, table, used), steps)
 
-    items = own.tiles + own.split_tiles * (own.splits - 1)
-    is_resized = own.persistent & (resident != own.ctas_per_sm)
-    ctas = np.where(is_resized, np.minimum(items, gpu.sms * np.maximum(resident, 1)), own.ctas)
-    changed = own._replace(smem_bytes=smem, registers=registers, ctas_per_sm=resident, ctas=ctas)
-    return Occupancy(changed, steps)
+
+def _ctas_that_fit(base: Backend, gpu: Gpu, table: ConfigTable, used: Footprint) -> Ints:
+    if isinstance(base, CudaBackend):
+        return base.ctas_per_sm(gpu, table, used.smem_bytes, used.registers)
+    fit = resources.ctas_per_sm(gpu, table, used.smem_bytes, used.registers, used.instruction)
+    # A persistent kernel's grid is never larger than its backend makes it.
+    return np.where(used.persistent, np.minimum(fit, used.ctas_per_sm), fit).clip(min=1)
+
+
+def _rescheduled(
+    options: Options, problem: Problem, gpu: Gpu, table: ConfigTable, used: Footprint
+) -> Footprint:
+    """With the grids that follow from its CTAs on each SM."""
+    slots = float(gpu.sms) * np.maximum(used.ctas_per_sm, 1)
+    if not table.has_geometry:
+        items = used.tiles + used.split_tiles * (used.splits - 1)
+        return used._replace(ctas=np.where(used.persistent, np.minimum(items, slots), items))
+    # A fallback cluster runs on the SMs that the preferred one leaves over.
+    falls_back = (used.instruction == Instruction.TCGEN05) & bool(
+        options.get("supports_fallback_cluster")
+    )
+    slots = np.where(falls_back, slots, count_slots(gpu, table, used.ctas_per_sm))
+    return used._replace(**schedule(problem, table, used.persistent, used.tiles, slots)._asdict())
 
 
 def _smem_steps(

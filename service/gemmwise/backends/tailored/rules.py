@@ -5,22 +5,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import Backend, Footprint
-from gemmwise.backends.table import Bools, ConfigTable, Floats
+from gemmwise.backends.base import Backend
+from gemmwise.backends.cuda.backend import CudaBackend
+from gemmwise.backends.cuda.schedule import workspace_bytes
+from gemmwise.backends.custom import base_of
+from gemmwise.backends.table import Bools, ConfigTable
 from gemmwise.backends.tailored.limits import Limit, column
 from gemmwise.backends.tailored.occupancy import Occupancy, occupy
 from gemmwise.gpus import Gpu
 from gemmwise.options import Options
 from gemmwise.problem import Problem
 
-_LEAST_PARTIAL_BYTES = 4
+_WIDE_INSTRUCTION_ROWS = 64
 
 
 class Fault(NamedTuple):
     option: str
     reason: str
     broken: Bools
-    is_smem: bool = False
+    cure: str | None = None
+    """A field of which less may mend it."""
 
 
 class Rules(NamedTuple):
@@ -45,8 +49,7 @@ class Rules(NamedTuple):
         return left, faults
 
     def occupancy(self, table: ConfigTable) -> Occupancy:
-        own = self.backend.footprint(self.problem, self.gpu, table)
-        return occupy(self.options, self.problem, self.gpu, table, own)
+        return occupy(self.options, base_of(self.backend), self.problem, self.gpu, table)
 
     def _of_fields(self, table: ConfigTable) -> Iterator[Fault]:
         get = self.options.get
@@ -61,6 +64,9 @@ class Rules(NamedTuple):
         if get("has_slice_k") is False:
             broken = column(table, "warp_k") < table.tile_k
             yield Fault("properties.has_slice_k", "warp_k must equal tile_k", broken)
+        if get("requires_warp_config") is False:
+            reason = "the warps must divide m and n alone, into tiles as square as can be"
+            yield Fault("properties.requires_warp_config", reason, _has_chosen_warp_tile(table))
         if get("supports_odd_cluster_n") is False:
             across, down = column(table, "cluster_n"), column(table, "cluster_m")
             broken = (across % 2 == 1) & (across * down > 1)
@@ -70,16 +76,18 @@ class Rules(NamedTuple):
         footprint, smem_steps = self.occupancy(table)
         if (room := self.options.get("workspace_size")) is not None:
             reason = f"the split must need at most {room:,} bytes of workspace"
-            needs = _workspace_bytes(self.problem, table, footprint)
-            yield Fault("properties.workspace_size", reason, needs > room)
+            base = base_of(self.backend)
+            count = base.workspace_bytes if isinstance(base, CudaBackend) else workspace_bytes
+            needs = count(self.problem, table, footprint)
+            yield Fault("properties.workspace_size", reason, needs > room, "split_k")
         most = self.gpu.smem_per_block_kib * 1024
         for option, smem in smem_steps:
             reason = f"a CTA must fit in {self.gpu.name}'s {most:,} bytes of shared memory"
-            yield Fault(option, reason, smem > most, is_smem=True)
+            yield Fault(option, reason, smem > most, "stages")
         for name, cap in self.options.constraints:
             if name == "max_shared_memory_bytes" and isinstance(cap, int):
                 reason = f"a CTA must take at most {cap:,} bytes of shared memory"
-                yield Fault(f"constraints.{name}", reason, footprint.smem_bytes > cap, is_smem=True)
+                yield Fault(f"constraints.{name}", reason, footprint.smem_bytes > cap, "stages")
         if self.options.callbacks and self.options.callbacks.concurrent_ctas:
             yield Fault(
                 "callbacks.concurrent_ctas", "it must not return 0", footprint.ctas_per_sm < 1
@@ -91,9 +99,11 @@ class Rules(NamedTuple):
             yield Fault("callbacks.is_valid", "it must return true", broken)
 
 
-def _workspace_bytes(problem: Problem, table: ConfigTable, footprint: Footprint) -> Floats:
-    tile_bytes = (
-        table.tile_m * table.tile_n * max(problem.types.compute.bytes, _LEAST_PARTIAL_BYTES)
-    )
-    needs: Floats = footprint.split_tiles * footprint.splits * tile_bytes
-    return needs
+def _has_chosen_warp_tile(table: ConfigTable) -> Bools:
+    """Whether it is other than the one that a compiler would derive from the number of warps."""
+    g = table.geometry
+    is_tall = (g.warp_m > 2 * g.warp_n) & (g.warp_n < table.tile_n)
+    is_flat = (g.warp_n > 2 * g.warp_m) & (g.warp_m < table.tile_m)
+    is_free = g.instr_m < _WIDE_INSTRUCTION_ROWS
+    chosen: Bools = is_free & (is_tall | is_flat | (g.warp_k < table.tile_k))
+    return chosen

@@ -11,8 +11,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from gemmwise.backends.base import Backend
-from gemmwise.backends.table import COLUMNS, Bools, ConfigTable
-from gemmwise.backends.tailored.limits import Limit, column
+from gemmwise.backends.table import SEGMENT_K, STREAM_K, UNSPLIT, Bools, ConfigTable, Ints
+from gemmwise.backends.tailored.limits import FIELDS, Limit, column, splitting
 from gemmwise.backends.tailored.rules import Fault, Rules
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
@@ -20,30 +20,35 @@ from gemmwise.options.flags import DISABLE_OPT_PIPELINE, MAFI_SEEDS, REDUCE_OUTP
 from gemmwise.problem import Problem
 
 _ENOUGH = 64
-_FEWEST_STAGES = 2
-_ADJUSTABLE = ("stages", "split_k", "swizzle", "raster", "cluster_m", "cluster_n")
+_OF_SPLIT = ("split_k", "split_k_kind")
+_AT_LAUNCH = (*_OF_SPLIT, "swizzle", "raster")
+_ADJUSTABLE = (*_AT_LAUNCH, "stages", "cluster_m", "cluster_n")
 """A config is much the same kernel with another value of these."""
-_UNSPLIT = Limit(f"flags.{DISABLE_OPT_PIPELINE}", "split_k", frozenset({1}))
+_KINDS = range(UNSPLIT, SEGMENT_K + 1)
 _SEED_SHAPES = ((16, 4096), (4096, 16), (64, 64), (512, 512), (4096, 4096))
 _SEED_K = 4096
 _ALIGNED = 32
 
-_COMPILED = [i for i, name in enumerate(COLUMNS) if name not in ("split_k", "swizzle", "raster")]
 _USUAL_STEP_BITS = 1024
 _USUAL_STAGES = 4.4
 _USUAL_ELEMENTS_PER_WARP = 4096
+_LEAST_AREA_TO_PAIR = 128 * 128
 
 
 def space(rules: Rules) -> tuple[ConfigTable, Fault | None]:
     """If it is empty, with the fault that removed the last configs."""
     backend, options, _, problem, gpu = rules
     start = backend.propose(problem, gpu)
+    if options.has(DISABLE_OPT_PIPELINE):
+        unsplit = splitting(f"flags.{DISABLE_OPT_PIPELINE}", "none", start.has_geometry)
+        start = _joined([start.take(unsplit.admits(start)), _moved(rules, start, [unsplit])])
     table, fault = _fitted(rules, start, _ADJUSTABLE)
     if options.has(MAFI_SEEDS) or len(table) < min(_ENOUGH, len(start)):
-        start = _joined([start, _legal(rules, _seeds(backend, gpu, _like(problem)))])
+        seeds = (_legal(rules, each) for each in _seeds(backend, gpu, _like(problem)))
+        start = _joined([start, *seeds])
         table, fault = _fitted(rules, start, _ADJUSTABLE)
     if not len(table):
-        table, fault = _fitted(rules, start, COLUMNS[1:])
+        table, fault = _fitted(rules, start, FIELDS)
     if len(table) and options.has(REDUCE_OUTPUT_SPACE):
         table = _one_kernel_a_tile(problem, table)
     return table, fault
@@ -53,30 +58,60 @@ def _fitted(
     rules: Rules, start: ConfigTable, fields: Collection[str]
 ) -> tuple[ConfigTable, Fault | None]:
     limits = [limit for limit in rules.limits if limit.field in fields]
-    unsplit = rules.options.has(DISABLE_OPT_PIPELINE)
-    moved = ConfigTable(start.kernels, start.values.copy())
-    for limit in [_UNSPLIT, *limits] if unsplit else limits:
-        column(moved, limit.field)[:] = limit.nearest(moved)
-    is_moved = (moved.values != start.values).any(axis=0)
-    # What could not be moved stays, so that it is the option which is blamed for its loss.
-    kept = start.take(~is_moved) if unsplit and not is_moved.all() else start
-    table = _joined([kept, _legal(rules, _joined([moved.take(is_moved)]))])
-
+    # The unmoved ones stay, so that an option is blamed if nothing legal is left.
+    table = _joined([start, _moved(rules, start, limits)])
     left, faults = rules.sift(table)
-    table = _joined([table.take(left), _shallower(rules, table, faults)])
-    return table, None if len(table) else faults[-1]
-
-
-def _shallower(rules: Rules, table: ConfigTable, faults: Sequence[Fault]) -> ConfigTable:
-    """Those that need too much shared memory, with the most stages that fit."""
-    found = [table.take(np.arange(0))]
-    while too_large := [fault.broken for fault in faults if fault.is_smem]:
-        table = table.take(np.any(too_large, axis=0) & (table.stages > _FEWEST_STAGES))
-        table.stages[:] -= 1
-        table = _legal(rules, _joined([table]))
+    kept, found = table.take(left), [table.take(np.arange(0))]
+    last = faults[-1] if faults else None
+    while len(table := _shrunk(table, faults)):
         left, faults = rules.sift(table)
         found.append(table.take(left))
-    return _joined(found)
+        last = next((fault for fault in reversed(faults) if not fault.cure), last)
+    table = _joined([kept, _legal(rules, _joined(found))])
+    return table, None if len(table) else last
+
+
+def _moved(rules: Rules, table: ConfigTable, limits: Sequence[Limit]) -> ConfigTable:
+    """Of those that break a limit, what is legal with the nearest allowed values."""
+    table = table.take(~_admitted(table, limits))
+    parts = [table]
+    if table.has_geometry:
+        splits = [limit for limit in limits if limit.field in _OF_SPLIT]
+        fine = _admitted(table, splits)
+        parts = [table.take(fine), *(_split_by(table.take(~fine), kind) for kind in _KINDS)]
+        # Some kernels' stream-K takes no swizzle.
+        parts.append(_split_by(table.take(~fine), STREAM_K))
+        parts[-1].swizzle[:] = 1
+    table = _joined(parts)
+    for limit in limits:
+        if limit.field != "split_k_kind":
+            column(table, limit.field)[:] = limit.nearest(table)
+    return _legal(rules, _joined([table.take(_admitted(table, limits))]))
+
+
+def _admitted(table: ConfigTable, limits: Sequence[Limit]) -> Bools:
+    admitted = np.ones(len(table), dtype=np.bool_)
+    for limit in limits:
+        admitted &= limit.admits(table)
+    return admitted
+
+
+def _split_by(table: ConfigTable, kind: int) -> ConfigTable:
+    table.split_k[:] = 1 if kind in (UNSPLIT, STREAM_K) else np.maximum(table.split_k, 2)
+    table.geometry.split_k_kind[:] = kind
+    return table
+
+
+def _shrunk(table: ConfigTable, faults: Sequence[Fault]) -> ConfigTable:
+    """Those that take too much memory, with a stage less or half the splits."""
+    parts = [table.take(np.arange(0))]
+    for fault in faults:
+        if fault.cure:
+            part = table.take(fault.broken & (column(table, fault.cure) > 2))
+            values = column(part, fault.cure)
+            values[:] = values - 1 if fault.cure == "stages" else (values + 1) // 2
+            parts.append(part)
+    return _joined(parts)
 
 
 def _legal(rules: Rules, table: ConfigTable) -> ConfigTable:
@@ -93,9 +128,8 @@ def _joined(tables: Sequence[ConfigTable]) -> ConfigTable:
     return ConfigTable(tables[0].kernels, values).take(_starts_a_run(values))
 
 
-def _starts_a_run(values: np.ndarray) -> Bools:  # type: ignore[type-arg]
-    starts: Bools = np.diff(values, axis=1, prepend=-2).any(axis=0)
-    return starts
+def _starts_a_run(values: Ints) -> Bools:
+    return np.count_nonzero(np.diff(values, axis=1, prepend=-2), axis=0).astype(np.bool_)
 
 
 def _like(problem: Problem) -> tuple[Problem, ...]:
@@ -110,14 +144,17 @@ def _like(problem: Problem) -> tuple[Problem, ...]:
 
 
 @functools.lru_cache(maxsize=32)
-def _seeds(backend: Backend, gpu: Gpu, problems: tuple[Problem, ...]) -> ConfigTable:
-    tables = [ConfigTable.of(backend.kernels, [])]
+def _seeds(backend: Backend, gpu: Gpu, problems: tuple[Problem, ...]) -> list[ConfigTable]:
+    """One table, or none if the backend refuses all these problems."""
+    tables = []
     for problem in problems:
         with contextlib.suppress(InputError):
             backend.check_problem(problem, gpu)
-            proposed = backend.propose(problem, gpu)
-            tables.append(proposed.take(proposed.split_k == 1))
-    return _joined(tables)
+            table = backend.propose(problem, gpu)
+            tables.append(
+                table.take((table.split_k == 1) & (table.geometry.split_k_kind <= UNSPLIT))
+            )
+    return tables and [_joined(tables)]
 
 
 def _one_kernel_a_tile(problem: Problem, table: ConfigTable) -> ConfigTable:
@@ -125,13 +162,16 @@ def _one_kernel_a_tile(problem: Problem, table: ConfigTable) -> ConfigTable:
     area = table.tile_m * table.tile_n
     if (is_plain := np.bitwise_count(area) == 1).any():
         table, area = table.take(is_plain), area[is_plain]
-    compiled = table.values[_COMPILED]
+    compiled = np.array(
+        [row for name, row in zip(FIELDS, table.values, strict=False) if name not in _AT_LAUNCH]
+    )
     oddness = (
         np.abs(np.log2(table.tile_k * problem.types.multiplied.bits / _USUAL_STEP_BITS)),
         np.abs(table.warps - np.maximum(area / _USUAL_ELEMENTS_PER_WARP, 4)),
         np.abs(table.stages - _USUAL_STAGES),
+        np.abs(table.geometry.cluster_m - np.where(area >= _LEAST_AREA_TO_PAIR, 2, 1)),
     )
-    tiles = table.values[: COLUMNS.index("tile_k")]
+    tiles = table.values[: FIELDS.index("tile_k")]
     order = np.lexsort([*tiles, *oddness, *compiled][::-1])
     is_first = _starts_a_run(tiles[:, order])
     firsts = order[is_first][is_first.cumsum() - 1]
