@@ -54,7 +54,7 @@ def test_bad_input_is_named(build, own_headers, tmp_path):
     include = ("--include", own_headers)
     assert f"found no {HEADER} under nowhere" in build("--include", "nowhere")[1]
     assert "is a folder" in build(*include, "-o", tmp_path)[1]
-    assert "absent is no folder" in build(*include, "-o", "absent/plugin.so")[1]
+    assert "cannot write in absent" in build(*include, "-o", "absent/plugin.so")[1]
     assert "names no-such-c++" in build(*include, CXX="no-such-c++ -v")[1]
     assert "left open" in build(*include, CXX="'c++")[1]
     assert "install g++" in build(*include, CXX="", PATH=str(tmp_path))[1]

@@ -54,10 +54,14 @@ def build_plugin(header: Path, output: Path) -> None:
         raise GemmwiseError("the plug-in builds only on Linux, where nvFuser runs")
     if output.is_dir():
         raise InputError("--output", f"{output} is a folder; give the path of a file")
-    if not output.parent.is_dir():
-        raise InputError("--output", f"{output.parent} is no folder; make it, or give another")
     command = [*_compiler(), *_FLAGS, *_flags_for(header), *_words_of("CXXFLAGS")]
-    with tempfile.TemporaryDirectory(dir=output.parent, prefix=".gemmwise-") as folder:
+    try:
+        scratch = tempfile.TemporaryDirectory(dir=output.parent, prefix=".gemmwise-")
+    except OSError as error:
+        raise InputError(
+            "--output", f"cannot write in {output.parent} ({error.strerror}); give another folder"
+        ) from None
+    with scratch as folder:
         built = Path(folder, "plugin.so").absolute()
         command += ["-Xlinker", f"--version-script={_SOURCE / 'exports.map'}"]
         command += [str(_SOURCE / "plugin.cpp"), "-o", str(built), "-ldl"]
@@ -99,13 +103,14 @@ def _flags_for(header: Path) -> list[str]:
         )
     # The plug-in's header stayed the same when the axes of a cluster changed their meaning.
     params = header.with_name("matmul_heuristic.h")
-    if not params.is_file():
+    described = params.read_text(encoding="latin-1") if params.is_file() else ""
+    if "cluster_dims" not in described:
         raise InputError(
             "--include",
-            f"{header.parent} has no {params.name}, which tells how this nvFuser reads a cluster; "
+            f"{params} is missing or incomplete, and tells how this nvFuser reads a cluster; "
             "name its whole include folder",
         )
     flags = ["-iquote", str(header.parent.absolute())]
-    if _CLUSTER_IS_M_BY_N.search(params.read_text(encoding="latin-1")):
+    if _CLUSTER_IS_M_BY_N.search(described):
         flags.append("-DGEMMWISE_CLUSTER_IS_M_BY_N")
     return flags
