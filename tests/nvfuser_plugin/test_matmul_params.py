@@ -142,3 +142,12 @@ def test_the_server_the_client_and_json_agree(client, capsys):
 @pytest.mark.parametrize("backend", ["triton", "cutlass3"])
 def test_other_backends_leave_them_out(backend):
     assert "matmul_params" not in to_json(gemmwise.rank(SQUARE, "h100", backend=backend).configs[0])
+
+
+def test_a_pinned_table_keeps_them(tmp_path):
+    table, path = gemmwise.pin_table([SQUARE], "h100", backend="nvfuser"), tmp_path / "table.json"
+    gemmwise.write_table(table, path)
+    assert gemmwise.read_table(path) == table
+    path.write_text(path.read_text().replace('"cta_tile": [', '"cta_tile": [1, '))
+    with pytest.raises(gemmwise.InputError, match=r"matmul_params\.cta_tile"):
+        gemmwise.read_table(path)

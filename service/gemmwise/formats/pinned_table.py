@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from gemmwise._fields import flag, one_of, shown, whole_number
-from gemmwise._wire import to_json
-from gemmwise.answers import Basis, RankedConfig, Ranking, VendorTime
+from gemmwise._wire import field_types, to_json
+from gemmwise.answers import Basis, MatmulParams, RankedConfig, Ranking, VendorTime
 from gemmwise.config import Config
 from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats import _text
@@ -99,12 +99,31 @@ def _ranked(fields: Mapping[str, Any]) -> RankedConfig:
     ends = fields.get("runtime_range_s")
     if not isinstance(ends, list) or len(ends) != 2:
         raise InputError("runtime_range_s", f"got {shown(ends)}; give two times")
+    params = fields.get("matmul_params")
     return RankedConfig(
         Config.from_dict(fields.get("config", {})),
         _seconds("runtime_s", fields.get("runtime_s")),
         (_seconds("runtime_range_s", ends[0]), _seconds("runtime_range_s", ends[1])),
         _basis(fields),
+        matmul_params=None if params is None else _within("matmul_params", params, _matmul_params),
     )
+
+
+def _matmul_params(fields: Mapping[str, Any]) -> MatmulParams:
+    def read(name: str, kind: object) -> Any:
+        value = fields.get(name)
+        if kind is bool:
+            return flag(name, value)
+        if kind is int:
+            return whole_number(name, value)
+        if kind != tuple[int, int, int]:
+            return _words(fields, name)
+        if not isinstance(value, list) or len(value) != 3:
+            raise InputError(name, f"got {shown(value)}; give three numbers")
+        return tuple(whole_number(name, size) for size in value)
+
+    kinds = field_types(MatmulParams)
+    return MatmulParams(**{name: read(name, kind) for name, kind in kinds.items()})
 
 
 def _vendor(fields: Mapping[str, Any]) -> VendorTime:
