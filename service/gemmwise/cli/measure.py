@@ -88,24 +88,26 @@ def choose_work(
     from gemmwise.model import rank, shipped_calibration
 
     backend = find_backend(backend_name)
-    work: Work = {}
+    named: dict[Problem, list[Config | None]] = {}
     for problem, config in entries:
+        named.setdefault(problem, []).append(config)
+    work: Work = {}
+    for problem, wanted in named.items():
         try:
             backend.check_problem(problem, gpu)
             require_kernel(backend.missing_kernel(problem))
         except InputError as error:
             raise InputError(f"{problem}: {error.field}", error.reason) from None
-        if config is not None:
-            if reason := backend.rejections(problem, gpu, [config]).get(0):
-                raise InputError(f"{problem}: {config}", reason)
-            configs = [config]
-        elif top is None:
-            configs = list(backend.propose(problem, gpu))
-        else:
+        configs = [config for config in wanted if config]
+        for index, reason in backend.rejections(problem, gpu, configs).items() if configs else ():
+            raise InputError(f"{problem}: {configs[index]}", reason)
+        if None in wanted and top is None:
+            configs += backend.propose(problem, gpu)
+        elif None in wanted:
             ranking = rank(problem, gpu, backend, shipped_calibration(gpu, backend), count=top)
-            configs = [entry.config for entry in ranking.configs]
-        work.setdefault(problem, []).extend(configs)
-    return {problem: list(dict.fromkeys(configs)) for problem, configs in work.items()}
+            configs += (entry.config for entry in ranking.configs)
+        work[problem] = list(dict.fromkeys(configs))
+    return work
 
 
 def require_gpu_extra() -> None:

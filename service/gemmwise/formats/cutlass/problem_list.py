@@ -49,8 +49,8 @@ def _entries(document: Any) -> list[Any]:
 def _problem(entry: Any, listing: Listing) -> Problem:
     if not isinstance(entry, dict):
         raise InputError("problem", f"got {shown(entry)}; give an object, like the others")
-    given = _OPTIONAL | {key: value for key, value in entry.items() if value is not None}
-    if missing := [key for key in _REQUIRED if key not in given]:
+    given = _OPTIONAL | entry
+    if missing := [key for key in _REQUIRED if given.get(key) is None]:
         raise InputError(missing[0], f"is missing; each problem needs {', '.join(_REQUIRED)}")
     if given["operation"] != "gemm":
         raise InputError("operation", f"got {shown(given['operation'])}; give gemm")
