@@ -1,8 +1,9 @@
-"""One config for each struct, so that answers, estimates and commits all mean the same one."""
+"""One config for each struct, although several kernels can share its fields."""
 
 import functools
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 from gemmwise._fields import MAX_SIZE
 from gemmwise.answers import DiscoveryEntry, RankedConfig, Ranking
@@ -19,17 +20,19 @@ DISCOVERY_COUNT = 120
 _DISCOVERY_DRAW = 8 * DISCOVERY_COUNT
 """Most of a backend's own set has kernels or splits that a target does not offer."""
 _MOST_PER_SHAPE = 5
+_MAX_SWIZZLE = 255
 _MOST_ALIKE = 4
 """Configs that share a struct: two kernels, each with and without stream-K."""
 
 
-def fastest(source: Source, problem: Problem, question: Question, count: int) -> list[RankedConfig]:
+def fastest(source: Source, problem: Problem, question: Question, count: int) -> Ranking:
     ranking = source.best(problem, question, min(count * _MOST_ALIKE, MAX_SIZE))
-    return sorted(_by_struct(ranking).values(), key=lambda entry: entry.runtime_s)[:count]
+    distinct = sorted(_by_struct(ranking).values(), key=lambda entry: entry.runtime_s)
+    return replace(ranking, configs=tuple(distinct[:count]))
 
 
 class Reader:
-    """Finds the config that a struct stands for. It keeps what it has asked its source."""
+    """Finds the config that a struct stands for."""
 
     def __init__(self, source: Source, question: Question) -> None:
         self.source, self.question = source, question
@@ -37,7 +40,15 @@ class Reader:
             lambda problem: _by_struct(source.best(problem, question, None))
         )
 
-    def config_of(self, struct: nvmmhKernelConfiguration, problem: Problem) -> Config:
+    def read(self, struct: nvmmhKernelConfiguration, problem: Problem) -> tuple[Problem, Config]:
+        """With the problem as that kernel runs it."""
+        if origin := struct._origin:
+            is_unchanged = fields_of(origin.config, problem) == fields_in(struct)
+            if is_unchanged and origin.backend == self.question.backend:
+                return replace(problem, fast_accum=origin.fast_accum), origin.config
+        return problem, self._from_fields(struct, problem)
+
+    def _from_fields(self, struct: nvmmhKernelConfiguration, problem: Problem) -> Config:
         """It need not be among those proposed, but must be legal."""
         proposed = self._proposed(problem)
         if entry := proposed.get(fields_in(struct)):
@@ -65,7 +76,9 @@ def discovery_set(source: Source, like: Problem, question: Question) -> list[Dis
 def _by_struct(ranking: Ranking) -> dict[Fields, RankedConfig]:
     chosen: dict[Fields, RankedConfig] = {}
     for entry in _measured_first(ranking.configs):
-        chosen.setdefault(fields_of(entry.config, ranking.problem), entry)
+        # Only a timed config can have a swizzle that the struct has no room for.
+        if entry.config.swizzle <= _MAX_SWIZZLE:
+            chosen.setdefault(fields_of(entry.config, ranking.problem), entry)
     return chosen
 
 

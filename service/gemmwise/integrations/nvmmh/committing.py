@@ -62,4 +62,4 @@ def _timing(entry: Mapping[str, Any], layout: str, precision: str, reader: Reade
         raise InputError("matmulLayout", f"is {own}, not {layout}; commit each layout on its own")
     precision = getattr(entry.get("kernel"), "precision", None) or precision
     problem = problem_of(sizes, precision, reader.question.backend)
-    return Timing(problem, reader.config_of(kernel, problem), entry["runtime"])
+    return Timing(*reader.read(kernel, problem), entry["runtime"])

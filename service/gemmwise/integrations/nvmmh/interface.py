@@ -72,7 +72,6 @@ class NvMatmulHeuristicsInterface(Objects):
         self._scale = one_of("method", method, METHODS), one_of("cache", cache, CACHE_STATES)
         self._url = server_url(url)
         self._source = OnServer(self._url, token) if self._url else InProcess()
-        self._reader: choosing.Reader | None = None
         self.hardware_descriptor = self.createHardwareDescriptor()
         if gpu is not None:
             self.setHardwarePredefinedGpu(self.hardware_descriptor, gpu)
@@ -80,7 +79,6 @@ class NvMatmulHeuristicsInterface(Objects):
     def resetLibraryState(self) -> None:
         """Forget what was committed in this process. A server keeps what it was sent."""
         self._source.forget()
-        self._reader = None
 
     def get(
         self, problem: structs.nvmmhMatmulProblem, count: int, hardware_descriptor: Any = None
@@ -130,13 +128,13 @@ class NvMatmulHeuristicsInterface(Objects):
         sizes = self.makeNvMatmulHeuristicsProblem(1, 1, 1, matmulLayout)
         like = problem_of(sizes, self.precision, question.backend)
         found = choosing.discovery_set(self._source, like, question)
-        return [entry(each.problem, each.config, self.precision, 0.0) for each in found]
+        return [entry(question.backend, e.problem, e.config, self.precision, 0.0) for e in found]
 
     def commitDiscoverySet(self, dicts: Any, matmulLayout: NvMatmulHeuristicsMatmulLayout) -> None:
         """Take the runtimes of any answer's entries, and refit the model to all so far."""
         if self._url and not self._named_gpu(None):
             raise InputError("gpu", f"{_NO_GPU} to store these timings under; {_NAME_IT}")
-        self._reader, reader = None, choosing.Reader(self._source, self._question())
+        reader = choosing.Reader(self._source, self._question())
         for timing in committing.commit(reader, dicts, matmulLayout, self.precision):
             self._note_loaded(timing.problem)
 
@@ -175,8 +173,10 @@ class NvMatmulHeuristicsInterface(Objects):
             if error.field == "callbacks.is_valid":
                 return []
             raise
-        self._reader = None
-        return [entry(problem, each.config, precision, each.runtime_s) for each in best]
+        return [
+            entry(best.backend, best.problem, each.config, precision, each.runtime_s)
+            for each in best.configs
+        ]
 
     def _estimate(
         self, sizes: Any, kernel: Any, metric: object, precision: str, descriptor: Any
@@ -187,12 +187,9 @@ class NvMatmulHeuristicsInterface(Objects):
         question = self._question(descriptor=descriptor)
         problem = problem_of(sizes, precision, question.backend)
         source = self._source_for(problem)
-        # Programs ask for many metrics in a row, and a reader's first answer takes longest.
-        reader = self._reader
-        if not (reader and (reader.source, reader.question) == (source, question)):
-            reader = self._reader = choosing.Reader(source, question)
-        config = reader.config_of(kernel, problem)
-        return float(getattr(source.metrics(problem, question, config), name))
+        problem, config = choosing.Reader(source, question).read(kernel, problem)
+        metrics = source.metrics(problem, question._replace(properties={}), config)
+        return float(getattr(metrics, name))
 
     def _question(self, backend: BackendState | None = None, descriptor: Any = None) -> Question:
         if not (gpu := self._named_gpu(descriptor)):

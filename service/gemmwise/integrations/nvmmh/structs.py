@@ -3,9 +3,10 @@
 import ctypes
 from ctypes import c_uint8, c_uint16, c_uint32, c_uint64
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from gemmwise._fields import shown
+from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.integrations.nvmmh.enums import layoutToStr
 
@@ -54,7 +55,16 @@ class MatmulProblem:
     batchSize: int = 1
 
 
+class Origin(NamedTuple):
+    """What a struct in an answer stood for, with all that its fields cannot say."""
+
+    backend: str
+    config: Config
+    fast_accum: bool
+
+
 class nvmmhKernelConfiguration(ctypes.Structure):
+    _origin: Origin | None = None
     _fields_ = (
         ("cta", c_uint16 * 3),
         ("warp", c_uint16 * 3),
@@ -94,7 +104,9 @@ class nvmmhBackend(ctypes.Structure):
 
 
 def as_struct(field: str, kind: type[S], value: Any) -> S:
-    """A copy of the struct, given it or a pointer to it: ours, or the real package's."""
+    """Given the struct or a pointer to it: ours, or the real package's."""
+    if isinstance(value, kind):
+        return value
     if isinstance(value, ctypes._Pointer) and value:
         value = value.contents
     if isinstance(value, ctypes.Structure) and tuple(value._fields_) == tuple(kind._fields_):

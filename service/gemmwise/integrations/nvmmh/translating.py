@@ -12,6 +12,7 @@ from gemmwise.config import RASTERS, Config
 from gemmwise.errors import InputError
 from gemmwise.integrations.nvmmh.enums import NvMatmulHeuristicsMatmulLayout, layoutToStr, member
 from gemmwise.integrations.nvmmh.structs import (
+    Origin,
     nvmmhKernelConfiguration,
     nvmmhMatmulProblem,
     unpack,
@@ -53,8 +54,11 @@ def fields_in(kernel: nvmmhKernelConfiguration) -> Any:
     return tuple(value if isinstance(value, int) else tuple(value) for value in values)
 
 
-def entry(problem: Problem, config: Config, precision: str, runtime_s: float) -> dict[str, Any]:
+def entry(
+    backend: str, problem: Problem, config: Config, precision: str, runtime_s: float
+) -> dict[str, Any]:
     sizes, kernel = problem_struct(problem), nvmmhKernelConfiguration(*fields_of(config, problem))
+    kernel._origin = Origin(backend, config, problem.fast_accum)
     return {
         "kernel": unpack(kernel, precision, layoutToStr(sizes.matmulLayout)),
         "problem": sizes.asGemmProblem(),
@@ -80,9 +84,10 @@ def readings(
         warps = _count_tiles(cta[:2], warp[:2])
         return [Config(kernel, *cta, stages, warps, **common) for kernel in kernels]
 
+    cluster_m, cluster_n = (size or 1 for size in cluster)
     common |= {
-        "cluster_m": cluster[0] or 1,
-        "cluster_n": cluster[1] or 1,
+        "cluster_m": cluster_m,
+        "cluster_n": cluster_n,
         "raster": RASTERS[order],
         "split_k_kind": SPLIT_K_KIND[backend] if split_k > 1 else "none",
     }
@@ -90,11 +95,14 @@ def readings(
     for kernel in kernels:
         design = rules.designs[kernel]
         if backend == "cutlass3":
+            # As CUTLASS's generator reads it, an even cluster_m on Blackwell means pairs of CTAs.
+            if design.instruction == Instruction.TCGEN05 and design.ctas % 2 != cluster_m % 2:
+                continue
             warp, instr = _builders_tiles(kernel, design, cta, problem)
         names = (f"{level}_{axis}" for level in ("warp", "instr") for axis in "mnk")
         tiles: dict[str, Any] = dict(zip(names, warp + instr, strict=True))
         warps = _count_tiles(cta, warp) * design.unit_warps * design.teams
-        configs.append(Config(kernel, *cta, stages, warps, **common, **tiles))
+        configs.append(Config(kernel, cta_m, cta_n, cta_k, stages, warps, **common, **tiles))
     return configs
 
 
