@@ -20,9 +20,9 @@ from gemmwise.model.measurements import Measurement, Measurements
 from gemmwise.model.prediction import Prediction, Predictor
 from gemmwise.model.repertoire import proposals
 from gemmwise.model.scales import scale_name
-from gemmwise.model.searching import evidence
+from gemmwise.model.searching import allowed, evidence
 from gemmwise.model.work import count_waves
-from gemmwise.options.flags import DISABLE_OPT_PIPELINE, REDUCE_OUTPUT_SPACE, REFINE_CANDIDATES
+from gemmwise.options.flags import REFINE_CANDIDATES
 from gemmwise.problem import Problem
 from gemmwise.timing import Timing
 
@@ -141,7 +141,7 @@ def _contenders(
     problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
     lineup = proposals(problem, gpu, backend, calibration)
     if isinstance(backend, Tailored):
-        measured = _allowed(predictor, backend, measured, lineup)
+        measured = allowed(predictor, backend, measured, lineup)
     if not (lineup.size or measured.configs):
         raise InputError(
             "problem",
@@ -152,23 +152,6 @@ def _contenders(
     if screen and count and count + len(measured.failures) <= screen:
         lineup = predictor.contenders(lineup, screen)
     return lineup, measured
-
-
-def _allowed(
-    predictor: Predictor, backend: Tailored, measured: Measurements, lineup: Lineup
-) -> Measurements:
-    """Without the timed configs that the options rule out. Raises if they leave nothing at all."""
-    problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
-    timed = list(measured.configs)
-    out = {timed[index] for index in backend.rejections(problem, gpu, timed)}
-    if timed and any(map(backend.options.has, (DISABLE_OPT_PIPELINE, REDUCE_OUTPUT_SPACE))):
-        out |= set(timed).difference(lineup.table)
-    configs = {config: runs for config, runs in measured.configs.items() if config not in out}
-    if not (lineup.size or configs):
-        known = proposals(problem, gpu, backend.plain, calibration).table
-        if len(known):
-            raise backend.why_none(problem, gpu, known if calibration.repertoire else None)
-    return measured._replace(configs=configs)
 
 
 def _best(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmwise.backends.base import Backend
+from gemmwise.backends.base import Backend, Lineup
 from gemmwise.backends.table import ConfigTable
 from gemmwise.backends.tailored.backend import Tailored
 from gemmwise.gpus import Gpu
@@ -14,10 +14,12 @@ from gemmwise.model.calibration import UNFITTED_SPREAD, Calibration
 from gemmwise.model.features import precision_class
 from gemmwise.model.measurements import Measurements, summarise
 from gemmwise.model.prediction import Predictor, predict
+from gemmwise.model.repertoire import proposals
 from gemmwise.options.flags import (
     DISABLE_OPT_PIPELINE,
     MAFI_SEEDS,
     PERF_MODEL,
+    REDUCE_OUTPUT_SPACE,
     TUNE_THE_MODEL,
 )
 from gemmwise.problem import Problem
@@ -66,6 +68,23 @@ def applicable(
     alike = backend.runs_as_timed(problem, gpu, ConfigTable.of(backend.kernels, legal))
     stale = set(ran).difference(c for c, is_alike in zip(legal, alike, strict=True) if is_alike)
     return [timing for timing in timings if timing.config not in stale]
+
+
+def allowed(
+    predictor: Predictor, backend: Tailored, measured: Measurements, lineup: Lineup
+) -> Measurements:
+    """Without the timed configs that the options rule out. Raises if they leave nothing at all."""
+    problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
+    timed = list(measured.configs)
+    out = {timed[index] for index in backend.rejections(problem, gpu, timed)}
+    if timed and any(map(backend.options.has, (DISABLE_OPT_PIPELINE, REDUCE_OUTPUT_SPACE))):
+        out |= set(timed).difference(lineup.table)
+    configs = {config: runs for config, runs in measured.configs.items() if config not in out}
+    if not (lineup.size or configs):
+        known = proposals(problem, gpu, backend.plain, calibration).table
+        if len(known):
+            raise backend.why_none(problem, gpu, known if calibration.repertoire else None)
+    return measured._replace(configs=configs)
 
 
 def variant(calibration: Calibration, **fields: Any) -> Calibration:

@@ -7,7 +7,7 @@ from gemmwise import _fields
 from gemmwise.config import RASTERS, SPLIT_K_KINDS, Config
 from gemmwise.errors import InputError
 from gemmwise.options.formula import read_formula
-from gemmwise.options.spelling import member, named, normalised
+from gemmwise.options.spelling import member, named, normalised, read_each
 
 MAX_ALLOWED = 64
 MAX_VALUE = 65535
@@ -33,14 +33,7 @@ def read_constraints(given: object) -> tuple[tuple[str, Constraint], ...]:
         raise InputError(
             "constraints", f"got {_fields.shown(given)}; map fields to bounds or to lists of values"
         )
-    found: dict[str, Constraint] = {}
-    for key, raw in given.items():
-        name = named("constraints", key, CONSTRAINTS)
-        if raw is not None:
-            constraint = _constraint(name, raw)
-            if found.setdefault(name, constraint) != constraint:
-                raise InputError(f"constraints.{name}", "has two values; give one")
-    return tuple((name, found[name]) for name in CONSTRAINTS if name in found)
+    return read_each("constraints", given, CONSTRAINTS, named, _constraint)
 
 
 def json_form(constraint: Constraint) -> Any:

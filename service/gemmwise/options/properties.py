@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from gemmwise import _fields
 from gemmwise.config import SPLIT_K_KINDS
 from gemmwise.errors import InputError
-from gemmwise.options.spelling import member
+from gemmwise.options.spelling import member, read_each
 
 Value = bool | int | str
 
@@ -42,17 +42,9 @@ NUMBERS = {
 
 
 def read_properties(given: object) -> tuple[tuple[str, Value], ...]:
-    """In the order of their numbers. A null is left out, as if it were not given."""
     if not isinstance(given, Mapping):
         raise InputError("properties", f"got {_fields.shown(given)}; map names to values")
-    found: dict[str, Value] = {}
-    for key, raw in given.items():
-        name = member("properties", key, PROPERTIES)
-        if raw is not None:
-            value = _value(name, raw)
-            if found.setdefault(name, value) != value:
-                raise InputError(f"properties.{name}", "has two values; give one")
-    return tuple((name, found[name]) for name in PROPERTIES if name in found)
+    return read_each("properties", given, PROPERTIES, member, _value)
 
 
 def _value(name: str, raw: object) -> Value:

@@ -1,11 +1,13 @@
 """The members of an enum, as people and nvMatmulHeuristics write them."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from gemmwise._fields import nearest, shown
 from gemmwise.errors import InputError
 
+T = TypeVar("T")
 _MOST_LISTED = 6
 
 
@@ -38,3 +40,21 @@ def named(field: str, value: object, names: Sequence[str]) -> str:
         closest = ", ".join(nearest(text, names))
         raise InputError(field, f"{shown(value)} is unknown; the nearest names are {closest}")
     raise InputError(field, f"got {shown(value)}; give one of {', '.join(names)}")
+
+
+def read_each(
+    field: str,
+    given: Mapping[Any, Any],
+    names: Sequence[str],
+    read_name: Callable[[str, object, Sequence[str]], str],
+    read_value: Callable[[str, object], T],
+) -> tuple[tuple[str, T], ...]:
+    """In the order of `names`. A null is left out, as if it were not given."""
+    found: dict[str, T] = {}
+    for key, raw in given.items():
+        name = read_name(field, key, names)
+        if raw is not None:
+            value = read_value(name, raw)
+            if found.setdefault(name, value) != value:
+                raise InputError(f"{field}.{name}", "has two values; give one")
+    return tuple((name, found[name]) for name in names if name in found)

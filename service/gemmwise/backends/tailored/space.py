@@ -129,7 +129,7 @@ def _joined(tables: Sequence[ConfigTable]) -> ConfigTable:
 
 
 def _starts_a_run(values: Ints) -> Bools:
-    return np.count_nonzero(np.diff(values, axis=1, prepend=-2), axis=0).astype(np.bool_)
+    return np.asarray(np.diff(values, axis=1, prepend=-2).any(axis=0))
 
 
 def _like(problem: Problem) -> tuple[Problem, ...]:
