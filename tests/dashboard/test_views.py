@@ -253,3 +253,15 @@ def test_workload_takes_a_trace_of_any_length_and_says_what_it_skipped(dashboard
     dashboard.page.locator("input[type=file]").set_input_files(tmp_path / "tuned.csv")
     expect(dashboard.table("Layers")).to_contain_text("32x256x128")
     expect(dashboard.panel("Layers")).to_contain_text("Line 2: skipped 1: 'nonsense'")
+
+
+def test_explore_shows_and_copies_a_cutlass3_config(dashboard):
+    best = gemmwise.rank((4096, 4096, 4096), "h100", backend="cutlass3").configs[0].config
+    dashboard.open()
+    dashboard.field("Backend").select_option("cutlass3")
+    expect(dashboard.table("Ranking")).to_contain_text("cooperative")
+    dashboard.settle()
+    assert "warp=64x256x64 instr=64x256x16 cluster=2x1" in dashboard.rows("Ranking")[0]["Other"]
+    copied = dashboard.panel("Copy config A").locator("pre")
+    expect(copied).to_contain_text("cluster_m")
+    assert json.loads(copied.text_content()) == best.to_dict()

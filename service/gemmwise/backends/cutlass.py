@@ -14,7 +14,7 @@ from gemmwise.backends.cuda.kernels import (
     warp_instruction,
     warp_shapes,
 )
-from gemmwise.backends.cuda.rules import Rule, is_among
+from gemmwise.backends.cuda.rules import MAX_GRID_SIDE, Rule, grid_rule, is_among
 from gemmwise.backends.table import (
     ALONG_M,
     IN_PLACE,
@@ -30,6 +30,7 @@ from gemmwise.problem import Problem
 _KINDS = (IN_PLACE, OUT_OF_PLACE, STREAM_K)
 _INPUTS = ("HHS", "HHH", "TTS", "SSF", "SSS", "DDD", "BBI", "QQS", "QRS", "RQS", "RRS")
 _LINE_BYTES = 128
+_MAX_ACCESSES = 64
 
 
 class CutlassBackend(CudaBackend):
@@ -48,6 +49,10 @@ class CutlassBackend(CudaBackend):
             "int8 and fp8, and the generic backend estimates the rest",
         )
         yield "groups", problem.groups, "CUTLASS has other kernels for them; use generic or triton"
+        axis = "n" if problem.d.row_major else "m"
+        for field, most in (("batch", MAX_GRID_SIDE), (axis, 64 * MAX_GRID_SIDE)):
+            reason = f"is over {most:,}, too much for one launch of CUTLASS 2.x; divide the problem"
+            yield field, getattr(problem, field) > most, reason
         if types.a.bits == 8:
             is_tn = problem.a.row_major and not problem.b.row_major
             yield "layout", not is_tn, "CUTLASS 2.x takes 8-bit inputs only as TN; give that"
@@ -76,6 +81,8 @@ class CutlassBackend(CudaBackend):
         return is_streamed
 
     def size_rules(self, problem: Problem, t: ConfigTable) -> Iterator[Rule]:
+        if problem.d.row_major:
+            yield grid_rule(problem, t.tile_n * t.swizzle, ~self.has_fixed_order(t))
         if problem.batch > 1:
             yield (
                 t.geometry.split_k_kind != UNSPLIT,
@@ -94,10 +101,15 @@ def _tensor_core_rules(problem: Problem, t: ConfigTable) -> Iterator[Rule]:
         "use fewer warps or a larger tile",
     )
     step_bytes = t.tile_k * size
-    for name, side, is_k_major in (
-        ("tile_m", t.tile_m, problem.a.row_major),
-        ("tile_n", t.tile_n, not problem.b.row_major),
+    for name, side, operand, is_k_major in (
+        ("tile_m", t.tile_m, problem.a, problem.a.row_major),
+        ("tile_n", t.tile_n, problem.b, not problem.b.row_major),
     ):
+        yield (
+            side * step_bytes > _MAX_ACCESSES * min(operand.line_alignment, access) * 32 * t.warps,
+            f"a thread can load an operand in at most {_MAX_ACCESSES} accesses a step; "
+            "use more warps or a smaller tile",
+        )
         if is_k_major:
             depths = (_LINE_BYTES,) if size == 8 else (_LINE_BYTES // 2, _LINE_BYTES)
             listed = " or ".join(str(depth // size) for depth in depths)

@@ -60,7 +60,8 @@ NO_KNOB = -(2**31)
 # Checking a config costs more than pricing it, and the same few thousand keep coming back.
 @functools.lru_cache(maxsize=16384)
 def _config(kernels: tuple[str, ...], knobs: tuple[str, ...], *numbers: int) -> Config:
-    fields = dict(zip(COLUMNS, numbers, strict=False)) | {"kernel": kernels[numbers[0]]}
+    fields: dict[str, object] = dict(zip(COLUMNS, numbers, strict=False))
+    fields["kernel"] = kernels[numbers[0]]
     first_knob = len(numbers) - len(knobs)
     if geometry := numbers[len(COLUMNS) : first_knob]:
         *sizes, raster, kind = geometry

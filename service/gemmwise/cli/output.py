@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -39,7 +40,7 @@ def print_ranking(ranking: Ranking) -> None:
                 tile,
                 stages.removeprefix("stages="),
                 warps.removeprefix("warps="),
-                " ".join(other).replace("swap_operands=True", "swap"),
+                _briefly(" ".join(other)),
                 _figure(entry.runtime_s / scale),
                 "-".join(_figure(bound / scale) for bound in entry.runtime_range_s),
                 f"{vendor.runtime_s / entry.runtime_s:.2f}x" if vendor else "",
@@ -99,6 +100,14 @@ def file_name(name: str) -> str:
 
 def moment(when: datetime) -> str:
     return f"{when:%Y-%m-%d %H:%M:%S}"
+
+
+def _briefly(fields: str) -> str:
+    """With each further tile as one word, such as `cluster=2x1`."""
+    fields = re.sub(r"\b(warp|instr|cluster)_m=", r"\1=", fields)
+    fields = re.sub(r" (warp|instr|cluster)_[nk]=", "x", fields)
+    fields = re.sub(r" split_k_kind=none|raster=|split_k_kind=", "", fields)
+    return fields.replace("swap_operands=True", "swap")
 
 
 def _unit_for(seconds: float) -> tuple[float, str]:

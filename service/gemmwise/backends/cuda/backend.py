@@ -125,7 +125,7 @@ class CudaBackend(ABC):
     def lineup(self, problem: Problem, gpu: Gpu) -> Lineup:
         stock, used = _variants(self, kind_of(problem, gpu))
         table, sources = space.scheduled(self, problem, gpu, stock, used)
-        used = Footprint(*(field.take(sources) for field in used))
+        used = Footprint._make(field.take(sources) for field in used)
         used = self.with_occupancy(problem, gpu, table, used, used.ctas_per_sm)
         lineup = Lineup.of(table, used)
         broken = np.any([broken for broken, _ in self._sized(problem, gpu, table, used)], axis=0)

@@ -54,7 +54,8 @@ def stored_part(problem: Problem, table: ConfigTable, design: Design) -> tuple[I
     rows = np.minimum(np.where(is_tcgen05, 128, 64 * groups), table.tile_m)
     from_tensor_memory = 4096 // rows
     if problem.beta:
-        from_tensor_memory = np.where((bits == 8) | ((bits == 16) & (table.tile_n > 128)), 64, 32)
+        is_narrow = (table.tile_n <= 128) & ((bits == 16) | ((bits == 32) & (rows > 64)))
+        from_tensor_memory = (32 if bits >= 32 else 64) // (1 + is_narrow)
     return rows, np.where(is_tcgen05, from_tensor_memory, 64 if bits == 8 else 32)
 
 

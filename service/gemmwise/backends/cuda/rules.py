@@ -17,7 +17,9 @@ Rule = tuple[Bools, str]
 
 MAX_STAGES = 64
 MAX_SPLIT_K = 256
-MAX_CLUSTER = 16
+MAX_GRID_SIDE = 65535
+"""Of a launch's second and third axes."""
+_MAX_CLUSTER = 16
 _MAX_TILE = 512
 _MAX_TMA_SIDE = 256
 _MAX_WARPS = 32
@@ -30,6 +32,15 @@ def is_among(values: Ints, *choices: int) -> Bools:
 
 def narrowest_load(problem: Problem) -> int:
     return min(access_bytes(problem, "a"), access_bytes(problem, "b"))
+
+
+def grid_rule(problem: Problem, columns_per_cta: Ints, is_plain_grid: Bools) -> Rule:
+    """For kernels that launch a CTA for each tile, with n and the batch on the later axes."""
+    longest = np.maximum(np.ceil(problem.n / columns_per_cta), problem.batch)
+    return (
+        is_plain_grid & (longest > MAX_GRID_SIDE),
+        f"this kernel launches at most {MAX_GRID_SIDE:,} batches, and as many tiles along n",
+    )
 
 
 def hardware_rules(problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
@@ -123,6 +134,6 @@ def _cluster_rules(gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
     g = t.geometry
     size = g.cluster_m * g.cluster_n
     yield (size > 1) & (d.tma == 0), "only TMA multicasts; give this kernel a 1x1 cluster"
-    most = min(MAX_CLUSTER, gpu.sms) if gpu.arch < 120 else 1
+    most = min(_MAX_CLUSTER, gpu.sms) if gpu.arch < 120 else 1
     yield size > most, f"on {gpu.name}, cluster_m times cluster_n must be at most {most}"
     yield g.cluster_m % d.ctas > 0, "a pair of CTAs needs an even cluster_m"

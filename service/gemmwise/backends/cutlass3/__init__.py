@@ -9,7 +9,7 @@ from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Instruction
 from gemmwise.backends.cuda import kernels
 from gemmwise.backends.cuda.backend import CudaBackend, Refusal
 from gemmwise.backends.cuda.kernels import Design, Shape, wide_shapes
-from gemmwise.backends.cuda.rules import MAX_STAGES, Rule, narrowest_load
+from gemmwise.backends.cuda.rules import MAX_STAGES, Rule, grid_rule, narrowest_load
 from gemmwise.backends.cutlass3 import rules
 from gemmwise.backends.table import OUT_OF_PLACE, STREAM_K, Bools, ConfigTable, Floats, Ints
 from gemmwise.backends.triton.access import tma_obstacle
@@ -120,6 +120,9 @@ class Cutlass3Backend(CudaBackend):
             yield from rules.sm120_rules(t)
         else:
             yield from rules.sm100_rules(problem, t, d)
+
+    def size_rules(self, problem: Problem, t: ConfigTable) -> Iterator[Rule]:
+        yield grid_rule(problem, t.tile_n, self.has_fixed_order(t))
 
     def stores_by_tma(self, problem: Problem, t: ConfigTable, d: Design) -> Bools:
         types = problem.types

@@ -21,7 +21,7 @@ from gemmwise.model.fitting.observations import (
     with_configs,
 )
 from gemmwise.model.fitting.stages import Stages, classes_of
-from gemmwise.model.fitting.training import TUNING_RECIPE, Recipe
+from gemmwise.model.fitting.training import FIRST_RECIPE, TUNING_RECIPE
 from gemmwise.model.fitting.vendor_fit import fit_vendor
 from gemmwise.model.fitting.wild import set_aside_wild
 from gemmwise.model.repertoire import repertoire_of
@@ -34,9 +34,6 @@ MAX_ROWS = 30_000
 MAX_PROBLEMS = 2_000
 
 _HELD_OUT_SHARE = 0.2
-_FIRST_RECIPE = Recipe(
-    hidden=(48, 32), max_steps=10_000, max_epochs=400, rate=3e-3, decay=0.2, input_noise=0.15
-)
 _MAX_LOG_REGRET = 1.0
 """So that one wrong timing, far faster than the rest, cannot decide a promotion."""
 _VENDOR_WEIGHT = 0.25
@@ -159,7 +156,7 @@ def _candidates(
         candidates.append(stages.levels(stages.constants(base, timed), timed))
     if unseen:
         candidates = [stages.spreads(candidate, unseen, classes) for candidate in candidates]
-        recipe = TUNING_RECIPE if base.corrections else _FIRST_RECIPE
+        recipe = TUNING_RECIPE if base.corrections else FIRST_RECIPE
         corrected = stages.correction(candidates[-1], timed, recipe)
         candidates.append(stages.spreads(corrected, unseen, classes))
     return candidates

@@ -9,7 +9,7 @@ from gemmwise.gpus import Gpu
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.fitting.observations import Observation, shape_lot, split_by_shape, with_configs
 from gemmwise.model.fitting.stages import Stages, classes_of
-from gemmwise.model.fitting.training import TUNING_RECIPE, Recipe
+from gemmwise.model.fitting.training import FIRST_RECIPE, TUNING_RECIPE, Recipe
 from gemmwise.model.fitting.vendor_fit import fit_vendor
 from gemmwise.model.shipped import nearest
 
@@ -29,20 +29,20 @@ def fit_calibrations(
     They share their constants and network, so that each GPU gains from the others' timings.
     """
     timed, stages = _timed(observations), Stages(backend)
-    bare = Calibration.unfitted(timed[0].gpu, backend)
-    physics = stages.levels(stages.constants(bare, timed), timed)
-    shared = _corrected(stages, stages.spreads(physics, timed, classes_of(timed)), timed, recipe)
-
+    shared = _from_physics(stages, Calibration.unfitted(timed[0].gpu, backend), timed, recipe)
     return [fit_vendor(gpu, own, observations) for gpu, own in _for_each_gpu(shared, timed)]
 
 
 def fit_adapted(
     backend: Backend, observations: Sequence[Observation], like: Sequence[Calibration]
 ) -> list[Calibration]:
-    """Likewise, but from the model of `like` kernels, whose network it tunes."""
+    """Likewise, but from the model of `like` kernels, tuning any network that carries over."""
     timed, stages = _timed(observations), Stages(backend)
-    base = stages.levels(nearest(like, timed[0].gpu, backend), timed)
-    shared = _corrected(stages, base, timed, TUNING_RECIPE)
+    base = nearest(like, timed[0].gpu, backend)
+    if base.corrections:
+        shared = _corrected(stages, stages.levels(base, timed), timed, TUNING_RECIPE)
+    else:
+        shared = _from_physics(stages, base, timed, FIRST_RECIPE)
     return [
         replace(own, vendor=nearest(like, gpu, backend).vendor)
         for gpu, own in _for_each_gpu(shared, timed)
@@ -62,6 +62,13 @@ def _timed(observations: Sequence[Observation]) -> list[Observation]:
     if len({shape_lot(each.problem, "ranges") for each in timed}) < 2:
         raise InputError("timings", "cover fewer than two shapes; time more of them")
     return timed
+
+
+def _from_physics(
+    stages: Stages, base: Calibration, timed: Sequence[Observation], recipe: Recipe
+) -> Calibration:
+    physics = stages.levels(stages.constants(base, timed), timed)
+    return _corrected(stages, stages.spreads(physics, timed, classes_of(timed)), timed, recipe)
 
 
 def _corrected(

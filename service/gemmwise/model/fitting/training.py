@@ -61,6 +61,10 @@ TUNING_RECIPE = Recipe(
     hidden=(), max_steps=4000, max_epochs=600, rate=1.5e-3, decay=2.0, input_noise=0.05
 )
 """For a copy of a trained network, whose shape it keeps."""
+FIRST_RECIPE = Recipe(
+    hidden=(48, 32), max_steps=10_000, max_epochs=400, rate=3e-3, decay=0.2, input_noise=0.15
+)
+"""For a few thousand timings, with no network to start from."""
 
 
 def train_correction(

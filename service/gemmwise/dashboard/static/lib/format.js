@@ -80,6 +80,14 @@ export function configExtras({ kernel, tile_m, tile_n, tile_k, stages, warps, kn
     .replace("swap_operands", "swap");
 }
 
+/** The same for a table's cell, with each further tile as one word. */
+export function briefExtras(config) {
+  return configExtras(config)
+    .replace(/\b(warp|instr|cluster)_m=/g, "$1=")
+    .replace(/ (warp|instr|cluster)_[nk]=/g, "x")
+    .replace(/ split_k_kind=none|raster=|split_k_kind=/g, "");
+}
+
 export function configText(config) {
   const { kernel, stages, warps } = config;
   return `${kernel} ${tileText(config)} stages=${stages} warps=${warps} ${configExtras(config)}`.trim();

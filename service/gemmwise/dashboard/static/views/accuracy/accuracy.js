@@ -125,7 +125,7 @@ function Evidence({ accuracy, plane }) {
     return html`<${Panel} title="${gpu} is unmeasured">
       <p>Its answers for ${backend} are <${Basis} basis=${basis} />. ${accuracy.note}</p>
       <p class="hint">
-        To measure it, start a worker on one and run
+        To measure it, start a worker that runs ${backend}'s kernels on one, and run
         <code>gemmwise discover --gpu ${gpu} --backend ${backend} --wait --url ${serverUrl}</code>
       </p>
     <//>`;

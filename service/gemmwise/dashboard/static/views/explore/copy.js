@@ -47,7 +47,8 @@ function curl(estimate) {
 const FORMS = { "triton.Config": tritonConfig, JSON: ({ config }) => JSON.stringify(config), curl };
 
 export function Copy({ estimate }) {
-  const [form, setForm] = useState(estimate.config.raster ? "JSON" : "triton.Config");
+  const [chosen, setForm] = useState();
+  const form = chosen ?? (estimate.config.raster ? "JSON" : "triton.Config");
   const [said, say] = useState({});
   const shown = useRef();
   const text = FORMS[form](estimate);

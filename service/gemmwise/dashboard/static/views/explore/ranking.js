@@ -1,5 +1,5 @@
 import {
-  configExtras,
+  briefExtras,
   configText,
   durationRange,
   figure,
@@ -85,7 +85,7 @@ export function Ranking({ ranking, chosen, children }) {
     [`Time (${unit})`, (entry) => figure(entry.runtime_s / scale), "number strong"],
     ["Stages", ofTile((config) => config.stages), "number"],
     ["Warps", ofTile((config) => config.warps), "number"],
-    ["Other", ({ config }) => configExtras(config), "code"],
+    ["Other", ({ config }) => briefExtras(config), "code"],
     ["90% range", (entry) => durationRange(entry.runtime_range_s), "number"],
     [html`<span class="unseen">Range, drawn</span>`, range, "drawn"],
     ["TFLOP/s", (entry) => figure(tflops(problem, entry.runtime_s)), "number"],

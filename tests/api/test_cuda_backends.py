@@ -1,0 +1,87 @@
+"""The cutlass, cutlass3, nvfuser and generic backends through a real server."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import gemmwise
+from gemmwise import Conditions, InputError, Problem, Timing, TimingBatch
+
+PROBLEM = Problem(4096, 4096, 4096)
+CONDITIONS = Conditions("h100", backend="nvfuser")
+
+
+def invented(problem, config):
+    """A GPU that is slower than the model expects, and on which clusters do harm."""
+    expected_s = gemmwise.estimate(problem, "h100", config, backend="nvfuser").metrics.runtime_s
+    return Timing(
+        problem, config, expected_s * (2 if config.cluster_m * config.cluster_n > 1 else 1.3)
+    )
+
+
+def test_timings_are_checked_override_estimates_and_teach_the_model(client):
+    def best(gpu="h100"):
+        return client.rank(PROBLEM, gpu, backend="nvfuser").configs[0]
+
+    first = best()
+    assert (first.basis, first.config.cluster_m) == ("analytic", 2)
+    with pytest.raises(InputError, match="implausible"):
+        client.commit(TimingBatch(CONDITIONS, (Timing(PROBLEM, first.config, 1e-6),)))
+    with pytest.raises(InputError, match="kernel must be one of ampere"):
+        triton = client.rank(PROBLEM, "h100").configs[0]
+        client.commit(TimingBatch(CONDITIONS, (Timing(PROBLEM, triton.config, triton.runtime_s),)))
+
+    entries = client.discovery_set("h100", backend="nvfuser", count=120)
+    client.commit(TimingBatch(CONDITIONS, tuple(invented(e.problem, e.config) for e in entries)))
+    assert client.calibrate("h100", backend="nvfuser").promoted
+    learned = best()
+    assert (learned.basis, learned.config.cluster_m, learned.config.cluster_n) == (
+        "calibrated",
+        1,
+        1,
+    )
+    assert learned.runtime_s == pytest.approx(invented(PROBLEM, learned.config).runtime_s, rel=0.2)
+    assert client.accuracy("h100", backend="nvfuser").held_out
+
+    client.commit(TimingBatch(CONDITIONS, (Timing(PROBLEM, first.config, first.runtime_s * 0.9),)))
+    assert (best().config, best().basis) == (first.config, "measured")
+
+
+def test_a_custom_backend_learns_knobs_beside_a_geometry(client):
+    client.put_backend("mine", base="cutlass3")
+    best = client.rank(PROBLEM, "h100", backend="mine").configs[0]
+    config = gemmwise.Config.from_dict(best.config.to_dict() | {"knobs": {"unroll": 2}})
+    ranking = client.rank(PROBLEM, "h100", backend="mine", candidates=[config])
+    assert (ranking.configs[0].config, ranking.configs[0].runtime_s) == (config, best.runtime_s)
+
+
+def test_a_job_is_refused_until_a_worker_asks_for_that_backend(client, http):
+    with pytest.raises(InputError, match="cannot run cutlass3 kernels"):
+        client.validate([PROBLEM], "h100", backend="cutlass3")
+    claim = {"worker": "own", "gpu": "h100", "backend": "cutlass3"}
+    assert http.post("/v1/leases", json=claim).status_code == 204
+    assert client.validate([PROBLEM], "h100", backend="cutlass3", count=3).workers == 1
+    assert len(http.post("/v1/leases", json=claim).json()["entries"]) == 3
+
+
+@pytest.mark.parametrize("backend", ["cutlass", "cutlass3", "nvfuser", "generic"])
+def test_workloads_ranges_and_sweeps_agree_with_a_ranking(backend):
+    problem, asked = Problem(512, 4096, 4096), {"gpu": "h100", "backend": backend}
+    best = gemmwise.rank(problem, **asked).configs[0]
+    assert gemmwise.rank_workload([problem], **asked).totals.runtime_s == best.runtime_s
+    sweep = gemmwise.sweep(problem, axes={"m": [512, 600]}, **asked)
+    assert sweep.configs[sweep.points[0].config] == best.config
+    cover = gemmwise.cover_range({"n": 4096, "k": 4096}, m_values=[1, 130, 384, 512], **asked)
+    for each in cover.configs:
+        problem = Problem(each.intervals[0].m_max, 4096, 4096)
+        taken_s = gemmwise.estimate(problem, config=each.config, **asked).metrics.runtime_s
+        least_s = gemmwise.rank(problem, **asked).configs[0].runtime_s
+        assert taken_s <= least_s * (1 + cover.worst_loss + 1e-9)
+
+
+def test_the_manuals_examples():
+    page = (Path(__file__).parents[2] / "docs" / "backends.md").read_text()
+    names = {}
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert names["ranking"].backend == "cutlass3"
