@@ -245,6 +245,12 @@ def test_every_form_of_report_reads_alike(content):
     assert ([each[1:] for each in found], skipped) == ([each[1:] for each in clean], [])
 
 
+def test_fp64_kernels_load_one_element_whatever_the_sizes():
+    doubles = {"A": "f64:row", "B": "f64:column", "D": "f64:column", "accum": "f64"}
+    row = OLD | doubles | {"Operation": "cutlass_tensorop_d884gemm_256x128_32x3_tn_align1"}
+    assert timing_of(row).problem.precision == "DDD"
+
+
 def test_a_report_of_cutlass_2_has_fewer_columns():
     newer = ("D", "split_k_mode", "raster_order", "swizzle_size", "cluster_m", "cluster_n")
     [found], _ = read(report(OLD, without=newer))

@@ -26,7 +26,7 @@ _SCHEDULES = {
     "cp_async": "KernelCpAsyncWarpSpecialized",
     "cp_async_cooperative": "KernelCpAsyncWarpSpecializedCooperative",
 }
-# The instruction's widths that CUTLASS knows without a macro, which doubles its headers.
+# The instruction's widths that CUTLASS knows without a macro, which adds minutes to a build.
 _USUAL_WIDTHS = (256, 192, 128, 96, 64, 32, 16, 8)
 
 Addresses = tuple[int, int, int | None, int]
@@ -121,7 +121,7 @@ def _cutlass(problem: Problem, gpu: Gpu, config: Config) -> Kernel:
     }
     numbers = _fields(config, *(f"{part}_{axis}" for part in ("warp", "instr") for axis in "mnk"))
     numbers |= {kind: int(config.split_k_kind == kind) for kind in ("stream_k", "out_of_place")}
-    if is_simt:
+    if is_simt or problem.a.dtype.bits == 64:
         numbers |= {f"alignment_{name}": 1 for name in "abd"}
     return _kernel("cutlass", str(gpu.arch), problem, config, types, numbers)
 

@@ -65,7 +65,8 @@ def config_of(cells: Cells, problem: Problem) -> Config:
     if not (name := _NAME.fullmatch(operation := text_of(cells, "operation"))):
         raise InputError("Operation", f"{shown(operation)} is no name that CUTLASS generates")
     widest = min(problem.a.line_alignment, problem.b.line_alignment) * 8 // problem.a.dtype.bits
-    if int(name["alignment"]) < widest and cells["op_class"] != "simt":
+    loads_singly = cells["op_class"] == "simt" or problem.a.dtype.bits >= 64
+    if int(name["alignment"]) < widest and not loads_singly:
         raise InputError("Operation", "its loads are narrower than the sizes allow")
     fields = (_new if name["new"] else _old)(cells, problem, name)
     fields |= {f"instr_{axis}": _count(cells, f"inst_{axis}") for axis in "mnk"}
@@ -85,12 +86,12 @@ def _new(cells: Cells, problem: Problem, name: re.Match[str]) -> dict[str, Any]:
         schedule = name["schedule"].lstrip("_") or "automatic"
         raise InputError("Operation", f"cutlass3 has no kernel for the {shown(schedule)} schedule")
     kernel, sharing, groups = _SCHEDULES[name["schedule"]]
-    is_direct = name["epilogue"] == "_epi_nosmem"
-    if is_direct and "cp_async" not in kernel and kernel not in _UNSCHEDULED:
-        if problem.d.line_alignment == 16:
-            raise InputError("Operation", f"its epilogue is nosmem, and {kernel}'s is TMA")
-    elif name["epilogue"] == "_epi_tma" and kernel in _UNSCHEDULED:
-        raise InputError("Operation", f"its epilogue is TMA, and {kernel}'s is nosmem")
+    by_tma = kernel not in _UNSCHEDULED and "cp_async" not in kernel
+    usual = "_epi_tma" if by_tma and problem.d.line_alignment == 16 else "_epi_nosmem"
+    if name["epilogue"] not in (None, usual):
+        raise InputError(
+            "Operation", f"it has {name['epilogue'][1:]}; {kernel} is read only with {usual[1:]}"
+        )
     if cells.get("split_k_mode") == "parallel":
         raise InputError("split_k_mode", "is parallel, which CUTLASS 3 does not have")
     # Blackwell's cta_m spans a pair of CTAs.
