@@ -1,11 +1,13 @@
 """The rows of a table that may be too long to hold in memory."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from gemmwise.errors import InputError
+from gemmwise.formats._decimals import AmbiguousError
 from gemmwise.formats._table import Table
-from gemmwise.formats.source import MAX_LINE_CHARACTERS, Source
+from gemmwise.formats.source import MAX_LINE_CHARACTERS, TORN, Finding, Found, Source
+from gemmwise.records import Skipped
 
 LONGEST_HEADER = 8192
 _PIECE_CHARACTERS = 2**18
@@ -25,6 +27,26 @@ def streamed_rows(
             line = before + int(error.field.rpartition(" ")[2])
             raise InputError(f"{source.name}, line {line}", error.reason) from None
         before += piece.count("\n")
+
+
+def read_rows(
+    source: Source,
+    table: Table,
+    rows: Iterable[tuple[int, list[str]]],
+    read: Callable[[int, list[str]], Found],
+) -> Iterator[Finding]:
+    """A bad row is skipped, but an ambiguous number puts the whole file in doubt."""
+    line = 0
+    for line, row in rows:
+        try:
+            table.check_width(row)
+            yield read(line, row)
+        except AmbiguousError as error:
+            raise InputError(f"{source.name}, line {line}", str(error)) from None
+        except InputError as error:
+            yield Skipped(line, str(error), 1)
+    if source.cut_short:
+        yield Skipped(line + 1, TORN, 0)
 
 
 def _pieces(source: Source, header_line: int) -> Iterator[str]:

@@ -4,13 +4,12 @@ import itertools
 from collections.abc import Iterator
 
 from gemmwise.errors import InputError
-from gemmwise.formats._decimals import AmbiguousError, Decimals
-from gemmwise.formats._streamed_table import LONGEST_HEADER, streamed_rows
+from gemmwise.formats._decimals import Decimals
+from gemmwise.formats._streamed_table import LONGEST_HEADER, read_rows, streamed_rows
 from gemmwise.formats._table import Table, find_table
 from gemmwise.formats.shape_lists import names_sizes
-from gemmwise.formats.source import TORN, Facts, Finding, Source, lacking
+from gemmwise.formats.source import Facts, Finding, Source, lacking
 from gemmwise.formats.timings_rows import RowReader, column_of, holds_timings
-from gemmwise.records import Skipped
 
 _HEADER_WITHIN_LINES = 50
 
@@ -35,17 +34,8 @@ def read(source: Source, facts: Facts) -> Iterator[Finding]:
 
     column = (row[reader.time_at].strip() for _, row in streamed_rows(source, number, text, _table))
     times = Decimals("time", column, table.delimiter)
-    line = number
-    for line, row in streamed_rows(source, number, text, _table):
-        try:
-            table.check_width(row)
-            yield reader.read(line, row, times.read)
-        except AmbiguousError as error:
-            raise InputError(f"{source.name}, line {line}", str(error)) from None
-        except InputError as error:
-            yield Skipped(line, str(error), 1)
-    if source.cut_short:
-        yield Skipped(line + 1, TORN, 0)
+    rows = streamed_rows(source, number, text, _table)
+    yield from read_rows(source, table, rows, lambda line, row: reader.read(line, row, times.read))
 
 
 def _header(lines: list[str], name: str) -> tuple[int, str, Table] | None:

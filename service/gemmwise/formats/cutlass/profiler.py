@@ -7,14 +7,13 @@ from typing import Final
 
 from gemmwise._fields import shown
 from gemmwise.errors import InputError
-from gemmwise.formats._decimals import AmbiguousError, Decimals
+from gemmwise.formats._decimals import Decimals
 from gemmwise.formats._listing import Listing
-from gemmwise.formats._streamed_table import LONGEST_HEADER, streamed_rows
+from gemmwise.formats._streamed_table import LONGEST_HEADER, read_rows, streamed_rows
 from gemmwise.formats._table import Table, find_table, plain_name
 from gemmwise.formats.cutlass.profiler_rows import Cells, backend_of, config_of, problem_of, text_of
-from gemmwise.formats.source import TORN, Facts, Finding, Found, Note, Source, lacking
+from gemmwise.formats.source import Facts, Finding, Found, Note, Source, lacking
 from gemmwise.formats.typed import read_flag
-from gemmwise.records import Skipped
 from gemmwise.shapes import ShapeList
 from gemmwise.timing import Conditions, Timing
 
@@ -55,32 +54,29 @@ def read(source: Source, facts: Facts) -> Iterator[Finding]:
     for name, (usual, reason) in _USUAL.items():
         if getattr(facts, name) is None:
             yield Note(f"The option `{name}` is {usual}, {reason}.")
-    column = (cells.get("runtime", "") for _, _, cells in report.rows())
-    times, line = Decimals("Runtime", column, report.table.delimiter), report.header_line
-    for line, row, cells in report.rows():
-        try:
-            report.table.check_width(row)
-            timing = _timing(cells, times, has_rate="gflops" in report.table.columns)
-            if not (gpu := cells.get("gpu") or facts.gpu):
-                raise lacking("gpu")
-            yield Found(line, Conditions(gpu, backend_of(cells), method, cache), timing)
-        except AmbiguousError as error:
-            raise InputError(f"{source.name}, line {line}", str(error)) from None
-        except InputError as error:
-            yield Skipped(line, str(error), 1)
-    if source.cut_short:
-        yield Skipped(line + 1, TORN, 0)
-    elif line == report.header_line:
+    if next(report.rows(), None) is None:
         raise InputError(source.name, "holds no results; check the profiler's --kernels filter")
+    table = report.table
+    place = table.columns.index("runtime")
+    times = Decimals("Runtime", (row[place].strip() for _, row in report.rows()), table.delimiter)
+
+    def read_row(line: int, row: list[str]) -> Found:
+        cells = report.cells(row)
+        timing = _timing(cells, times, has_rate="gflops" in table.columns)
+        if not (gpu := cells.get("gpu") or facts.gpu):
+            raise lacking("gpu")
+        return Found(line, Conditions(gpu, backend_of(cells), method, cache), timing)
+
+    yield from read_rows(source, table, report.rows(), read_row)
 
 
 def read_problems(content: str, listing: Listing) -> ShapeList:
     listing.note("The profiler's report does not count calls, so each GEMM is listed once.")
     report = _Report(Source(io.BytesIO(content.encode()), listing.name))
-    for line, row, cells in report.rows():
+    for line, row in report.rows():
         try:
             report.table.check_width(row)
-            problem = problem_of(cells)
+            problem = problem_of(report.cells(row))
         except InputError as error:
             listing.skip(line, str(error), by_reason=True)
         else:
@@ -96,22 +92,25 @@ class _Report:
                 "--output=NAME, and give NAME.gemm.csv",
             )  # fmt: skip
         self._source = source
-        self.header_line, self._header, self.table = found
+        self._header_line, self._header, self.table = found
         if missing := [column for column in _GEMM_COLUMNS if column not in self.table.columns]:
             raise InputError(
                 source.name, f"is a report of cutlass_profiler without {', '.join(missing)}; give "
                 "the one for GEMMs, NAME.gemm.csv, with all its columns",
             )  # fmt: skip
 
-    def rows(self) -> Iterator[tuple[int, list[str], Cells]]:
-        for line, row in streamed_rows(self._source, self.header_line, self._header, _table):
-            if any(plain_name(cell) == "disposition" for cell in row if len(cell) < 16):
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        for line, row in streamed_rows(self._source, self._header_line, self._header, _table):
+            if "disposition" in map(str.lower, row):
                 raise InputError(
                     f"{self._source.name}, line {line}",
                     "is a second header, with other columns; keep each report in a file of its own",
                 )
-            pairs = zip(self.table.columns, map(str.strip, row), strict=False)
-            yield line, row, {column: cell.lower() for column, cell in pairs if column and cell}
+            yield line, row
+
+    def cells(self, row: list[str]) -> Cells:
+        pairs = zip(self.table.columns, map(str.strip, row), strict=False)
+        return {column: cell.lower() for column, cell in pairs if column and cell}
 
 
 def _timing(cells: Cells, times: Decimals, has_rate: bool) -> Timing:
