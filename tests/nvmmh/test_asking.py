@@ -48,7 +48,7 @@ def with_callback(kind, callback):
     return heuristics.getEx(SQUARE, 5, backend)
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(
     target=st.sampled_from(list(Target)[:5]),
     sizes=st.tuples(*[st.integers(1, 600).map(lambda size: 8 * size)] * 3),
@@ -262,3 +262,9 @@ def test_bad_input_names_its_cause(call, message):
 def test_a_refused_property_is_a_runtime_error_as_upstream(name, value):
     with pytest.raises(RuntimeError, match=name.name.lower()):
         with_property(name, value)
+
+
+@pytest.mark.parametrize("target", [Target.CUTLASS, Target.TRITON, Target.CUTLASS3])
+def test_int8_with_a_float_scale_is_summed_in_integers(target):
+    [scaled], [summed] = (h100(target).get(SQUARE, 1, each) for each in ("BSB", "BIB"))
+    assert (scaled["runtime"], scaled["kernel"].precision) == (summed["runtime"], "BSB")

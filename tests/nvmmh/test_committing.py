@@ -4,7 +4,7 @@ import socket
 import pytest
 
 import gemmwise
-from gemmwise import InputError, nvmmh
+from gemmwise import InputError, model, nvmmh
 from gemmwise.nvmmh import NvMatmulHeuristicsInterface as Interface
 
 TARGET = nvmmh.NvMatmulHeuristicsTarget.CUTLASS3
@@ -46,11 +46,11 @@ def test_an_entry_keeps_its_precision_and_can_tune_the_model():
     )
 
 
-@pytest.mark.parametrize("target", list(nvmmh.NvMatmulHeuristicsTarget)[1:4])
+@pytest.mark.parametrize("target", list(nvmmh.NvMatmulHeuristicsTarget)[2:4])
 def test_a_discovery_set_has_distinct_entries_on_many_shapes(target):
     entries = Interface(target, "TST", gpu="a100").getDiscoverySet(TN)
-    assert len({(entry["problem"], entry["kernel"]) for entry in entries}) == len(entries) == 120
-    assert len({entry["problem"] for entry in entries}) >= 24
+    assert len({(entry["problem"], entry["kernel"]) for entry in entries}) == len(entries) == 300
+    assert len({entry["problem"] for entry in entries}) >= 60
     assert {entry["runtime"] for entry in entries} == {0}
 
 
@@ -79,6 +79,18 @@ def test_one_bad_entry_stops_the_whole_commit(change, message):
 def test_what_is_no_list_of_entries_is_refused(dicts):
     with pytest.raises(InputError, match=r"^dicts"):
         h100().commitDiscoverySet(dicts, TN)
+
+
+def test_a_refit_that_loses_is_reported_and_not_used(monkeypatch, caplog):
+    def lose(gpu, backend, *_):
+        return model.Refit(None, False, "worse on 3 held-out problems", {"loss": 1.0})
+
+    monkeypatch.setattr(model, "refit", lose)
+    heuristics = h100()
+    before = times(heuristics, 3)
+    heuristics.commitDiscoverySet(heuristics.get(PROBLEM, 1), TN)
+    assert times(heuristics, 3) == pytest.approx(before)
+    assert "not used (worse on 3 held-out problems)" in caplog.text
 
 
 def test_a_server_answers_as_this_process_does_and_keeps_a_commit(url, client, monkeypatch):

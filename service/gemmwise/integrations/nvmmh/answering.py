@@ -19,6 +19,7 @@ from gemmwise.integrations.notices import log
 from gemmwise.options import Callbacks, as_options
 from gemmwise.options.flags import MAFI_SEEDS
 from gemmwise.problem import Problem
+from gemmwise.records import RefitReport
 from gemmwise.timing import Conditions, Timing, TimingBatch
 
 
@@ -83,7 +84,7 @@ class InProcess:
             refit = model.refit(gpu, backend, calibration, batches)
             served = refit.calibration if refit.promoted else calibration
             self._learned[gpu, backend] = _Learned(served, batches, timings)
-        _log_refit(refit.promoted, refit.reason)
+        _log_refit(refit)
 
     def forget(self) -> None:
         self._learned.clear()
@@ -152,7 +153,7 @@ class OnServer:
             # An error would invite the caller to commit the same timings again.
             log.warning("Gemmwise: the timings are stored, but the refit failed: %s", error)
         else:
-            _log_refit(report.promoted, report.reason)
+            _log_refit(report)
 
     def forget(self) -> None:
         """What a server has stored is everybody's, and stays."""
@@ -166,5 +167,13 @@ def _arguments(question: Question) -> dict[str, Any]:
     return {name: getattr(question, name) for name in names}
 
 
-def _log_refit(promoted: bool, reason: str) -> None:
-    log.info("Gemmwise: the refit is %s: %s", "served" if promoted else "not served", reason)
+def _log_refit(refit: model.Refit | RefitReport) -> None:
+    """Too few shapes are usual after timing one problem's configs, but a fit that lost is not."""
+    if "loss" in refit.scores and not refit.promoted:
+        log.warning(
+            "Gemmwise: the timings count only for their own problems, since the refit is not used "
+            "(%s). Commit another discovery set.",
+            refit.reason,
+        )
+    else:
+        log.info("Gemmwise: refit: %s", refit.reason)

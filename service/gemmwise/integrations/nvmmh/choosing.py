@@ -15,10 +15,9 @@ from gemmwise.integrations.nvmmh.targets import is_offered
 from gemmwise.integrations.nvmmh.translating import Fields, fields_in, fields_of, readings
 from gemmwise.problem import Problem
 
-DISCOVERY_COUNT = 120
+DISCOVERY_COUNT = 300
+"""With upstream's 120 or so, a refit is judged on too few shapes."""
 
-_DISCOVERY_DRAW = 8 * DISCOVERY_COUNT
-"""Most of a backend's own set has kernels or splits that a target does not offer."""
 _MOST_PER_SHAPE = 5
 _MAX_SWIZZLE = 255
 _MOST_ALIKE = 4
@@ -66,7 +65,9 @@ class Reader:
 def discovery_set(source: Source, like: Problem, question: Question) -> list[DiscoveryEntry]:
     chosen: dict[tuple[Problem, Fields], DiscoveryEntry] = {}
     counts: Counter[Problem] = Counter()
-    for entry in source.discovery_set(like, question, _DISCOVERY_DRAW):
+    # Much of a backend's own set has kernels or splits that the target does not offer.
+    drawn = DISCOVERY_COUNT * (8 if question.constraints else 3)
+    for entry in source.discovery_set(like, question, drawn):
         if is_offered(question.backend, entry.config) and counts[entry.problem] < _MOST_PER_SHAPE:
             counts[entry.problem] += 1
             chosen[entry.problem, fields_of(entry.config, entry.problem)] = entry

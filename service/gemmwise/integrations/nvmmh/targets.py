@@ -27,7 +27,9 @@ _PLAIN_TRITON_KERNEL: Mapping[str, Collection[object]] = {
     "tile_n": _POWERS_OF_TWO,
 }
 # By backend and input type: what its tensor cores do when a caller asks for fp32 arithmetic.
-_COMPUTE_TYPES = {("cutlass3", "fp32"): "F", ("cutlass3", "int8"): "I", ("cutlass", "int8"): "I"}
+_COMPUTE_TYPES = {("cutlass3", "fp32"): "F"} | {
+    (backend, "int8"): "I" for backend in ("cutlass", "cutlass3", "triton")
+}
 
 
 def constraints_of(backend: str) -> Mapping[str, Collection[object]]:
