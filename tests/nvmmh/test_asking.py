@@ -266,5 +266,5 @@ def test_a_refused_property_is_a_runtime_error_as_upstream(name, value):
 
 @pytest.mark.parametrize("target", [Target.CUTLASS, Target.TRITON, Target.CUTLASS3])
 def test_int8_with_a_float_scale_is_summed_in_integers(target):
-    [scaled], [summed] = (h100(target).get(SQUARE, 1, each) for each in ("BSB", "BIB"))
-    assert (scaled["runtime"], scaled["kernel"].precision) == (summed["runtime"], "BSB")
+    [scaled], [summed] = (h100(target).get(SQUARE, 1, each) for each in ("BST", "BIT"))
+    assert (scaled["runtime"], scaled["kernel"].precision) == (summed["runtime"], "BST")
