@@ -203,3 +203,11 @@ def test_a_german_spreadsheet_has_its_own_thousands_truths_and_sum():
     assert (microseconds(table), table.skipped) == ([68.35, 1250.5], [])
     [skipped] = read(f"{header}\nWAHR;{row};68\n").skipped
     assert "decimals or thousands" in skipped.reason
+
+
+def test_a_row_that_the_file_cuts_off_is_not_taken_for_cublas():
+    whole = f"runtime_us,{HEADER.removesuffix(',runtime_us')}\n68.352,{ROW}\n70.1,{ROW}"
+    assert [timing.config for timing in read(whole).timings] == [CONFIG, CONFIG]
+    cut = read(whole[: whole.rindex(",tma")])
+    assert [timing.config for timing in cut.timings] == [CONFIG]
+    assert [each.line for each in cut.skipped] == [3]

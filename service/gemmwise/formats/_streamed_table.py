@@ -1,5 +1,6 @@
 """The rows of a table that may be too long to hold in memory."""
 
+import csv
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
@@ -21,8 +22,13 @@ def streamed_rows(
     for piece in _pieces(source, header_line):
         table = find(f"{header}\n{piece}", source.name)
         assert table, "the header has been found once"
+        torn = piece.count("\n") + 2 if _ends_short(piece, table) else None
         try:
-            yield from ((before + line, row) for line, row in table.rows())
+            for line, row in table.rows():
+                if line == torn:
+                    source.cut_short = True
+                else:
+                    yield before + line, row
         except InputError as error:
             line = before + int(error.field.rpartition(" ")[2])
             raise InputError(f"{source.name}, line {line}", error.reason) from None
@@ -47,6 +53,19 @@ def read_rows(
             yield Skipped(line, str(error), 1)
     if source.cut_short:
         yield Skipped(line + 1, TORN, 0)
+
+
+def _ends_short(piece: str, table: Table) -> bool:
+    """Whether the file stops within a row, which could pass for cuBLAS's for want of a config."""
+    earlier, _, last = piece.rpartition("\n")
+    if not (earlier and last):
+        return False
+    lines = (earlier.rpartition("\n")[2], last)
+    try:
+        whole, cut = (len(next(csv.reader([line], delimiter=table.delimiter))) for line in lines)
+    except csv.Error:
+        return False
+    return cut < len(table.columns) <= whole
 
 
 def _pieces(source: Source, header_line: int) -> Iterator[str]:

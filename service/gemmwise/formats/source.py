@@ -102,7 +102,7 @@ class Source:
     name: str
     max_bytes: int = _text.MAX_TEXT_BYTES
     cut_short: bool = False
-    """Whether a reading has reached a torn gzip member."""
+    """Whether a reading has reached a torn gzip member or row."""
 
     def chunks(self, *, keep_returns: bool = False) -> Iterator[str]:
         self.stream.seek(0)
