@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import gemmwise
 from gemmwise import Conditions, InputError, Problem, Timing, TimingBatch
+from gemmwise.backends.tailored import budget
 from gemmwise.cli import app
 
 PROBLEM = Problem(2048, 2048, 2048)
@@ -121,6 +122,31 @@ def test_saved_options_apply_to_every_question(client, http):
     with pytest.raises(InputError, match="has no clusters"):
         client.put_backend("mine", properties={"supports_cluster_config": True})
     assert client.backend("mine") == info
+
+
+def test_a_search_of_many_problems_under_options_has_a_budget(client, http, monkeypatch):
+    client.put_backend("mine", constraints={"tile_n": 64})
+    monkeypatch.setattr(budget, "MAX_SEARCH_S", 0)
+    mine, problem = {"gpu": "h100", "backend": "mine"}, PROBLEM.to_dict()
+    for ask, field in (
+        (lambda **to: client.rank_workload([PROBLEM], **to), "problems"),
+        (lambda **to: client.cover_range(PROBLEM, **to, m_values=[8, 999]), "max_priced"),
+        (lambda **to: client.sweep(PROBLEM, **to, axes={"m": [8]}), "axes"),
+        (lambda **to: client.find_paddings(PROBLEM, **to), "problem"),
+        (lambda **to: client.discovery_set(**to, count=1), "count"),
+    ):
+        with pytest.raises(gemmwise.TooLargeError, match=f"^{field}: takes over 0 s"):
+            ask(**mine)
+        assert ask(gpu="h100")
+    job = mine | {"kind": "validate", "problems": [problem]}
+    assert http.post("/v1/jobs", json=job).status_code == 413
+    assert client.rank(PROBLEM, **mine).configs
+
+
+def test_a_discovery_set_names_the_saved_option_that_leaves_nothing(client):
+    client.put_backend("mine", constraints={"tile_m": 7})
+    with pytest.raises(InputError, match=r"constraints\.tile_m: removes the last"):
+        client.discovery_set("h100", backend="mine", count=20)
 
 
 def test_a_pinned_answer_outlives_a_change_of_options(client):

@@ -11,8 +11,10 @@ from gemmwise.advisor.barred import Barred, Release, triton_release
 from gemmwise.advisor.catalog import Catalog, Subject
 from gemmwise.advisor.revisions import Revisions
 from gemmwise.answers import DiscoveryEntry, Estimate, Ranking
-from gemmwise.backends.tailored.backend import options_of, tailor
+from gemmwise.backends.tailored.backend import Tailored, options_of, tailor
+from gemmwise.backends.tailored.budget import search_budget
 from gemmwise.config import Config
+from gemmwise.errors import InputError
 from gemmwise.layout import parse_layout
 from gemmwise.model import paddings, sweeps, workloads
 from gemmwise.model.repertoire import proposals
@@ -29,6 +31,7 @@ from gemmwise.workloads import RangeCover, Span, Workload
 # Within these, an answer takes a few milliseconds at most.
 _QUICK_COUNT = 64
 _QUICK_TIMINGS = 1000
+_PROBE_SHAPES = ((4096, 4096, 4096), (16, 4096, 32768), (512, 512, 32768), (4096, 64, 4096))
 
 
 class Question(NamedTuple):
@@ -116,11 +119,13 @@ class Asking:
         timings = applicable(problem, *evidence.subject, self._stored(evidence, problem))
         return model.estimate(problem, **evidence.arguments(), timings=timings, config=config)
 
+    @search_budget("problems")
     def workload(
         self, items: Sequence[tuple[Problem, int]], question: Question, count: int
     ) -> Workload:
         return workloads.rank_workload(items, **self._about_many(question), count=count)
 
+    @search_budget("max_priced")
     def cover(self, span: Span, question: Question) -> RangeCover:
         evidence = self._evidence(question)
         settled = evidence.settle(span.at(span.values[-1]))
@@ -134,12 +139,15 @@ class Asking:
             failures_of=lambda problem: self._with_bars(evidence, problem, []),
         )
 
+    @search_budget("axes")
     def sweep(self, grid: Grid, question: Question) -> Sweep:
         return sweeps.sweep(grid, **self._about_many(question))
 
+    @search_budget("problem")
     def paddings(self, problem: Problem, question: Question) -> Paddings:
         return paddings.find_paddings(problem, **self._about_many(question))
 
+    @search_budget("count")
     def discovery_set(
         self,
         gpu: str | int,
@@ -151,11 +159,14 @@ class Asking:
     ) -> list[DiscoveryEntry]:
         subject = self._catalog.subject(gpu, backend)
         precision, layout = str(parse_precision(precision)), str(parse_layout(layout))
-        tailored = tailor(subject.backend)
+        tailored, calibration = tailor(subject.backend), self._revisions.served(subject)
+        if isinstance(tailored, Tailored):
+            probes = among or [Problem(*shape, 1, precision, layout) for shape in _PROBE_SHAPES]
+            _require_a_config(probes, Subject(subject.gpu, tailored), calibration)
         entries = model.discovery_set(
             subject.gpu,
             tailored,
-            self._revisions.served(subject),
+            calibration,
             precision=precision,
             layout=layout,
             count=count,
@@ -212,3 +223,18 @@ class Asking:
     def _about_many(self, question: Question) -> dict[str, Any]:
         evidence = self._evidence(question)
         return evidence.arguments() | {"timings_of": functools.partial(self._timings, evidence)}
+
+
+def _require_a_config(
+    problems: Sequence[Problem], subject: Subject, calibration: model.Calibration
+) -> None:
+    """Or else a discovery set would try thousands of shapes, and then blame its count."""
+    errors = []
+    for problem in problems:
+        try:
+            model.rank(problem, *subject, calibration, count=1)
+        except InputError as error:
+            errors.append(error)
+        else:
+            return
+    raise errors[0]

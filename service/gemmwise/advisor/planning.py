@@ -9,6 +9,7 @@ from gemmwise.advisor.catalog import Catalog, Subject
 from gemmwise.advisor.demand import Demand
 from gemmwise.backends.base import require_kernel
 from gemmwise.backends.cuda.backend import CudaBackend
+from gemmwise.backends.tailored.budget import search_budget
 from gemmwise.config import Config
 from gemmwise.errors import InputError, TooLargeError
 from gemmwise.fleet import Job
@@ -34,6 +35,7 @@ class Planning:
         self._asking = asking
         self._demand = demand
 
+    @search_budget("problems")
     def validate(
         self, gpu: str | int, backend: str, count: int, source: str, problems: Sequence[Problem]
     ) -> Job:

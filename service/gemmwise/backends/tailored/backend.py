@@ -11,6 +11,7 @@ from gemmwise.backends.base import Backend, Footprint, Lineup, Work, lineup_of, 
 from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.custom import CustomBackend, base_of
 from gemmwise.backends.table import GEOMETRY, ConfigTable
+from gemmwise.backends.tailored.budget import check_budget
 from gemmwise.backends.tailored.limits import limits_of
 from gemmwise.backends.tailored.rules import Fault, Rules
 from gemmwise.backends.tailored.space import space
@@ -97,6 +98,7 @@ class Tailored:
         return list(spills_alike & (now.ctas_per_sm == then.ctas_per_sm) & (now.ctas == then.ctas))
 
     def rules(self, problem: Problem, gpu: Gpu) -> Rules:
+        check_budget()
         limits = limits_of(self.options, isinstance(base_of(self.plain), CudaBackend))
         return Rules(self.plain, self.options, tuple(limits), problem, gpu)
 
