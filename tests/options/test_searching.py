@@ -232,3 +232,29 @@ def test_any_json_is_refused_or_survives_being_stored(name, value):
     except InputError:
         return
     assert as_options(**options.to_dict()) == options
+
+
+@pytest.mark.parametrize(
+    ("backend", "options", "field", "step"),
+    [
+        ("cutlass3", {"constraints": {"tile_n": 80}}, "tile_n", 80),
+        ("nvfuser", {"constraints": {"tile_n": 96, "tile_k": 32}}, "tile_n", 96),
+        ("generic", {"properties": {"cta_tile_m_div_requirement": 48}}, "tile_m", 48),
+        ("triton", {"properties": {"cta_tile_m_div_requirement": 48}}, "tile_m", 48),
+    ],
+)
+def test_a_tile_that_is_never_proposed_is_resized_to(backend, options, field, step):
+    problem = Problem(512, 4096, 4096)
+    found = configs(rank(problem, backend, **options))
+    assert {getattr(config, field) % step for config in found} == {0}
+    assert not rank(problem, backend, candidates=found).rejected
+
+
+def test_a_divisor_wider_than_any_tile_is_blamed():
+    with pytest.raises(InputError, match=r"^properties\.cta_tile_n_div_requirement: removes"):
+        rank(properties={"cta_tile_n_div_requirement": 2**31 - 1})
+
+
+def test_a_bound_with_two_values_is_refused():
+    with pytest.raises(InputError, match=r"^constraints\.stages\.min: has two values"):
+        as_options(constraints={"stages": {"min": 2, "MIN": 5}})

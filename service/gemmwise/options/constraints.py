@@ -58,11 +58,10 @@ def _constraint(name: str, raw: object) -> Constraint:
 
 
 def _bounds(field: str, raw: Mapping[Any, Any]) -> Bounds:
-    ends = {named(field, end, Bounds._fields): value for end, value in raw.items()}
-    low, high = (
-        default if ends.get(end) is None else _fields.whole_number(f"{field}.{end}", ends[end], 0)
-        for end, default in Bounds._field_defaults.items()
-    )
+    def read_end(end: str, value: object) -> int:
+        return _fields.whole_number(f"{field}.{end}", value, 0)
+
+    low, high = Bounds(**dict(read_each(field, raw, Bounds._fields, named, read_end)))
     low, high = max(low, 1), min(high, MAX_VALUE)
     if low > high:
         raise InputError(field, f"allows nothing: no value is from {low} to {high}; widen it")

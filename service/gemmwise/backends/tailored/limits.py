@@ -17,6 +17,7 @@ _ORDERS: dict[str, tuple[str, Bounds | Allowed]] = {
     "triton": ("raster", frozenset({"along_n"})),
 }
 """The orders of tiles that each swizzler is limited to."""
+_WIDEST_TILE = 512
 
 
 class Limit(NamedTuple):
@@ -69,6 +70,14 @@ def limits_of(options: Options, has_geometry: bool) -> Iterator[Limit]:
     for name, allowed in options.constraints:
         if name in CONFIG_FIELDS and isinstance(allowed, Bounds | frozenset):
             yield Limit(f"constraints.{name}", name, allowed)
+
+
+def multiples_of(options: Options) -> Iterator[Limit]:
+    """The sides that a tile can be moved to, under the properties that they divide."""
+    for axis in "mn":
+        step = options.get(name := f"cta_tile_{axis}_div_requirement")
+        if step and (sides := range(step, _WIDEST_TILE + 1, step)):
+            yield Limit(f"properties.{name}", f"tile_{axis}", frozenset(sides))
 
 
 def splitting(option: str, kind: str, has_geometry: bool) -> Limit:

@@ -16,7 +16,7 @@ from gemmwise.gpus import Gpu
 from gemmwise.options import Options
 from gemmwise.problem import Problem
 
-_WIDE_INSTRUCTION_ROWS = 64
+WIDE_INSTRUCTION_ROWS = 64
 
 
 class Fault(NamedTuple):
@@ -104,6 +104,6 @@ def _has_chosen_warp_tile(table: ConfigTable) -> Bools:
     g = table.geometry
     is_tall = (g.warp_m > 2 * g.warp_n) & (g.warp_n < table.tile_n)
     is_flat = (g.warp_n > 2 * g.warp_m) & (g.warp_m < table.tile_m)
-    is_free = g.instr_m < _WIDE_INSTRUCTION_ROWS
+    is_free = g.instr_m < WIDE_INSTRUCTION_ROWS
     chosen: Bools = is_free & (is_tall | is_flat | (g.warp_k < table.tile_k))
     return chosen

@@ -12,8 +12,8 @@ import numpy as np
 
 from gemmwise.backends.base import Backend
 from gemmwise.backends.table import SEGMENT_K, STREAM_K, UNSPLIT, Bools, ConfigTable, Ints
-from gemmwise.backends.tailored.limits import FIELDS, Limit, column, splitting
-from gemmwise.backends.tailored.rules import Fault, Rules
+from gemmwise.backends.tailored.limits import FIELDS, Limit, column, multiples_of, splitting
+from gemmwise.backends.tailored.rules import WIDE_INSTRUCTION_ROWS, Fault, Rules
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.options.flags import DISABLE_OPT_PIPELINE, MAFI_SEEDS, REDUCE_OUTPUT_SPACE
@@ -24,6 +24,7 @@ _OF_SPLIT = ("split_k", "split_k_kind")
 _AT_LAUNCH = (*_OF_SPLIT, "swizzle", "raster")
 _ADJUSTABLE = (*_AT_LAUNCH, "stages", "cluster_m", "cluster_n")
 """A config is much the same kernel with another value of these."""
+_SIDES = ("tile_m", "tile_n", "tile_k")
 _KINDS = range(UNSPLIT, SEGMENT_K + 1)
 _SEED_SHAPES = ((16, 4096), (4096, 16), (64, 64), (512, 512), (4096, 4096))
 _SEED_K = 4096
@@ -57,7 +58,9 @@ def space(rules: Rules) -> tuple[ConfigTable, Fault | None]:
 def _fitted(
     rules: Rules, start: ConfigTable, fields: Collection[str]
 ) -> tuple[ConfigTable, Fault | None]:
-    limits = [limit for limit in rules.limits if limit.field in fields]
+    limits = [
+        each for each in (*rules.limits, *multiples_of(rules.options)) if each.field in fields
+    ]
     # The unmoved ones stay, so that an option is blamed if nothing legal is left.
     table = _joined([start, _moved(rules, start, limits)])
     left, faults = rules.sift(table)
@@ -84,9 +87,20 @@ def _moved(rules: Rules, table: ConfigTable, limits: Sequence[Limit]) -> ConfigT
         parts[-1].swizzle[:] = 1
     table = _joined(parts)
     for limit in limits:
-        if limit.field != "split_k_kind":
+        if limit.field in _SIDES and table.has_geometry:
+            _resize(table, limit.field[-1], limit.nearest(table))
+        elif limit.field != "split_k_kind":
             column(table, limit.field)[:] = limit.nearest(table)
     return _legal(rules, _joined([table.take(_admitted(table, limits))]))
+
+
+def _resize(table: ConfigTable, axis: str, sides: Ints) -> None:
+    """The warps keep their shares of the tile, and a wide instruction still spans its warp's n."""
+    tile, warp = column(table, f"tile_{axis}"), column(table, f"warp_{axis}")
+    warp[:] = np.maximum(warp * sides // tile, 1)
+    tile[:] = sides
+    g = table.geometry
+    g.instr_n[:] = np.where(g.instr_m >= WIDE_INSTRUCTION_ROWS, g.warp_n, g.instr_n)
 
 
 def _admitted(table: ConfigTable, limits: Sequence[Limit]) -> Bools:
