@@ -208,6 +208,40 @@ def test_a_descriptor_comes_before_the_argument_and_that_before_the_setting(monk
     assert runtime(heuristics, descriptor) == on["b200"]
 
 
+def test_the_extended_class_takes_a_precision_after_the_sizes():
+    heuristics = h100()
+    [entry] = heuristics.get_with_mnk(4096, 4096, 4096, TN, 1, "QQTST")
+    assert entry["runtime"] == heuristics.get(SQUARE, 1, "QQTST")[0]["runtime"]
+    assert entry["runtime"] < heuristics.get_with_mnk(4096, 4096, 4096, TN, 1)[0]["runtime"]
+
+
+@pytest.mark.parametrize("target", [Target.CUTLASS3, Target.NVFUSER])
+@pytest.mark.parametrize(
+    ("layout", "sizes", "padded"),
+    [
+        (TN, (1023, 1025, 1027), (1023, 1025, 1032)),
+        (Layout.NT_ROW_MAJOR, (1, 50257, 767), (8, 50264, 767)),
+    ],
+)
+def test_lines_that_cannot_be_loaded_count_as_padded(target, layout, sizes, padded, caplog):
+    heuristics = h100(target)
+    [expected] = heuristics.get_with_mnk(*padded, layout, 1)
+    assert not caplog.messages
+    [entry] = heuristics.get_with_mnk(*sizes, layout, 1)
+    assert (entry["kernel"], entry["runtime"]) == (expected["kernel"], expected["runtime"])
+    assert sizes == (entry["problem"].M, entry["problem"].N, entry["problem"].K)
+    assert "pad such operands" in caplog.text
+
+    slower = 1.5 * entry["runtime"]
+    heuristics.commitDiscoverySet([entry | {"runtime": slower}], layout)
+    assert heuristics.estimateRuntime(entry["nvmmhMatmulProblem"], bare(entry[KERNEL])) == slower
+
+
+def test_lines_that_can_be_loaded_pay_for_their_alignment():
+    odd, even = (h100(Target.CUTLASS).get_with_mnk(1024, 1024, k, TN, 1) for k in (1025, 1032))
+    assert odd[0]["runtime"] > even[0]["runtime"]
+
+
 def destroyed():
     backend = h100().createBackend(Target.CUTLASS3)
     h100().destroyBackend(backend)
@@ -226,7 +260,6 @@ def generic():
         (lambda: h100().get_with_mnk(8, 2**32 + 8, 8, TN, 1), "n: got 4294967304"),
         (lambda: h100().get_with_mnk(8, 8, 8.5, TN, 1), "k: got 8.5"),
         (lambda: h100().get_with_mnk(*[2**31 - 8] * 3, TN, 1), "problem: A, B and D take"),
-        (lambda: h100().get_with_mnk(8, 8, 1001, TN, 1), "use the cutlass backend"),
         (lambda: h100().get_with_mnk(8, 8, 8, Layout.END, 1), "matmulLayout: got .*END"),
         (lambda: h100().get_with_mnk(8, 8, 8, Target.TRITON, 1), "matmulLayout: got .*TRITON"),
         (lambda: h100().get(SQUARE, -1), "count: got -1"),

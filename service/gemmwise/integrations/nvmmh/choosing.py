@@ -10,6 +10,7 @@ from gemmwise.answers import DiscoveryEntry, RankedConfig, Ranking
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.integrations.nvmmh.answering import Question, Source
+from gemmwise.integrations.nvmmh.padding import as_run
 from gemmwise.integrations.nvmmh.structs import nvmmhKernelConfiguration
 from gemmwise.integrations.nvmmh.targets import is_offered
 from gemmwise.integrations.nvmmh.translating import Fields, fields_in, fields_of, readings
@@ -41,6 +42,7 @@ class Reader:
 
     def read(self, struct: nvmmhKernelConfiguration, problem: Problem) -> tuple[Problem, Config]:
         """With the problem as that kernel runs it."""
+        problem = as_run(problem, self.question)
         if origin := struct._origin:
             is_unchanged = fields_of(origin.config, problem) == fields_in(struct)
             if is_unchanged and origin.backend == self.question.backend:

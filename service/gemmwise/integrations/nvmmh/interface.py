@@ -1,5 +1,6 @@
 """Upstream's base interface: one precision, and a GPU for each call."""
 
+from dataclasses import replace
 from typing import Any
 
 from gemmwise._fields import one_of, shown, whole_number
@@ -19,6 +20,7 @@ from gemmwise.integrations.nvmmh.enums import (
 )
 from gemmwise.integrations.nvmmh.handles import BackendState, HardwareState, state_of
 from gemmwise.integrations.nvmmh.objects import Objects
+from gemmwise.integrations.nvmmh.padding import as_run
 from gemmwise.integrations.nvmmh.targets import constraints_of
 from gemmwise.integrations.nvmmh.translating import entry, problem_of
 from gemmwise.integrations.source import server_url
@@ -96,6 +98,9 @@ class NvMatmulHeuristicsInterface(Objects):
         hardware_descriptor: Any = None,
     ) -> Entries:
         problem = self.makeNvMatmulHeuristicsProblem(m, n, k, matmulLayout)
+        if isinstance(hardware_descriptor, str):
+            # Upstream hands it on to `get`, where the extended class takes a precision.
+            return self.get(problem, count, hardware_descriptor)
         return self._get(problem, count, None, self.precision, hardware_descriptor)
 
     def getEx(
@@ -166,15 +171,16 @@ class NvMatmulHeuristicsInterface(Objects):
         if 0 in (whole_number("count", count, low=0), sizes.M, sizes.N, sizes.K):
             return []
         question = self._question(backend, descriptor)._replace(flags=read_flags(self.flags))
-        problem = problem_of(sizes, precision, question.backend)
+        problem = as_run(problem_of(sizes, precision, question.backend), question)
         try:
             best = choosing.fastest(self._source_for(problem), problem, question, int(count))
         except InputError as error:
             if error.field == "callbacks.is_valid":
                 return []
             raise
+        asked = replace(best.problem, m=sizes.M, n=sizes.N, k=sizes.K)
         return [
-            entry(best.backend, best.problem, each.config, precision, each.runtime_s)
+            entry(best.backend, asked, each.config, precision, each.runtime_s)
             for each in best.configs
         ]
 
