@@ -26,7 +26,7 @@ _SCHEDULES = {
     "cp_async": "KernelCpAsyncWarpSpecialized",
     "cp_async_cooperative": "KernelCpAsyncWarpSpecializedCooperative",
 }
-# The instruction's widths that CUTLASS knows without a macro, which adds minutes to a build.
+# The instruction's widths that CUTLASS knows without a macro, which slows a build.
 _USUAL_WIDTHS = (256, 192, 128, 96, 64, 32, 16, 8)
 
 Addresses = tuple[int, int, int | None, int]
