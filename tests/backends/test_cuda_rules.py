@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import random
+import re
 
 import numpy as np
 import pytest
@@ -181,8 +182,18 @@ def test_generic_proposes_everything_that_a_property_can_rule_out():
     ("backend", "gpu", "fields", "words"),
     [
         ("cutlass3", "a100", {}, "gpu: .*Hopper and Blackwell"),
-        ("cutlass3", "5090", {}, "precision: .*only for fp8"),
+        ("cutlass3", "5090", {}, "precision: .*only fp8 and fp4; use the cutlass backend"),
         ("cutlass3", "h100", {"precision": "fp32"}, "precision: .*as tf32"),
+        ("cutlass3", "h100", {"precision": "fp64"}, "wgmma does not multiply fp64; use the cutl"),
+        ("cutlass3", "gb300_nvl", {"precision": "int8"}, "tcgen05 does not multiply int8"),
+        ("cutlass3", "b200", {"precision": "OQTST"}, "mix fp4 with e4m3; use the generic"),
+        ("cutlass3", "h100", {"precision": "QQHHH"}, "does not sum e4m3 in fp16"),
+        ("cutlass3", "h100", {"precision": "fp4"}, "precision: .*no fp4 .* from Blackwell on"),
+        ("cutlass3", "b200", {"precision": "fp4", "layout": "TT"}, "layout: .*4-bit .* only as TN"),
+        ("cutlass3", "5090", {"precision": "fp4", "k": 528}, "problem: .*k to a multiple of 32"),
+        ("generic", "b200", {"precision": "fp4", "k": 528}, "problem: .*fp4 by TMA, .* lda"),
+        ("cutlass", "b200", {"precision": "fp4"}, "no fp4 kernel; use the cutlass3 backend"),
+        ("cutlass", "a100", {"precision": "TSO"}, "precision: .*8 bits or more"),
         ("cutlass3", "h100", {"k": 513}, "problem: .*multiples of 4 bytes"),
         ("cutlass3", "b200", {"k": 516}, "problem: .*multiples of 16 bytes"),
         ("cutlass", "a100", {"precision": "fp8"}, "precision: .*no fp8"),
@@ -198,6 +209,22 @@ def test_generic_proposes_everything_that_a_property_can_rule_out():
 def test_a_refused_problem_is_told_why(backend, gpu, fields, words):
     with pytest.raises(InputError, match=words):
         gemmwise.rank(Problem(**dict.fromkeys("mnk", 512) | fields), gpu, backend=backend)
+
+
+@pytest.mark.parametrize("backend", ["cutlass", "cutlass3", "nvfuser"])
+def test_the_backend_that_a_refusal_names_takes_the_problem(backend):
+    precisions = ("bf16", "fp32", "fp64", "int8", "fp4", "CCC", "TBTST", "OQTST", "QQHHH", "TSO")
+    referrals = 0
+    for name, precision in itertools.product(("l4", "h100", "gb300_nvl", "5090"), precisions):
+        problem, gpu = Problem(512, 512, 512, 1, precision), find_gpu(name)
+        try:
+            find_backend(backend).check_problem(problem, gpu)
+        except InputError as error:
+            if "has no fp4 arithmetic" not in str(error):
+                named = re.search(r"use the (\w+) backend$", str(error))[1]
+                find_backend(named).check_problem(problem, gpu)
+                referrals += 1
+    assert referrals > 10
 
 
 def test_foreign_and_absurd_configs_are_told_why():

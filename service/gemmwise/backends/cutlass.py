@@ -25,12 +25,21 @@ from gemmwise.backends.table import (
     ConfigTable,
 )
 from gemmwise.gpus import Gpu
+from gemmwise.precision import Precision
 from gemmwise.problem import Problem
 
 _KINDS = (IN_PLACE, OUT_OF_PLACE, STREAM_K)
 _INPUTS = ("HHS", "HHH", "TTS", "SSF", "SSS", "DDD", "BBI", "QQS", "QRS", "RQS", "RRS")
 _LINE_BYTES = 128
 _MAX_ACCESSES = 64
+
+
+def input_letters(types: Precision) -> str:
+    return types.a.letter + types.b.letter + types.compute.letter
+
+
+def has_kernel(types: Precision) -> bool:
+    return input_letters(types) in _INPUTS and types.d.name != "fp4"
 
 
 class CutlassBackend(CudaBackend):
@@ -44,9 +53,14 @@ class CutlassBackend(CudaBackend):
         types = problem.types
         yield (
             "precision",
-            types.a.letter + types.b.letter + types.compute.letter not in _INPUTS,
+            input_letters(types) == "OOS",
+            "CUTLASS 2.x has no fp4 kernel; use the cutlass3 backend",
+        )
+        yield (
+            "precision",
+            not has_kernel(types),
             f"the cutlass backend has no kernel for {types}; it runs bf16, fp16, tf32, fp32, fp64, "
-            "int8 and fp8, and the generic backend estimates the rest",
+            "int8 and fp8, into 8 bits or more; use the generic backend",
         )
         yield "groups", problem.groups, "CUTLASS has other kernels for them; use generic or triton"
         axis = "n" if problem.d.row_major else "m"

@@ -14,6 +14,7 @@ from gemmwise.backends.table import (
     UNSPLIT,
     ConfigTable,
 )
+from gemmwise.backends.triton.access import tma_obstacle
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
@@ -46,8 +47,10 @@ class GenericBackend(CudaBackend):
     )
     clusters = ((1, 1), (2, 1), (1, 2), (2, 2), (1, 3), (4, 1))
 
-    def refusals(self, problem: Problem, gpu: Gpu) -> tuple[Refusal, ...]:
-        return ()
+    def refusals(self, problem: Problem, gpu: Gpu) -> Iterator[Refusal]:
+        if kernels.is_fp4(problem) and gpu.arch < 120:
+            obstacle = tma_obstacle(problem, gpu)
+            yield "problem", obstacle, f"{gpu.name} loads fp4 by TMA, and {obstacle}"
 
     def shapes(self, problem: Problem, gpu: Gpu) -> Iterator[Shape]:
         instr = warp_instruction(problem)

@@ -44,7 +44,7 @@ class NvfuserBackend(CudaBackend):
             "precision",
             types.a != types.b or types.a.bits != 16 or types.compute.name != "fp32",
             f"nvFuser cannot schedule {types}; it multiplies fp16 or bf16, alike in A and B, "
-            "and sums in fp32",
+            "and sums in fp32; use the generic backend",
         )
         yield "groups", problem.groups, "nvFuser's scheduler has none; use generic or triton"
         if gpu.arch == 90:

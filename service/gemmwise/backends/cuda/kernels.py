@@ -57,6 +57,11 @@ def designs_of(designs: Sequence[Design], table: ConfigTable) -> Design:
     return Design(*np.array(designs, dtype=np.int64).T.take(table.values[0], axis=1))
 
 
+def is_fp4(problem: Problem) -> bool:
+    """Tensor cores reach fp4's peak only with a scale factor for each block along K."""
+    return problem.types.multiplied.name == "fp4"
+
+
 def instruction_depth(problem: Problem) -> int:
     """Tensor cores take 32 bytes along K, and 4 elements of the widest types."""
     return max(256 // problem.types.multiplied.bits, 4)
@@ -79,7 +84,8 @@ def obstacle(design: Design, problem: Problem, gpu: Gpu) -> str | None:
     if warp_instruction(problem) == (1, 1, 1):
         return f"tensor cores do not multiply {dtype.name}"
     if design.instruction == Instruction.MMA_SYNC:
-        return None
+        lacks_it = is_fp4(problem) and gpu.arch < 120
+        return f"{gpu.name}'s mma.sync does not multiply fp4" if lacks_it else None
     name, generation = ("wgmma", 9) if design.instruction == Instruction.WGMMA else ("tcgen05", 10)
     if gpu.arch // 10 != generation:
         return f"{gpu.name} has no {name}"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gemmwise.backends.base import MAX_REGISTERS, REGISTERS_PER_SM, Instruction, register_limit
-from gemmwise.backends.cuda.kernels import Design
+from gemmwise.backends.cuda.kernels import Design, is_fp4
 from gemmwise.backends.table import ConfigTable, Ints
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
@@ -13,6 +13,10 @@ _BOOKKEEPING_BYTES = 2048
 _SMEM_RESERVED_PER_CTA = 1024
 _ADDRESS_REGISTERS = 36
 _LOADER_REGISTERS = 40
+_SCALED_BLOCK = 16
+"""NVFP4's elements along K for each byte of scale. MXFP4 has 32, and so needs less memory."""
+SCALE_ROWS = 128
+"""Scale factors are laid out for so many rows of A, or columns of B, at a time."""
 
 
 def sum_bytes(problem: Problem) -> int:
@@ -22,11 +26,19 @@ def sum_bytes(problem: Problem) -> int:
 
 def smem_bytes(problem: Problem, table: ConfigTable, design: Design, epilogue: Ints) -> Ints:
     bits = table.tile_m * problem.a.dtype.bits + table.tile_n // design.ctas * problem.b.dtype.bits
-    pipeline = table.stages * (bits * table.tile_k // 8)
+    pipeline = table.stages * (bits * table.tile_k // 8 + _scale_bytes(problem, table))
     # Only a persistent kernel stores one tile while it loads the next.
     needed = np.where(design.persistent, pipeline + epilogue, np.maximum(pipeline, epilogue))
     total: Ints = needed + _BOOKKEEPING_BYTES * (design.loader_warps > 0)
     return total
+
+
+def _scale_bytes(problem: Problem, table: ConfigTable) -> Ints | int:
+    """Of one stage. Each CTA of a pair holds all of B's."""
+    if not is_fp4(problem):
+        return 0
+    blocks = -(-table.tile_m // SCALE_ROWS) - (-table.tile_n // SCALE_ROWS)
+    return blocks * SCALE_ROWS * table.tile_k // _SCALED_BLOCK
 
 
 def epilogue_bytes(problem: Problem, table: ConfigTable, design: Design) -> Ints:
@@ -38,7 +50,8 @@ def epilogue_bytes(problem: Problem, table: ConfigTable, design: Design) -> Ints
     rows, columns = stored_part(problem, table, design)
     part = rows * np.gcd(columns, table.tile_n)
     parts = table.tile_m * table.tile_n // part
-    d_parts, c_parts = np.minimum(parts, 2), np.minimum(parts, 4) * problem.beta
+    most_of_c = np.where(design.instruction == Instruction.MMA_SYNC, 2, 4)
+    d_parts, c_parts = np.minimum(parts, 2), np.minimum(parts, most_of_c) * problem.beta
     bits = d_parts * types.d.bits + c_parts * types.c.bits
     if problem.beta and types.c.bits == types.d.bits > 8:  # D then reuses C's buffers.
         bits = np.maximum(c_parts, d_parts + 1) * types.d.bits
@@ -56,7 +69,10 @@ def stored_part(problem: Problem, table: ConfigTable, design: Design) -> tuple[I
     if problem.beta:
         is_narrow = (table.tile_n <= 128) & ((bits == 16) | ((bits == 32) & (rows > 64)))
         from_tensor_memory = (32 if bits >= 32 else 64) // (1 + is_narrow)
-    return rows, np.where(is_tcgen05, from_tensor_memory, 64 if bits == 8 else 32)
+    if is_fp4(problem):  # Two such accumulators overlap, to leave room for the scale factors.
+        from_tensor_memory = np.where(table.tile_n == 256, 128, from_tensor_memory)
+    is_wider = (bits == 8) & (design.instruction == Instruction.WGMMA)
+    return rows, np.where(is_tcgen05, from_tensor_memory, np.where(is_wider, 64, 32))
 
 
 def accumulator_registers(problem: Problem, table: ConfigTable, design: Design) -> Ints:

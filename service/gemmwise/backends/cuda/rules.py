@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gemmwise.backends.base import MAX_REGISTERS, MIN_ASYNC_COPY_BYTES, Instruction
-from gemmwise.backends.cuda.kernels import Design, instruction_depth, warp_instruction
+from gemmwise.backends.cuda.kernels import Design, instruction_depth, is_fp4, warp_instruction
 from gemmwise.backends.cuda.resources import accumulator_registers
 from gemmwise.backends.table import STREAM_K, UNSPLIT, Bools, ConfigTable, Ints
 from gemmwise.backends.triton.access import access_bytes
@@ -118,6 +118,8 @@ def _instruction_rules(problem: Problem, t: ConfigTable, d: Design) -> Iterator[
         f"with tcgen05, instr_k must be {depth}, and instr_n must be tile_n: a multiple of 16, "
         "or of 8 if instr_m is 64",
     )
+    if is_fp4(problem):
+        yield is_tcgen05 & (m < 128), "with tcgen05, fp4 needs an instr_m of 128 or 256"
     yield n > _MAX_TMA_SIDE, f"instr_n must be at most {_MAX_TMA_SIDE}"
     yield (
         (g.warp_m * d.ctas % m + g.warp_n % n + g.warp_k % k) > 0,

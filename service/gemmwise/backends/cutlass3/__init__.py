@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Instruction
+from gemmwise.backends.base import Instruction
 from gemmwise.backends.cuda import kernels
 from gemmwise.backends.cuda.backend import CudaBackend, Refusal
-from gemmwise.backends.cuda.kernels import Design, Shape, wide_shapes
+from gemmwise.backends.cuda.kernels import Design, Shape, instruction_depth, is_fp4, wide_shapes
 from gemmwise.backends.cuda.rules import MAX_STAGES, Rule, grid_rule, narrowest_load
 from gemmwise.backends.cutlass3 import rules
+from gemmwise.backends.cutlass3.refusals import refusals
 from gemmwise.backends.table import OUT_OF_PLACE, STREAM_K, Bools, ConfigTable, Floats, Ints
 from gemmwise.backends.triton.access import tma_obstacle
 from gemmwise.gpus import Gpu
@@ -40,7 +41,7 @@ _TILES = {
     "two_sm": (((64, 64), (128, 128)), (64, 128, 192, 256)),
 }
 _SM120_TILES = ((128, 128), (128, 64), (128, 32), (64, 128), (64, 64), (64, 32))
-_INPUTS = ("HHS", "HHH", "TTS", "SSF", "BBI", "QQS", "QRS", "RQS", "RRS")
+_SM120_FP4_TILES = ((128, 128), (256, 128))
 _MAX_STAGED_BITS = 2**20
 
 
@@ -55,36 +56,7 @@ class Cutlass3Backend(CudaBackend):
     most_stages = MAX_STAGES
 
     def refusals(self, problem: Problem, gpu: Gpu) -> Iterator[Refusal]:
-        types = problem.types
-        yield (
-            "gpu",
-            gpu.arch // 10 not in (9, 10, 12),
-            f"the cutlass3 backend is for Hopper and Blackwell, but {gpu.name} is sm{gpu.arch}; "
-            "use the cutlass backend",
-        )
-        yield (
-            "precision",
-            types.a.letter + types.b.letter + types.compute.letter not in _INPUTS
-            or (types.a.name, gpu.arch) == ("int8", 103),
-            f"the cutlass3 backend has no kernel for {types} on {gpu.name}; it multiplies fp32 "
-            "inputs as tf32 (SFS), and the cutlass or generic backend takes what it lacks",
-        )
-        yield (
-            "precision",
-            gpu.arch >= 120 and not types.is_fp8,
-            f"on {gpu.name}, cutlass3 has kernels only for fp8; use the cutlass backend",
-        )
-        yield "groups", problem.groups, "CUTLASS has other kernels for them; use generic or triton"
-        if gpu.arch // 10 != 10 and types.a.bits == 8:
-            is_tn = problem.a.row_major and not problem.b.row_major
-            yield "layout", not is_tn, f"{gpu.name} takes 8-bit inputs only as TN; give that"
-        least = MIN_ASYNC_COPY_BYTES if gpu.arch == 90 else 16
-        yield (
-            "problem",
-            narrowest_load(problem) < least,
-            f"on {gpu.name}, cutlass3 needs the lines of A and B to be multiples of {least} bytes; "
-            "pad them, or use the cutlass backend",
-        )
+        return refusals(problem, gpu)
 
     def obstacle(self, kernel: str, problem: Problem, gpu: Gpu) -> str | None:
         if kernel in rules.SM120_WARP_ROWS and gpu.arch < 120:
@@ -99,9 +71,11 @@ class Cutlass3Backend(CudaBackend):
         for kernel, (rows, widths) in _TILES.items():
             if _DESIGNS[kernel].tma == has_tma:
                 yield from wide_shapes(kernel, _DESIGNS[kernel], problem, rows, widths)
+        step = instruction_depth(problem)
+        tiles = _SM120_FP4_TILES if is_fp4(problem) else _SM120_TILES
         for kernel, warp_rows in rules.SM120_WARP_ROWS.items():
-            for (m, n), k in itertools.product(_SM120_TILES, (64, 128)):
-                yield Shape(kernel, (m, n, k), (m // warp_rows, n // 2, k), (16, 8, 32))
+            for (m, n), k in itertools.product(tiles, (2 * step, 4 * step)):
+                yield Shape(kernel, (m, n, k), (m // warp_rows, n // 2, k), (16, 8, step))
 
     def has_fixed_order(self, t: ConfigTable) -> Bools:
         is_plain_grid: Bools = self.designs_of(t).persistent == 0
@@ -117,7 +91,7 @@ class Cutlass3Backend(CudaBackend):
         if gpu.arch == 90:
             yield from rules.hopper_rules(problem, t)
         elif gpu.arch >= 120:
-            yield from rules.sm120_rules(t)
+            yield from rules.sm120_rules(problem, t)
         else:
             yield from rules.sm100_rules(problem, t, d)
 

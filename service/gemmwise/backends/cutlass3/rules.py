@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gemmwise.backends.cuda.kernels import Design
-from gemmwise.backends.cuda.resources import stored_part
+from gemmwise.backends.cuda.kernels import Design, instruction_depth, is_fp4
+from gemmwise.backends.cuda.resources import SCALE_ROWS, stored_part
 from gemmwise.backends.cuda.rules import Rule, is_among
 from gemmwise.backends.table import ConfigTable
 from gemmwise.problem import Problem
@@ -24,6 +24,17 @@ def scheduler_rules(t: ConfigTable) -> Iterator[Rule]:
 
 
 def sm100_rules(problem: Problem, t: ConfigTable, d: Design) -> Iterator[Rule]:
+    if is_fp4(problem):
+        g = t.geometry
+        yield (
+            (t.tile_m != SCALE_ROWS) | (t.tile_n % 64 > 0),
+            f"with fp4, tile_m must be {SCALE_ROWS}, and tile_n 64, 128, 192 or 256",
+        )
+        yield ~is_among(t.tile_k, 64, 128, 256), "with fp4, tile_k must be 64, 128 or 256"
+        yield (
+            np.maximum(g.cluster_m, g.cluster_n) > 4,
+            "fp4's scale factors are multicast to at most 4 CTAs; give a cluster within 4x4",
+        )
     _, columns = stored_part(problem, t, d)
     yield (
         (t.tile_n < 32) | (t.tile_n % np.minimum(columns, t.tile_n) > 0),
@@ -31,8 +42,13 @@ def sm100_rules(problem: Problem, t: ConfigTable, d: Design) -> Iterator[Rule]:
     )
 
 
-def sm120_rules(t: ConfigTable) -> Iterator[Rule]:
-    g = t.geometry
+def sm120_rules(problem: Problem, t: ConfigTable) -> Iterator[Rule]:
+    g, depth = t.geometry, instruction_depth(problem)
+    if is_fp4(problem):
+        yield (
+            (t.tile_m % SCALE_ROWS + t.tile_n % SCALE_ROWS + t.tile_k % 128) > 0,
+            "with fp4, each side of the tile must be 128 or 256",
+        )
     for kernel, rows in SM120_WARP_ROWS.items():
         yield (
             t.is_kernel(kernel) & ((g.warp_m * rows != t.tile_m) | (g.warp_m % 32 > 0)),
@@ -42,7 +58,7 @@ def sm120_rules(t: ConfigTable) -> Iterator[Rule]:
         (g.warp_n * 2 != t.tile_n) | (t.tile_n % 32 > 0) | (g.warp_k != t.tile_k),
         "tile_n must be a multiple of 32, warp_n half of it, and warp_k equal to tile_k",
     )
-    yield (g.instr_n != 8) | (g.instr_k != 32), "the instruction must be 16x8x32"
+    yield (g.instr_n != 8) | (g.instr_k != depth), f"the instruction must be 16x8x{depth}"
 
 
 def hopper_rules(problem: Problem, t: ConfigTable) -> Iterator[Rule]:
