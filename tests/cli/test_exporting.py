@@ -4,8 +4,6 @@ import shlex
 from pathlib import Path
 
 import pytest
-import triton
-import triton.language as tl
 from typer.testing import CliRunner
 
 import gemmwise
@@ -29,6 +27,8 @@ def run(tmp_path, monkeypatch):
 
 
 def configs_of(source):
+    import triton
+
     names = {}
     exec(source, names)
     assert all(isinstance(config, triton.Config) for config in names["CONFIGS"])
@@ -83,6 +83,8 @@ def test_a_servers_table_keeps_to_one_revision(run, client, url):
 
 
 def test_configs_are_the_best_that_a_plain_kernel_can_take(run):
+    import triton.language as tl
+
     source = run(f"export triton-configs {SHAPES} -g h100 -n 2").stdout
     backwards = " ".join(reversed(SHAPES.split()))
     assert source == run(f"export triton-configs {backwards} -g h100 -n 2").stdout

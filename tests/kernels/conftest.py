@@ -2,12 +2,14 @@
 
 import dataclasses
 import os
+import sys
 
 import pytest
 import torch
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
+    assert "triton" not in sys.modules, "import Triton inside tests, after this switch is set"
     os.environ["TRITON_INTERPRET"] = "1"
 
 
