@@ -1,11 +1,13 @@
+import dataclasses
 import math
 import statistics
 
 import pytest
 
+from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.gpus import find_gpu
-from gemmwise.model import discovery_set, rank
+from gemmwise.model import discovery, discovery_set, rank
 from gemmwise.problem import Problem
 
 
@@ -60,6 +62,16 @@ def test_a_set_turns_to_the_sizes_that_are_not_stored(h100, triton, bare):
     sides = [2**power + 16 for power in range(6, 16)]
     thin = [Problem(m, n, k) for m in (3, 40, 100) for n in sides for k in sides]
     assert mean_log_m(thin) > mean_log_m([]) + 2
+
+
+def test_the_search_gives_up_when_no_shape_has_a_config(h100, triton, bare, monkeypatch):
+    too_deep = Config("tiled", 256, 256, 128, 8, 8, knobs={"unroll": 2})
+    calibration = dataclasses.replace(bare, repertoire=(too_deep.key,))
+    tried, proposals = [], discovery.proposals
+    monkeypatch.setattr(discovery, "proposals", lambda *a: tried.append(a[0]) or proposals(*a))
+    with pytest.raises(InputError, match=r"backend: .*no config .* any of 200 shapes"):
+        discovery_set(h100, triton, calibration, count=10)
+    assert len(tried) == 200
 
 
 def test_nothing_is_offered_that_no_kernel_runs(triton, bare):

@@ -35,6 +35,8 @@ _MAX_ROOFLINE_S = 1e-3
 """Longer GEMMs cost more to time and teach nothing more."""
 _MAX_MEMORY_SHARE = 0.1
 _MAX_DRAWS = 20_000
+_MAX_MISSES = 200
+"""Drawn shapes in a row without a config, after which the rest are taken to have none."""
 _CHOICE = 3
 """Shapes drawn for each one that is needed."""
 _FAR = 4.0
@@ -76,8 +78,13 @@ def discovery_set(
 
     entries: list[DiscoveryEntry] = []
     rng = np.random.default_rng(len(known))
+    misses = 0
     for problem in itertools.chain(_farthest_first(choice, known), shapes):
-        if (lineup := proposals(problem, gpu, backend, offering)).size:
+        lineup = proposals(problem, gpu, backend, offering)
+        misses = 0 if lineup.size else misses + 1
+        if misses == _MAX_MISSES and among is None:
+            break
+        if lineup.size:
             modelled_s = Predictor(problem, gpu, calibration).predict(backend, lineup).modelled_s
             rows = _informative(modelled_s, min(per_shape, count - len(entries)), rng)
             entries += [DiscoveryEntry(problem, config) for config in lineup.take(rows).table]
@@ -85,6 +92,12 @@ def discovery_set(
             return entries
     if among and entries:
         return entries
+    if misses and not entries:
+        raise InputError(
+            "backend",
+            f"{backend.name} has no config that is legal on {gpu.name} for any of {misses:,} "
+            "shapes; give a precision and layout that its kernel has been timed in",
+        )
     raise InputError("count", f"is too high: {backend.name} has only {len(entries):,} to offer")
 
 
