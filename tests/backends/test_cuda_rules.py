@@ -190,7 +190,7 @@ def test_generic_proposes_everything_that_a_property_can_rule_out():
         ("cutlass3", "h100", {"precision": "QQHHH"}, "does not sum e4m3 in fp16"),
         ("cutlass3", "h100", {"precision": "fp4"}, "precision: .*no fp4 .* from Blackwell on"),
         ("cutlass3", "b200", {"precision": "fp4", "layout": "TT"}, "layout: .*4-bit .* only as TN"),
-        ("cutlass3", "5090", {"precision": "fp4", "k": 528}, "problem: .*k to a multiple of 32"),
+        ("cutlass3", "5090", {"precision": "fp4", "k": 528}, "problem: .*pad to multiples of 32"),
         ("generic", "b200", {"precision": "fp4", "k": 528}, "problem: .*fp4 by TMA, .* lda"),
         ("cutlass", "b200", {"precision": "fp4"}, "no fp4 kernel; use the cutlass3 backend"),
         ("cutlass", "a100", {"precision": "TSO"}, "precision: .*8 bits or more"),

@@ -21,6 +21,7 @@ from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
 _DESIGNS = {"ampere": MULTISTAGE, "hopper": WARP_SPECIALIZED}
+_WIDTHS = (16, 32, 64, 128, 192, 256)
 _MAX_CLUSTER = 8
 _MAX_SWIZZLE = 255
 
@@ -59,7 +60,7 @@ class NvfuserBackend(CudaBackend):
     def shapes(self, problem: Problem, gpu: Gpu) -> Iterator[Shape]:
         yield from warp_shapes("ampere", problem, (16, 16, 16), sliced=False)
         rows = ((64, 64), (128, 64), (192, 64), (256, 128))
-        yield from wide_shapes("hopper", WARP_SPECIALIZED, problem, rows, (64, 128, 192, 256))
+        yield from wide_shapes("hopper", WARP_SPECIALIZED, problem, rows, _WIDTHS)
 
     def rules(self, problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
         g = t.geometry

@@ -110,7 +110,7 @@ class CudaBackend(ABC):
             if is_refused:
                 raise InputError(field, reason)
         check_size(problem, gpu)
-        if not len(_variants(self, kind_of(problem, gpu))[0]):
+        if not len(_variants(self, kind_of(problem, gpu)).table):
             raise InputError(
                 "gpu", f"no {self.name} kernel fits {gpu.name}'s shared memory; choose another GPU"
             )
@@ -123,9 +123,9 @@ class CudaBackend(ABC):
         return self.lineup(problem, gpu).table
 
     def lineup(self, problem: Problem, gpu: Gpu) -> Lineup:
-        stock, used = _variants(self, kind_of(problem, gpu))
-        table, sources = space.scheduled(self, problem, gpu, stock, used)
-        used = Footprint._make(field.take(sources) for field in used)
+        stock = _variants(self, kind_of(problem, gpu))
+        table, sources = space.scheduled(self, problem, gpu, stock)
+        used = Footprint._make(field.take(sources) for field in stock.used)
         used = self.with_occupancy(problem, gpu, table, used, used.ctas_per_sm)
         lineup = Lineup.of(table, used)
         broken = np.any([broken for broken, _ in self._sized(problem, gpu, table, used)], axis=0)
@@ -252,6 +252,5 @@ class CudaBackend(ABC):
 
 
 @functools.lru_cache(maxsize=64)
-def _variants(backend: CudaBackend, kind: Kind) -> tuple[ConfigTable, Footprint]:
-    table = space.variants(backend, kind.example, kind.gpu)
-    return table, backend.footprint(kind.example, kind.gpu, table)
+def _variants(backend: CudaBackend, kind: Kind) -> space.Stock:
+    return space.variants(backend, kind.example, kind.gpu)

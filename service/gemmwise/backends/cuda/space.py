@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -39,13 +39,24 @@ _MOST_REGISTERS = 272
 _SWIZZLES = (1, 2, 4, 8)
 _FILLS = (0.5, 1, 2)
 """Splits are tried that fill the SMs so many times."""
+_STEPS_PER_TURN = 4
+"""About as long as it takes to pass a sum from one CTA to the next."""
 _LEAST_CHUNK_STEPS = 4
 _MOST_WAVES_TO_BALANCE = 8
 _LEAST_CLUSTERED_AREA = 64 * 64
+_SHORT_K_STAGES = 3
 
 
-def variants(backend: "CudaBackend", problem: Problem, gpu: Gpu) -> ConfigTable:
-    """Each shape and cluster with its deepest pipeline, and with one in half the memory."""
+class Stock(NamedTuple):
+    """The variants of a kind of problem, whatever its sizes."""
+
+    table: ConfigTable
+    used: Footprint
+    only_for_short_k: Bools
+
+
+def variants(backend: "CudaBackend", problem: Problem, gpu: Gpu) -> Stock:
+    """Each shape and cluster with its deepest pipeline, one in half the memory, and a short one."""
     rows = [
         (backend.kernels.index(kernel), *tile, 2, 0, 1, 0, 1, *warp, *instr, *cluster)
         for (kernel, tile, warp, instr), cluster in itertools.product(
@@ -70,7 +81,10 @@ def variants(backend: "CudaBackend", problem: Problem, gpu: Gpu) -> ConfigTable:
     deepest = _deepest(fits)
     halved = _deepest(fits & (2 * (used.smem_bytes + 1024) <= gpu.smem_per_sm_kib * 1024))
     second = np.where((halved >= 3) & (halved < deepest), halved, np.minimum(deepest - 1, 4))
-    return table.take(fits & ((table.stages == deepest) | (table.stages == second)))
+    usual = (table.stages == deepest) | (table.stages == second)
+    # Stages that a short K never fills only crowd out other CTAs, unless the next tile uses them.
+    kept = fits & (usual | ((table.stages == _SHORT_K_STAGES) & ~used.persistent))
+    return Stock(table.take(kept), Footprint._make(field[kept] for field in used), ~usual[kept])
 
 
 def _deepest(allowed: Bools) -> Ints:
@@ -79,15 +93,17 @@ def _deepest(allowed: Bools) -> Ints:
 
 
 def scheduled(
-    backend: "CudaBackend", problem: Problem, gpu: Gpu, table: ConfigTable, used: Footprint
+    backend: "CudaBackend", problem: Problem, gpu: Gpu, stock: Stock
 ) -> tuple[ConfigTable, Ints]:
     """The variants with their orders and splits, and the row of the variant that each is."""
+    table, used, only_for_short_k = stock
     g = table.geometry
     tiles_m, tiles_n = np.ceil(problem.m / table.tile_m), np.ceil(problem.n / table.tile_n)
     # A cluster that overhangs the problem is of no use, unless it is a pair's.
     suits = (g.cluster_m <= np.maximum(tiles_m, g.instr_m // table.tile_m)) & (
         g.cluster_n <= tiles_n
     )
+    suits &= ~only_for_short_k | (problem.k <= _SHORT_K_STAGES * table.tile_k)
     tiles = backend.count_tiles(problem, table)
     slots = count_slots(gpu, table, used.ctas_per_sm)
     swizzles = {
@@ -142,8 +158,11 @@ def _splits(
 ) -> Iterator[tuple[Bools, int, Floats | float]]:
     """Whom each split may help, its kind and its count."""
     k_steps = np.ceil(problem.k / table.tile_k)
-    for kind in (IN_PLACE, OUT_OF_PLACE):
-        for is_new, split in _counts(k_steps, tiles, [gpu.sms * fill for fill in _FILLS]):
+    fills = [gpu.sms * fill for fill in _FILLS]
+    # Where parts are added in turn, the best count grows only as the root of K's steps.
+    few_turns = np.minimum(tiles * np.sqrt(k_steps / _STEPS_PER_TURN), fills[0])
+    for is_new, split in _counts(k_steps, tiles, [few_turns, *fills]):
+        for kind in (IN_PLACE, OUT_OF_PLACE):
             yield is_new, kind, split
     last = remainder(tiles, slots)
     is_ragged = (last > 0) & (last < 0.9 * slots) & (tiles < _MOST_WAVES_TO_BALANCE * slots)

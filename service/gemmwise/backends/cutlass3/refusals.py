@@ -33,8 +33,9 @@ def refusals(problem: Problem, gpu: Gpu) -> Iterator[Refusal]:
     yield (
         "problem",
         narrowest_load(problem) < least,
-        f"on {gpu.name}, cutlass3 needs the lines of A and B to be multiples of {least} bytes; "
-        + ("pad k to a multiple of 32" if is_fp4(problem) else f"pad them, or {instead}"),
+        f"on {gpu.name}, cutlass3 needs lda, ldb and the lengths of A's and B's lines to be "
+        f"multiples of {least} bytes; "
+        + ("pad to multiples of 32" if is_fp4(problem) else f"pad them, or {instead}"),
     )
 
 

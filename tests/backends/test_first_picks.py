@@ -1,0 +1,45 @@
+"""The CUDA backends' answers at the extremes of size."""
+
+import dataclasses
+import math
+
+import pytest
+
+import gemmwise
+from gemmwise import Problem
+from gemmwise.model.setting import setting_of
+
+IN_TURN = [("cutlass3", "h100"), ("cutlass3", "b200"), ("nvfuser", "a100"), ("nvfuser", "h100")]
+AWKWARD = [
+    Problem(1, 1, 8),
+    Problem(50, 1018, 256, 8),
+    Problem(512, 512, 4128, beta=True, bias=True, activation="gelu"),
+    Problem(512, 512, 300000, layout="NT_COL"),
+    Problem(70000, 64, 40000),
+    Problem(1, 1, 2**31 - 8),
+]
+
+
+def best(problem, gpu, backend, **arguments):
+    return gemmwise.rank(problem, gpu, backend=backend, **arguments).configs[0]
+
+
+@pytest.mark.parametrize(("backend", "gpu"), [*IN_TURN, ("cutlass", "l4"), ("generic", "5090")])
+def test_awkward_sizes_get_a_time_above_the_roofline(backend, gpu):
+    for problem in AWKWARD:
+        least_s = setting_of(problem, gemmwise.find_gpu(gpu)).roofline_s
+        assert least_s <= best(problem, gpu, backend).runtime_s < math.inf
+
+
+@pytest.mark.parametrize(("backend", "gpu"), IN_TURN)
+def test_a_lone_deep_tile_is_split_about_as_well_as_it_can_be(backend, gpu):
+    problem, kind = Problem(32, 32, 32768), "in_place" if backend == "nvfuser" else "out_of_place"
+    first = best(problem, gpu, backend)
+    others = [dataclasses.replace(first.config, split_k_kind=kind, split_k=n) for n in range(2, 65)]
+    assert first.runtime_s < 1.15 * best(problem, gpu, backend, candidates=others).runtime_s
+
+
+def test_nvfuser_fits_its_tile_to_a_small_problem():
+    assert best(Problem(65536, 8, 64), "h100", "nvfuser").config.tile_n == 16
+    c = best(Problem(64, 64, 64, 4096), "h100", "nvfuser").config
+    assert (c.tile_m, c.tile_n, c.stages) == (64, 64, 3)
