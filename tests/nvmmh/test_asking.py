@@ -102,6 +102,13 @@ def test_cutlass3_takes_the_warp_and_instruction_tiles_that_upstream_gives(gpu):
     assert estimate == pytest.approx(entry["runtime"], rel=1e-4)
 
 
+def test_cutlass3_derives_those_tiles_on_sm120_too():
+    heuristics = InterfaceEx(Target.CUTLASS3, gpu="5090")
+    [entry] = heuristics.get(SQUARE, 1, "QQTST")
+    entry[KERNEL].warp = (16, 16, 32)
+    assert heuristics.estimateRuntime(SQUARE, entry[KERNEL], "QQTST") >= 0.999 * entry["runtime"]
+
+
 def test_a_struct_remembers_its_split_and_its_accumulation():
     [streamed] = with_property(Property.SPLIT_K_KIND, SplitK.STREAM_K, DEEP, 1)
     [careful] = with_property(Property.DISABLE_FAST_ACC_FOR_FP8, 1, SQUARE, 1, "QQTST")

@@ -8,6 +8,7 @@ from gemmwise.backends import find_backend
 from gemmwise.backends.base import Instruction
 from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.cuda.kernels import Design, Triple, instruction_depth, warp_instruction
+from gemmwise.backends.cutlass3.rules import SM120_WARP_ROWS
 from gemmwise.config import RASTERS, Config
 from gemmwise.errors import InputError
 from gemmwise.integrations.nvmmh.enums import NvMatmulHeuristicsMatmulLayout, layoutToStr, member
@@ -119,6 +120,8 @@ def _builders_tiles(
 ) -> tuple[Triple, Triple]:
     """CUTLASS 3's builder derives the warp's and the instruction's tiles, whatever it is told."""
     m, n, k = cta
+    if rows := SM120_WARP_ROWS.get(kernel):
+        return (m // rows, n // 2, k), warp_instruction(problem)
     instr_m = _WGMMA_ROWS if design.instruction == Instruction.WGMMA else m * design.ctas
     warp_m = m // 2 if kernel.endswith("cooperative") else m
     return (warp_m, n, k), (instr_m, n, instruction_depth(problem))
