@@ -63,7 +63,7 @@ def _block(x: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
     kv = _KV_HEADS * _HEAD
     projected = functional.linear(functional.rms_norm(x, (_HIDDEN,), eps=1e-5), qkv)
     q, k, v = (
-        part.unflatten(-1, (-1, _HEAD)).transpose(1, 2)
+        torch.unflatten(part, -1, (-1, _HEAD)).transpose(1, 2)
         for part in projected.tensor_split([_HIDDEN, _HIDDEN + kv], dim=-1)
     )
     attended = functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
