@@ -55,7 +55,7 @@ def with_faults(load):
     def load_faulty(measurer, problem, configs, checker):
         for config, loaded in zip(configs, load(measurer, problem, configs, checker), strict=True):
             if fault := AFTER_A_RUN.get(FAULTS.get((problem, config))):
-                loaded = Loaded(*(followed(call, fault, checker.operands.d) for call in loaded))
+                loaded = Loaded(*(followed(call, fault, checker.operands.d) for call in loaded[:2]))
             yield loaded
 
     return load_faulty
