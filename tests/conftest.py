@@ -1,5 +1,6 @@
 """Real servers on real databases. Configs and times come from the model, which keeps changing."""
 
+import gc
 import os
 import re
 import socket
@@ -18,6 +19,7 @@ from gemmwise.bench.scratch_postgres import INSTALL_HINT, ScratchPostgres, find_
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(50_000)
 
 GEMMWISE = (sys.executable, "-m", "gemmwise")
 LONGEST = ("tests/kernels/test_results.py", "tests/inductor_plugin/test_each_torch.py")
@@ -41,6 +43,11 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(items):
     """So that no core is left with a long file at the end."""
     items.sort(key=lambda item: item.nodeid.startswith(SHORT) - item.nodeid.startswith(LONGEST))
+
+
+def pytest_collection_finish():
+    """The modules live on, so no later search for garbage need walk through them."""
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -15,6 +15,14 @@ PYTHONS = {
     OLDEST_TORCH: Path(sys.executable),
     NEWEST_TESTED_TORCH: Path(sys.prefix) / "newest-torch/bin/python",
 }
+# Collecting torch's garbage, and tearing it down, would take a third of the time.
+PYTEST = """
+import gc, os, sys, pytest
+gc.disable()
+status = pytest.console_main()
+sys.stdout.flush()
+os._exit(status)
+"""
 TABLED = gemmwise.Problem(1024, 768, 512)
 
 
@@ -40,6 +48,7 @@ def test_the_checks_pass(url, client, run_gemmwise, tmp_path):
         "CHECKS_URL": url,
         "CHECKS_TABLE": str(tmp_path / "table.json"),
         "CUDA_VISIBLE_DEVICES": "",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTHONPATH": os.pathsep.join(str(ROOT / folder) for folder in ("service", "kernels")),
         "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache"),
         "TRITON_INTERPRET": "0",
@@ -50,7 +59,7 @@ def test_the_checks_pass(url, client, run_gemmwise, tmp_path):
         checks = Path(__file__).with_name("checks")
         options = ("-c", os.devnull, "--confcutdir", checks, "-o", "python_files=check_*.py")
         result = subprocess.run(
-            [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options, checks],
+            [python, "-c", PYTEST, "-q", "-p", "no:cacheprovider", *options, checks],
             env=environment | {"CHECKS_TORCH": "{}.{}.".format(*release)},
             capture_output=True,
             text=True,

@@ -1,5 +1,7 @@
 """The `gemmwise` command. Commands import what is heavy only when they run."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -23,6 +25,8 @@ from gemmwise.cli import (
     workloads,
 )
 from gemmwise.errors import GemmwiseError, InputError
+
+_OBJECTS_PER_COLLECTION = 50_000
 
 app = typer.Typer(
     help="Ranked GEMM kernel configs from a performance model, instead of autotuning.",
@@ -74,6 +78,9 @@ def _options(
 
 def main() -> None:
     """Exit with 2 for bad input and 1 for any other failure, after one line that says why."""
+    # Collecting garbage while libraries load, and at exit, takes a quarter of a short command.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="gemmwise")
     except InputError as error:

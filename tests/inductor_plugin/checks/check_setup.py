@@ -4,8 +4,6 @@ import contextvars
 import os
 import re
 import socket
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -16,6 +14,7 @@ from check_choices import best, linear, templates
 from compiling import H100, cache_key, compile_, config_of, tensor
 from torch._inductor import config
 from torch._inductor.choices import InductorChoices
+from torch._inductor.runtime import compile_tasks
 from torch._inductor.virtualized import V
 from triton.backends.nvidia.compiler import get_ptxas_version
 
@@ -195,14 +194,10 @@ def test_an_unknown_torch_costs_one_warning(version, steers, warnings):
 
 def test_it_assembles_as_the_compile_workers_do():
     """Or else what they compile is of no use to this process."""
-    worker = (
-        "from torch._inductor.runtime.compile_tasks import _set_triton_ptxas_path as use; use();"
-        "from triton.backends.nvidia.compiler import get_ptxas_version as v; print(v(90), end='')"
-    )
-    environment = {name: text for name, text in os.environ.items() if "PTXAS" not in name}
-    theirs = subprocess.check_output([sys.executable, "-c", worker], env=environment, text=True)
     gemmwise.inductor.enable()
-    assert get_ptxas_version(90) == theirs
+    ours = get_ptxas_version(90)
+    compile_tasks._set_triton_ptxas_path()
+    assert ours == get_ptxas_version.__wrapped__(90)
 
 
 def test_the_guides_examples(monkeypatch):
