@@ -27,6 +27,7 @@ from gemmwise.cli import (
 from gemmwise.errors import GemmwiseError, InputError
 
 _OBJECTS_PER_COLLECTION = 50_000
+"""At Python's 700, parsing one batch of timings sets off dozens of collections."""
 
 app = typer.Typer(
     help="Ranked GEMM kernel configs from a performance model, instead of autotuning.",

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from gemmwise.advisor import Advisor
 
 _SHUTDOWN_GRACE_S = 10
-_OBJECTS_PER_COLLECTION = 50_000
-"""At Python's 700, parsing one batch of timings sets off dozens of collections."""
 # Longer than clients and proxies keep an idle connection, or they may send on one as it closes.
 _KEEP_ALIVE_S = 75
 _OPEN_FILES = 8192
@@ -121,7 +119,6 @@ def serve(
             _log.warning("Every token is revoked; %s", _how_to_make_a_token(advisor, database))
         # What is loaded by now stays, and scanning it would slow every large commit.
         gc.freeze()
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         uvicorn.Server(config).run([listener])
 
 
