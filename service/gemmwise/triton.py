@@ -18,7 +18,6 @@ from gemmwise.timing import CACHE_STATES, METHODS
 
 __all__ = ["flush", "pruner"]
 
-_KERNELS = ("tiled", "tma", "persistent")
 _BUILT_IN = ("triton", "inductor")
 
 
@@ -72,7 +71,7 @@ def pruner(
         top_k=None if top_k is None else _fields.whole_number("top_k", top_k),
         names=triton_knobs.checked_names(names, (*triton_knobs.FIELDS, *arguments.FIELDS)),
         problem={} if problem is None else problem,
-        kernel=None if kernel is None else _fields.one_of("kernel", kernel, _KERNELS),
+        kernel=None if kernel is None else _fields.one_of("kernel", kernel, triton_knobs.KERNELS),
         gpu=gpu,
         backend=backend,
         base=base,

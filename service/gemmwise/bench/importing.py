@@ -3,7 +3,6 @@
 import itertools
 import json
 import random
-import re
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ from rich.table import Table
 
 import gemmwise
 from gemmwise.bench.reporting import new_table
-from gemmwise.bench.server_process import serving
+from gemmwise.bench.server_process import peak_resident_bytes, serving
 from gemmwise.errors import GemmwiseError
 from gemmwise.problem import Problem
 
@@ -80,7 +79,7 @@ def _import(log: Path, url: str, expected: int) -> tuple[float, int | None]:
     answer, start, peak = log.with_suffix(".json"), time.perf_counter(), None
     with answer.open("w") as out, subprocess.Popen([*command, "--url", url], stdout=out) as process:
         while process.poll() is None:
-            peak = _peak_resident_bytes(process.pid) or peak
+            peak = peak_resident_bytes(process.pid) or peak
             time.sleep(0.05)
     seconds = time.perf_counter() - start
     if process.returncode:
@@ -89,15 +88,6 @@ def _import(log: Path, url: str, expected: int) -> tuple[float, int | None]:
     if (added := report["accepted"] + report["vendor"]) != expected:
         raise GemmwiseError(f"the import added {added:,} timings, not {expected:,}")
     return seconds, peak
-
-
-def _peak_resident_bytes(pid: int) -> int | None:
-    """A child's `ru_maxrss` would count its parent's memory."""
-    try:
-        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-    except OSError:
-        return None
-    return int(found[1]) * 1024 if found else None
 
 
 def _write_log(path: Path, size: int, share: float, shapes: int) -> int:

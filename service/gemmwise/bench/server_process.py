@@ -97,9 +97,7 @@ class ServerProcess:
         return self._log.read()
 
     def peak_resident_bytes(self) -> int | None:
-        status = Path(f"/proc/{self.process.pid}/status")
-        found = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
-        return int(found[1]) * 1024 if found else None
+        return peak_resident_bytes(self.process.pid)
 
     def _await_url(self) -> str:
         deadline = time.monotonic() + _PATIENCE_S
@@ -121,3 +119,12 @@ def serving(database: str | Path, *arguments: str) -> Iterator[ServerProcess]:
             state = "still runs" if code is None else f"ended with code {code}"
             said = server.log()[-2000:]
             raise UnavailableError(f"{error}. The server {state}, and logged: {said}") from error
+
+
+def peak_resident_bytes(pid: int) -> int | None:
+    """A child's `ru_maxrss` would count its parent's memory."""
+    try:
+        found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    except OSError:
+        return None
+    return int(found[1]) * 1024 if found else None

@@ -7,11 +7,10 @@ from typing import Annotated
 import typer
 
 from gemmwise._fields import one_of
-from gemmwise.cli.measure import CUTLASS_BACKENDS, read_entries
+from gemmwise.cli.measure import CUTLASS_BACKENDS, read_problems
 from gemmwise.cli.output import print_report
 from gemmwise.errors import GemmwiseError
 from gemmwise.gpus import find_gpu
-from gemmwise.problem import Problem
 
 _SHAPES = "tests/benchmarks/shapes/bf16.csv"
 _USUAL_GPUS = {"cutlass": "A100_SXM_80GB", "cutlass3": "H100_SXM"}
@@ -46,7 +45,9 @@ def cutlass_compiling(
     backend = one_of("backend", backend, CUTLASS_BACKENDS)
     subject = find_gpu(gpu or _USUAL_GPUS[backend]), find_backend(backend)
     with LibraryPool(processes) as pool:
-        chosen = favourites(_problems(sources), *subject, count or _USUAL_COUNTS[backend])
+        chosen = favourites(
+            read_problems(sources or [_SHAPES]), *subject, count or _USUAL_COUNTS[backend]
+        )
         outcomes = list(compile_all(chosen, *subject, pool))
     print_report(render(outcomes))
     print(f"CUTLASS {pool.folder.name}, {subject[0].name}: {summary(outcomes)}")
@@ -76,7 +77,7 @@ def cutlass_set(
     if backend == "cutlass3" and not nvmmh.is_installed():
         raise GemmwiseError(nvmmh.INSTALL_HINT)
     subject = find_gpu(gpu or _USUAL_GPUS[backend]), find_backend(backend)
-    problems = _problems(sources)
+    problems = read_problems(sources or [_SHAPES])
     chosen = favourites(problems, *subject, count or _USUAL_COUNTS[backend])
     work = dict(plan_sweep(problems, *subject, chosen))
     kernels = dict.fromkeys(
@@ -91,7 +92,3 @@ def cutlass_set(
             for kernel in kernels:
                 if isinstance(failure := pool.library(kernel), str):
                     print(f"{dict(kernel.numbers)}: {failure}")
-
-
-def _problems(sources: list[str] | None) -> list[Problem]:
-    return list(dict.fromkeys(problem for problem, _ in read_entries(sources or [_SHAPES], {})))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gemmwise.cli.measure import read_entries, require_gpu_extra
+from gemmwise.cli.measure import read_problems, require_gpu_extra
 from gemmwise.cli.output import print_report
 from gemmwise.errors import GemmwiseError
 
@@ -31,7 +31,7 @@ def inductor(
     from gemmwise.bench.inductor.results import append_result, read_results
     from gemmwise.bench.inductor.run import name_of, run
 
-    problems = dict.fromkeys(problem for problem, _ in read_entries(sources or [_MODELS], {}))
+    problems = read_problems(sources or [_MODELS])
     subjects = [*problems, *([None] if block else [])]
     setting = f"top {top_k}, {'warm' if warm else 'fresh'}"
     done = {result.subject: result for result in read_results(results, setting)}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gemmwise.cli import options
-from gemmwise.cli.measure import read_entries
+from gemmwise.cli.measure import read_problems
 from gemmwise.cli.output import print_report
 from gemmwise.errors import InputError
 from gemmwise.gpus import find_gpu
@@ -105,8 +105,7 @@ def speed(
     from gemmwise.bench import nvmmh
     from gemmwise.bench.speed import measure_speed, render
 
-    entries = read_entries(sources or [str(_RECORDED.parent / "shapes/bf16.csv")], {})
-    problems = list(dict.fromkeys(problem for problem, _ in entries))
+    problems = read_problems(sources or [str(_RECORDED.parent / "shapes/bf16.csv")])
     print_report(render(measure_speed(problems, find_gpu(gpu))))
     if not nvmmh.is_installed():
         print(nvmmh.INSTALL_HINT)

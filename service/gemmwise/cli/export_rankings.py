@@ -16,11 +16,10 @@ from gemmwise.cli import ask, options, output, sources
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.formats.pinned_table import table_text
-from gemmwise.formats.triton_knobs import checked_names
+from gemmwise.formats.triton_knobs import KERNELS, checked_names
 from gemmwise.formats.triton_source import configs_source
 from gemmwise.tables import RefusedProblem
 
-_KERNELS = ("tiled", "tma", "persistent")
 _SHOWN_REFUSALS = 20
 
 Output = Annotated[
@@ -84,7 +83,7 @@ def triton_configs(
     revision: ask.Revision = None,
 ) -> None:
     """Write a list for @triton.autotune that holds the best configs of each GEMM."""
-    names, kernel = _names(name or ()), one_of("--kernel", kernel, _KERNELS)
+    names, kernel = _names(name or ()), one_of("--kernel", kernel, KERNELS)
     problems = list(sources.read_repeats(context, shapes))
     chosen: set[Config] = set()
     with ask.answering(context) as (answerer, question):

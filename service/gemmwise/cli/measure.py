@@ -64,6 +64,11 @@ def measure(
         record(measurer, choose_work(entries, measurer.gpu, top, backend), output)
 
 
+def read_problems(shapes: Iterable[str]) -> list[Problem]:
+    """The distinct ones, in order."""
+    return list(dict.fromkeys(problem for problem, _ in read_entries(shapes, {})))
+
+
 def read_entries(
     shapes: Iterable[str], options: Mapping[str, Any]
 ) -> list[tuple[Problem, Config | None]]:

@@ -9,6 +9,8 @@ from gemmwise import _fields
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 
+# What a user's kernel can be like.
+KERNELS = ("tiled", "tma", "persistent")
 # What `triton.Config` takes beside its kwargs.
 LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 

@@ -19,7 +19,7 @@ from gemmwise.timing import Conditions, Timing
 
 # Not a wrong result, so it counts for no other problem: a timeout also gives inf.
 FAILURE = "Inductor could not time it, and logged inf"
-_CUBLAS = ("mm", "addmm", "bias_addmm", "bmm", "baddbmm", "_int_mm", "_scaled_mm")
+CUBLAS_CHOICES = ("mm", "addmm", "bias_addmm", "bmm", "baddbmm", "_int_mm", "_scaled_mm")
 _TEMPLATES = {
     "mm": "tiled",
     "bmm": "tiled",
@@ -98,7 +98,7 @@ def _findings(block: Block, conditions: Conditions, facts: Facts) -> Iterator[Fi
 def _doubt_of_failures(block: Block, assumptions: list[str]) -> str | None:
     """A failure drops its config from the problem's rankings, so it must be the config's own."""
     failed = [choice.name for choice in block.choices if choice.ms == math.inf]
-    if len(failed) == len(block.choices) or any(name in _CUBLAS for name in failed):
+    if len(failed) == len(block.choices) or any(name in CUBLAS_CHOICES for name in failed):
         return "cuBLAS or every choice failed too, as on a full GPU"
     return "the log does not show the exact problem" if assumptions else None
 
@@ -120,7 +120,7 @@ def _parameters(text: str) -> Mapping[str, str]:
 
 @functools.lru_cache(maxsize=8192)
 def _config(name: str, text: str) -> Config | None:
-    if name in _CUBLAS:
+    if name in CUBLAS_CHOICES:
         return None
     if split := re.fullmatch(r"decompose_k_mm_([0-9]{1,9})_split", name):
         # cuBLAS picks the real tile, so the backend has one nominal config for each split.

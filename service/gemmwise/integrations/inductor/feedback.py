@@ -12,10 +12,11 @@ from gemmwise.integrations.inductor.shortlist import pick_of
 from gemmwise.integrations.reporting import toolchain
 from gemmwise.timing import Conditions, Timing, TimingBatch
 
-_VENDOR_CHOICES = ("mm", "addmm", "bias_addmm", "bmm", "baddbmm", "_int_mm", "_scaled_mm")
-
 
 def report(guide: Guide, milliseconds: Mapping[Any, float]) -> None:
+    # Here, so that only those who report pay for loading it.
+    from gemmwise.formats.inductor_log import CUBLAS_CHOICES
+
     # Inductor writes infinity for any failure, running out of memory included, so none is sent.
     seconds = {choice: ms / 1000 for choice, ms in milliseconds.items() if 0 < ms < math.inf}
     picks = {choice: pick for choice in milliseconds if (pick := pick_of(choice))}
@@ -25,7 +26,7 @@ def report(guide: Guide, milliseconds: Mapping[Any, float]) -> None:
     if not is_exact or hint is not None:
         return
     timings = [Timing(problem, picks[c].config, time) for c, time in seconds.items() if c in picks]
-    if vendor := [time for c, time in seconds.items() if c.name in _VENDOR_CHOICES]:
+    if vendor := [time for c, time in seconds.items() if c.name in CUBLAS_CHOICES]:
         timings.append(Timing(problem, None, min(vendor)))
     environment = toolchain(torch.cuda.get_device_name(choice.layout.device))
     conditions = Conditions(gpu.name, BACKEND, method="inductor", environment=environment)
