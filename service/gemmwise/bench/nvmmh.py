@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from gemmwise.backends.base import Backend
-from gemmwise.backends.cuda.kernels import instruction_depth
 from gemmwise.backends.cuda.rules import MAX_STAGES
+from gemmwise.backends.cutlass3.designs import derived_fields
 from gemmwise.config import Config
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
@@ -66,14 +66,11 @@ def _as_cutlass_runs(pick: Any, problem: Problem, gpu: Gpu, backend: Backend) ->
 
     A pick names no schedule, so it gets the persistent one that suits its rows.
     """
-    m, n, k = pick.cta_tile_m, pick.cta_tile_n, pick.cta_tile_k
-    is_cooperative = m % 128 == 0
-    split = pick.split_k if is_cooperative else 1
+    tile = pick.cta_tile_m, pick.cta_tile_n, pick.cta_tile_k
+    kernel, split = ("pingpong", 1) if tile[0] % 128 else ("cooperative", pick.split_k)
     config = Config(
-        "cooperative" if is_cooperative else "pingpong", m, n, k, stages=2, warps=8,
+        kernel, *tile, stages=2, **derived_fields(kernel, tile, problem),
         split_k=split, split_k_kind="out_of_place" if split > 1 else "none",
-        warp_m=m // 2 if is_cooperative else m, warp_n=n, warp_k=k,
-        instr_m=64, instr_n=n, instr_k=instruction_depth(problem),
         cluster_m=pick.cluster_m, cluster_n=pick.cluster_n,
         swizzle=1 << min(max(pick.swizzle_factor, 1).bit_length() - 1, 3),
         raster="along_n" if pick.cta_order else "along_m",

@@ -6,28 +6,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from gemmwise.backends.base import Instruction
-from gemmwise.backends.cuda import kernels
 from gemmwise.backends.cuda.backend import CudaBackend, Refusal
 from gemmwise.backends.cuda.kernels import Design, Shape, instruction_depth, is_fp4, wide_shapes
 from gemmwise.backends.cuda.rules import MAX_STAGES, Rule, grid_rule, narrowest_load
 from gemmwise.backends.cutlass3 import rules
+from gemmwise.backends.cutlass3.designs import DESIGNS, SM120_WARP_ROWS
 from gemmwise.backends.cutlass3.refusals import refusals
 from gemmwise.backends.table import OUT_OF_PLACE, STREAM_K, Bools, ConfigTable, Floats, Ints
 from gemmwise.backends.triton.access import tma_obstacle
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
-_DESIGNS = {
-    "cooperative": kernels.COOPERATIVE,
-    "pingpong": kernels.PINGPONG,
-    "warp_specialized": kernels.WARP_SPECIALIZED,
-    "cp_async": kernels.CP_ASYNC,
-    "cp_async_cooperative": kernels.CP_ASYNC._replace(persistent=True),
-    "one_sm": kernels.ONE_SM,
-    "two_sm": kernels.TWO_SM,
-    "sm120_cooperative": kernels.COOPERATIVE._replace(instruction=Instruction.MMA_SYNC),
-    "sm120_pingpong": kernels.PINGPONG._replace(instruction=Instruction.MMA_SYNC),
-}
 _WIDTHS = (16, 32, 64, 96, 128, 160, 192, 224, 256)
 _NARROW = (16, 32, 64, 128)
 # For each kernel, pairs of tile_m and warp_m, and the widths to try.
@@ -47,7 +36,7 @@ _MAX_STAGED_BITS = 2**20
 
 class Cutlass3Backend(CudaBackend):
     name = "cutlass3"
-    designs = _DESIGNS
+    designs = DESIGNS
     splits = dict.fromkeys(
         ("cooperative", "cp_async_cooperative", "one_sm", "two_sm", "sm120_cooperative"),
         (OUT_OF_PLACE, STREAM_K),
@@ -59,21 +48,21 @@ class Cutlass3Backend(CudaBackend):
         return refusals(problem, gpu)
 
     def obstacle(self, kernel: str, problem: Problem, gpu: Gpu) -> str | None:
-        if kernel in rules.SM120_WARP_ROWS and gpu.arch < 120:
+        if kernel in SM120_WARP_ROWS and gpu.arch < 120:
             return f"{gpu.name} is not sm120"
         obstacle = super().obstacle(kernel, problem, gpu)
-        if not obstacle and _DESIGNS[kernel].tma and narrowest_load(problem) < 16:
+        if not obstacle and DESIGNS[kernel].tma and narrowest_load(problem) < 16:
             return "CUTLASS's TMA kernels need the lines of A and B to be multiples of 16 bytes"
         return obstacle
 
     def shapes(self, problem: Problem, gpu: Gpu) -> Iterator[Shape]:
         has_tma = not tma_obstacle(problem, gpu) and narrowest_load(problem) == 16
         for kernel, (rows, widths) in _TILES.items():
-            if _DESIGNS[kernel].tma == has_tma:
-                yield from wide_shapes(kernel, _DESIGNS[kernel], problem, rows, widths)
+            if DESIGNS[kernel].tma == has_tma:
+                yield from wide_shapes(kernel, DESIGNS[kernel], problem, rows, widths)
         step = instruction_depth(problem)
         tiles = _SM120_FP4_TILES if is_fp4(problem) else _SM120_TILES
-        for kernel, warp_rows in rules.SM120_WARP_ROWS.items():
+        for kernel, warp_rows in SM120_WARP_ROWS.items():
             for (m, n), k in itertools.product(tiles, (2 * step, 4 * step)):
                 yield Shape(kernel, (m, n, k), (m // warp_rows, n // 2, k), (16, 8, step))
 

@@ -7,11 +7,9 @@ import numpy as np
 from gemmwise.backends.cuda.kernels import Design, instruction_depth, is_fp4
 from gemmwise.backends.cuda.resources import SCALE_ROWS, stored_part
 from gemmwise.backends.cuda.rules import Rule, is_among
+from gemmwise.backends.cutlass3.designs import SM120_WARP_ROWS
 from gemmwise.backends.table import ConfigTable
 from gemmwise.problem import Problem
-
-SM120_WARP_ROWS = {"sm120_cooperative": 4, "sm120_pingpong": 2}
-"""The builder lays a tile's warps out in so many rows, and two columns."""
 
 
 def scheduler_rules(t: ConfigTable) -> Iterator[Rule]:

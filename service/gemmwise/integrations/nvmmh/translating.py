@@ -7,8 +7,8 @@ from typing import Any
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Instruction
 from gemmwise.backends.cuda.backend import CudaBackend
-from gemmwise.backends.cuda.kernels import Design, Triple, instruction_depth, warp_instruction
-from gemmwise.backends.cutlass3.rules import SM120_WARP_ROWS
+from gemmwise.backends.cuda.kernels import Triple, warp_instruction
+from gemmwise.backends.cutlass3.designs import derived_fields
 from gemmwise.config import RASTERS, Config
 from gemmwise.errors import InputError
 from gemmwise.integrations.nvmmh.enums import NvMatmulHeuristicsMatmulLayout, layoutToStr, member
@@ -23,8 +23,6 @@ from gemmwise.problem import Problem
 
 Fields = tuple[Triple, Triple, Triple, int, int, int, int, tuple[int, int]]
 """Those of an nvmmhKernelConfiguration. Configs that differ only in their kernel share them."""
-
-_WGMMA_ROWS = 64
 
 
 def problem_of(sizes: nvmmhMatmulProblem, precision: str, backend: str) -> Problem:
@@ -73,10 +71,13 @@ def readings(
     struct: nvmmhKernelConfiguration, problem: Problem, backend: str, kernels: Iterable[str]
 ) -> list[Config]:
     """The struct as a config of each of these kernels. A count that was left at 0 is 1."""
-    (cta_m, cta_n, cta_k), warp, instr, split_k, stages, swizzle, order, cluster = fields_in(struct)
+    fields: Fields = fields_in(struct)
+    cta, warp, instr, split_k, stages, swizzle, order, cluster = fields
     if order >= len(RASTERS):
         raise InputError("ctaOrder", f"got {order}; give 0 or 1")
-    cta, split_k = (cta_m, cta_n, cta_k), split_k or 1
+    if not all(cta):
+        raise InputError("cta", f"is {cta}; give every side of the tile")
+    split_k = split_k or 1
     common: dict[str, Any] = {"split_k": split_k, "swizzle": swizzle or 1}
     rules = find_backend(backend)
     if not isinstance(rules, CudaBackend):
@@ -99,11 +100,12 @@ def readings(
             # As CUTLASS's generator reads it, an even cluster_m on Blackwell means pairs of CTAs.
             if design.instruction == Instruction.TCGEN05 and design.ctas % 2 != cluster_m % 2:
                 continue
-            warp, instr = _builders_tiles(kernel, design, cta, problem)
-        names = (f"{level}_{axis}" for level in ("warp", "instr") for axis in "mnk")
-        tiles: dict[str, Any] = dict(zip(names, warp + instr, strict=True))
-        warps = _count_tiles(cta, warp) * design.unit_warps * design.teams
-        configs.append(Config(kernel, cta_m, cta_n, cta_k, stages, warps, **common, **tiles))
+            tiles = derived_fields(kernel, cta, problem)
+        else:
+            names = (f"{level}_{axis}" for level in ("warp", "instr") for axis in "mnk")
+            tiles = dict(zip(names, warp + instr, strict=True))
+            tiles["warps"] = _count_tiles(cta, warp) * design.unit_warps * design.teams
+        configs.append(Config(kernel, *cta, stages, **common | tiles))
     return configs
 
 
@@ -115,20 +117,8 @@ def _triton_warp_tile(config: Config) -> Triple:
     return m, n, config.tile_k
 
 
-def _builders_tiles(
-    kernel: str, design: Design, cta: Triple, problem: Problem
-) -> tuple[Triple, Triple]:
-    """CUTLASS 3's builder derives the warp's and the instruction's tiles, whatever it is told."""
-    m, n, k = cta
-    if rows := SM120_WARP_ROWS.get(kernel):
-        return (m // rows, n // 2, k), warp_instruction(problem)
-    instr_m = _WGMMA_ROWS if design.instruction == Instruction.WGMMA else m * design.ctas
-    warp_m = m // 2 if kernel.endswith("cooperative") else m
-    return (warp_m, n, k), (instr_m, n, instruction_depth(problem))
-
-
 def _count_tiles(cta: tuple[int, ...], warp: tuple[int, ...]) -> int:
     pairs = list(zip(cta, warp, strict=True))
-    if not all(whole and part and whole % part == 0 for whole, part in pairs):
+    if not all(part and whole % part == 0 for whole, part in pairs):
         raise InputError("warp", f"is {warp} in a cta of {cta}; give a tile that divides the CTA's")
     return math.prod(whole // part for whole, part in pairs)

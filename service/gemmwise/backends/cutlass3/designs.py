@@ -1,0 +1,38 @@
+"""CUTLASS 3's kernels, and the fields that its builders derive from a CTA's tile."""
+
+from typing import Any
+
+from gemmwise.backends.base import WGMMA_ROWS, Instruction
+from gemmwise.backends.cuda import kernels
+from gemmwise.backends.cuda.kernels import Triple, instruction_depth, warp_instruction
+from gemmwise.problem import Problem
+
+DESIGNS = {
+    "cooperative": kernels.COOPERATIVE,
+    "pingpong": kernels.PINGPONG,
+    "warp_specialized": kernels.WARP_SPECIALIZED,
+    "cp_async": kernels.CP_ASYNC,
+    "cp_async_cooperative": kernels.CP_ASYNC._replace(persistent=True),
+    "one_sm": kernels.ONE_SM,
+    "two_sm": kernels.TWO_SM,
+    "sm120_cooperative": kernels.COOPERATIVE._replace(instruction=Instruction.MMA_SYNC),
+    "sm120_pingpong": kernels.PINGPONG._replace(instruction=Instruction.MMA_SYNC),
+}
+SM120_WARP_ROWS = {"sm120_cooperative": 4, "sm120_pingpong": 2}
+"""The builder lays a tile's warps out in so many rows, and two columns."""
+
+
+def derived_fields(kernel: str, tile: Triple, problem: Problem) -> dict[str, Any]:
+    """A config's warps, and its warp's and instruction's tiles. No caller can choose these."""
+    design, (m, n, k) = DESIGNS[kernel], tile
+    if rows := SM120_WARP_ROWS.get(kernel):
+        columns, instr = 2, warp_instruction(problem)
+    else:
+        rows, columns = 2 if kernel.endswith("cooperative") else 1, 1
+        instr_m = WGMMA_ROWS if design.instruction == Instruction.WGMMA else m * design.ctas
+        instr = instr_m, n, instruction_depth(problem)
+    return {
+        "warps": rows * columns * design.unit_warps * design.teams,
+        "warp_m": m // rows, "warp_n": n // columns, "warp_k": k,
+        "instr_m": instr[0], "instr_n": instr[1], "instr_k": instr[2],
+    }  # fmt: skip
