@@ -22,6 +22,8 @@ from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
+WGMMA_ROWS = 64
+_SMEM_RESERVED_PER_CTA = 1024
 REGISTERS_PER_SM = 65536
 MAX_REGISTERS = 255
 MIN_ASYNC_COPY_BYTES = 4
@@ -172,3 +174,19 @@ def require_kernel(missing: str | None) -> None:
 def register_limit(warps: Any) -> Any:
     """The most that one thread of a CTA can have."""
     return np.minimum(REGISTERS_PER_SM / (32 * warps), MAX_REGISTERS)
+
+
+def resident_ctas(gpu: Gpu, warps: Ints, smem_bytes: Ints, registers: Ints) -> Ints:
+    """How many CTAs an SM holds. The compiler spills sooner than take too many registers."""
+    by_smem = gpu.smem_per_sm_kib * 1024 // (smem_bytes + _SMEM_RESERVED_PER_CTA)
+    allocated = (np.minimum(registers, MAX_REGISTERS) + 7) // 8 * 8
+    by_registers = np.maximum(REGISTERS_PER_SM // (allocated * 32 * warps), 1)
+    by_warps = np.minimum((48 if gpu.arch in (86, 89, 120) else 64) // warps, 16)
+    resident: Ints = np.minimum(np.minimum(by_smem, by_registers), by_warps)
+    return resident
+
+
+def smem_share(gpu: Gpu, ctas_per_sm: Any) -> Any:
+    """The most shared memory that each of so many CTAs on an SM can have."""
+    share = gpu.smem_per_sm_kib * 1024 // ctas_per_sm - _SMEM_RESERVED_PER_CTA
+    return np.minimum(share, gpu.smem_per_block_kib * 1024)

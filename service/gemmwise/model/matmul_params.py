@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from gemmwise.answers import MatmulParams, RankedConfig
-from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Backend
+from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Backend, smem_share
 from gemmwise.backends.custom import base_of
 from gemmwise.backends.table import ConfigTable
 from gemmwise.backends.tailored.backend import Tailored, options_of
@@ -14,7 +14,6 @@ from gemmwise.problem import Matrix, Problem
 
 _OPERAND_BYTES = 2
 _ACCUMULATOR_BYTES = 4
-_SMEM_RESERVED_PER_CTA = 1024
 _TMA_STORE_COLUMNS = 64
 
 
@@ -27,8 +26,7 @@ def with_matmul_params(
         return entries
     table = ConfigTable.of(backend.kernels, [entry.config for entry in entries])
     used = backend.footprint(problem, gpu, table)
-    share = gpu.smem_per_sm_kib * 1024 // used.ctas_per_sm.clip(1) - _SMEM_RESERVED_PER_CTA
-    spare = (share.clip(max=gpu.smem_per_block_kib * 1024) - used.smem_bytes).clip(0)
+    spare = (smem_share(gpu, used.ctas_per_sm.clip(1)) - used.smem_bytes).clip(0)
     if options_of(backend).get("smem_epilogue"):
         # The footprint has set this much aside for the very purpose.
         spare += table.tile_m * table.tile_n * problem.d.dtype.bits // 8

@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Footprint, Instruction, register_limit
+from gemmwise.backends.base import (
+    MIN_ASYNC_COPY_BYTES,
+    WGMMA_ROWS,
+    Footprint,
+    Instruction,
+    register_limit,
+)
 from gemmwise.backends.table import Bools, Floats, Geometry, Tiling
 from gemmwise.model.setting import Setting
 from gemmwise.model.teamwork import Teamwork, count_teamwork, usable_sms, walk
@@ -16,7 +22,6 @@ WARP_THREADS = 32
 LINE_BYTES = 128
 _SCHEDULERS_PER_SM = 4
 _REGISTER_BYTES = 4
-_WGMMA_ROWS = 64
 _TCGEN05_ROWS = 128
 _WGMMA_ROWS_PER_WARP = 16
 _INSTRUCTION_DEPTH_BYTES = 32
@@ -231,7 +236,7 @@ def _operand_reads(c: Tiling, f: Footprint, wide: Bools) -> Floats:
     rows, columns = f.mma_rows, f.mma_columns
     # Each block of 64 rows reads all columns; warps beyond those the rows need divide the columns.
     column_parts = np.maximum(c.warps * _WGMMA_ROWS_PER_WARP / rows, 1) * f.accumulators
-    by_warpgroup = rows * (column_parts + columns / _WGMMA_ROWS)
+    by_warpgroup = rows * (column_parts + columns / WGMMA_ROWS)
     by_block = rows * (f.accumulators + columns / np.minimum(rows, _TCGEN05_ROWS))
     by_warpgroup = np.where(f.instruction == Instruction.TCGEN05.value, by_block, by_warpgroup)
     # Otherwise each warp, or for FMA each thread, reads the two sides of its own square part.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import Instruction
+from gemmwise.backends.base import WGMMA_ROWS, Instruction
 from gemmwise.backends.table import ConfigTable
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
@@ -124,7 +124,7 @@ def wide_shapes(
     """For wgmma and tcgen05. `rows` are pairs of tile_m and warp_m."""
     step = instruction_depth(problem)
     for m, warp_m in rows:
-        instr_m = 64 if design.instruction == Instruction.WGMMA else m * design.ctas
+        instr_m = WGMMA_ROWS if design.instruction == Instruction.WGMMA else m * design.ctas
         for n in widths:
             # Long steps spread the cost of a step's barriers, which only small tiles notice.
             for k in (4 * step, 8 * step) if m + n <= 192 else (4 * step,):

@@ -2,7 +2,13 @@
 
 import numpy as np
 
-from gemmwise.backends.base import MAX_REGISTERS, REGISTERS_PER_SM, Instruction, register_limit
+from gemmwise.backends.base import (
+    MAX_REGISTERS,
+    REGISTERS_PER_SM,
+    Instruction,
+    register_limit,
+    resident_ctas,
+)
 from gemmwise.backends.cuda.kernels import Design, is_fp4
 from gemmwise.backends.table import ConfigTable, Ints
 from gemmwise.gpus import Gpu
@@ -10,7 +16,6 @@ from gemmwise.problem import Problem
 
 _BOOKKEEPING_BYTES = 2048
 """The barriers of a kernel with loader warps, and the padding that aligns its buffers."""
-_SMEM_RESERVED_PER_CTA = 1024
 _ADDRESS_REGISTERS = 36
 _LOADER_REGISTERS = 40
 _SCALED_BLOCK = 16
@@ -101,10 +106,5 @@ def registers(problem: Problem, table: ConfigTable, design: Design) -> Ints:
 
 
 def ctas_per_sm(gpu: Gpu, table: ConfigTable, design: Design, smem: Ints, wanted: Ints) -> Ints:
-    warps = table.warps + design.loader_warps
-    by_smem = gpu.smem_per_sm_kib * 1024 // (smem + _SMEM_RESERVED_PER_CTA)
-    allocated = (np.minimum(wanted, MAX_REGISTERS) + 7) // 8 * 8
-    by_registers = REGISTERS_PER_SM // (allocated * 32 * warps)
-    by_warps = np.minimum((48 if gpu.arch in (86, 89, 120) else 64) // warps, 16)
-    resident = np.maximum(np.minimum(np.minimum(by_smem, by_registers), by_warps), 1)
+    resident = np.maximum(resident_ctas(gpu, table.warps + design.loader_warps, smem, wanted), 1)
     return np.where(design.persistent, 1, resident)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import Footprint
+from gemmwise.backends.base import Footprint, smem_share
 from gemmwise.backends.cuda.rules import MAX_SPLIT_K, MAX_STAGES, count_warps
 from gemmwise.backends.cuda.schedule import count_slots
 from gemmwise.backends.table import (
@@ -79,7 +79,7 @@ def variants(backend: "CudaBackend", problem: Problem, gpu: Gpu) -> Stock:
         table.stages <= backend.most_stages
     )
     deepest = _deepest(fits)
-    halved = _deepest(fits & (2 * (used.smem_bytes + 1024) <= gpu.smem_per_sm_kib * 1024))
+    halved = _deepest(fits & (used.smem_bytes <= smem_share(gpu, 2)))
     second = np.where((halved >= 3) & (halved < deepest), halved, np.minimum(deepest - 1, 4))
     usual = (table.stages == deepest) | (table.stages == second)
     # Stages that a short K never fills only crowd out other CTAs, unless the next tile uses them.

@@ -6,13 +6,7 @@ here also launches. Registers are a fit to the compiler's counts.
 
 import numpy as np
 
-from gemmwise.backends.base import (
-    MAX_REGISTERS,
-    MIN_ASYNC_COPY_BYTES,
-    REGISTERS_PER_SM,
-    Instruction,
-    register_limit,
-)
+from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Instruction, register_limit, resident_ctas
 from gemmwise.backends.table import Bools, ConfigTable, Ints
 from gemmwise.backends.triton.access import access_bytes, converts_operands, tma_can_store
 from gemmwise.gpus import Gpu
@@ -22,7 +16,6 @@ TENSOR_MEMORY_COLUMNS = 512
 
 _STAGING_BYTES = 32768
 _BARRIER_BYTES = 512
-_SMEM_RESERVED_PER_CTA = 1024
 
 
 def mma_tile(table: ConfigTable) -> tuple[Ints, Ints]:
@@ -154,14 +147,10 @@ def tensor_memory_columns(table: ConfigTable, instructions: Ints) -> Ints:
 def ctas_per_sm(
     gpu: Gpu, table: ConfigTable, smem: Ints, wanted_registers: Ints, instructions: Ints
 ) -> Ints:
-    by_smem = gpu.smem_per_sm_kib * 1024 // (smem + _SMEM_RESERVED_PER_CTA)
-    allocated = (np.minimum(wanted_registers, MAX_REGISTERS) + 7) // 8 * 8
-    by_registers = np.maximum(REGISTERS_PER_SM // (allocated * 32 * table.warps), 1)
-    by_warps = np.minimum((48 if gpu.arch in (86, 89, 120) else 64) // table.warps, 16)
+    resident = resident_ctas(gpu, table.warps, smem, wanted_registers)
     # This sizes a persistent grid, so it must hold however many registers the compiler takes.
     guaranteed = np.where(table.warps <= 4, 2, 1)
-    by_warps = np.where(table.is_kernel("persistent"), guaranteed, by_warps)
-    resident: Ints = np.minimum(np.minimum(by_smem, by_registers), by_warps)
+    resident = np.where(table.is_kernel("persistent"), np.minimum(resident, guaranteed), resident)
     if gpu.arch // 10 == 10:
         columns = np.maximum(tensor_memory_columns(table, instructions), 1)
         resident = np.minimum(resident, TENSOR_MEMORY_COLUMNS // columns)
