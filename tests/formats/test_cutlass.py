@@ -47,6 +47,13 @@ OLD = NEW | {
     "C": "bf16:column", "D": "bf16:column", "cta_m": 256, "cta_n": 128, "cta_k": 32, "stages": 3,
     "cluster_m": 1, "inst_m": 16, "inst_n": 8, "min_cc": 80, "max_cc": 1024, "Runtime": 0.4375,
 }  # fmt: skip
+STREAMED = NEW | {"Operation": NEW["Operation"].replace("align8", "align8_stream_k")}
+BLACKWELL = NEW | {
+    "Operation": "cutlass3x_sm100_tensorop_gemm_e4m3_e4m3_f32_void_bf16_256x256x128_0x0x1_0_tnt"
+    "_align16_2sm_epi_tma",
+    "A": "fe4m3:row", "B": "fe4m3:column", "cta_m": 256, "cta_k": 128, "inst_m": 256, "inst_k": 32,
+    "cluster_m": 4, "cluster_m_fallback": 4, "cluster_n_fallback": 1,
+}  # fmt: skip
 VENDOR = NEW | {"Provider": "cuBLAS", "Runtime": 0.1975}
 
 
@@ -146,17 +153,38 @@ def test_each_row_goes_to_its_backend_in_seconds():
 
 
 def test_splits_count_only_where_the_kernel_reads_them():
-    streamed = NEW["Operation"].replace("align8", "align8_stream_k")
     rows = [
         NEW | {"split_k_slices": 4},
-        NEW | {"Operation": streamed},
-        NEW | {"Operation": streamed, "split_k_slices": 4},
+        STREAMED,
+        STREAMED | {"split_k_slices": 4},
         OLD | {"split_k_slices": 4},
         OLD | {"split_k_slices": 4, "split_k_mode": "parallel"},
     ]
     assert [(c.split_k_kind, c.split_k) for c in (timing_of(row).config for row in rows)] == [
         ("none", 1), ("stream_k", 1), ("out_of_place", 4), ("in_place", 4), ("out_of_place", 4),
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize("cell", [1, ""])
+def test_a_fixed_cluster_is_the_one_in_the_name(cell):
+    config = timing_of(NEW | {"cluster_m": cell, "cluster_n": cell}).config
+    assert (config.cluster_m, config.cluster_n) == (2, 1)
+
+
+def test_fp8_is_summed_slowly_only_before_blackwell():
+    hopper = NEW | {"A": "fe4m3:row", "B": "fe4m3:column"}
+    hopper["Operation"] = NEW["Operation"].replace("align8", "align16")
+    fast = hopper | {"Operation": hopper["Operation"].replace("_epi", "_fp8_fastaccum_epi")}
+    problems = [timing_of(row).problem for row in (hopper, fast, BLACKWELL)]
+    assert [problem.fast_accum for problem in problems] == [False, True, True]
+
+
+def test_only_hopper_rounds_the_swizzle_and_pads_the_grid():
+    # 10 by 12 tiles, which bands of 8 pad to 16 by 16.
+    grid = {"m": 1280, "n": 3072, "cluster_m": 2, "cluster_m_fallback": 2, "swizzle_size": 16}
+    hopper = NEW | grid | {"Operation": NEW["Operation"].replace("2x1x1", "1x1x1")}
+    configs = [timing_of(row).config for row in (hopper, BLACKWELL | grid)]
+    assert [(c.swizzle, c.raster) for c in configs] == [(8, "along_n"), (16, "along_m")]
 
 
 def row_of(problem, config, backend, gpu):
@@ -176,7 +204,8 @@ def row_of(problem, config, backend, gpu):
     schedule = {
         "warp_specialized": "warpspecialized_epi_nosmem", "one_sm": "1sm", "two_sm": "2sm_epi_tma",
     }.get(c.kernel, f"warpspecialized_{c.kernel}_epi_tma")  # fmt: skip
-    return row | {"Operation": f"{STEM.replace('90', str(gpu.arch))}{streamed}_{schedule}"}
+    stem = STEM.replace("90", str(gpu.arch)).replace("2x1x1", f"{c.cluster_m}x{c.cluster_n}x1")
+    return row | {"Operation": f"{stem}{streamed}_{schedule}"}
 
 
 @settings(max_examples=12, phases=[Phase.generate])
@@ -211,6 +240,9 @@ def test_a_backends_configs_come_back_from_a_report(subject, sizes, random):
         (NEW | {"Operation": "mine"}, "no name that CUTLASS generates"),
         (NEW | {"gemm_kind": "spgemm"}, "only dense"),
         (OLD | {"Operation": OLD["Operation"].replace("align8", "align2")}, "narrower"),
+        (NEW | {"Operation": NEW["Operation"].replace("_gemm", "_spgemm")}, "only dense"),
+        (STREAMED | {"split_k_slices": 2, "cluster_m_fallback": ""}, "since CUTLASS 3.8"),
+        (BLACKWELL | {"cluster_m_fallback": 2}, "mixed two clusters"),
         (OLD | {"A": "s8:nk32"}, "A: got 's8:nk32'"),
         (OLD | {"A": "f32:row", "B": "f32:column", "D": "f32:column"}, "emulates fp32"),
     ],
@@ -245,6 +277,21 @@ def test_every_form_of_report_reads_alike(content):
     assert ([each[1:] for each in found], skipped) == ([each[1:] for each in clean], [])
 
 
+@pytest.mark.parametrize("tags", [{}, {"gpu": "h100"}], ids=["plain", "tagged"])
+def test_a_log_of_several_runs_and_operations_gives_its_gemms(tags):
+    start = dict(list(NEW.items())[:6])
+    conv = start | {"OperationKind": "conv2d"} | {f"size_{i}": i for i in range(60)}
+    sparse = start | {"OperationKind": "spgemm", "E": "u16:nk2", "Runtime": 0.5}
+    block = "  Problem ID: 1\n     Disposition: Passed\n\nCSV Results:\n\n"
+    log = "".join(block + report(tags | row) for row in (NEW, conv, sparse, OLD))
+    found, skipped = read(log)
+    assert [each.timing for each in found] == [timing_of(NEW), timing_of(OLD)]
+    assert [(each.line, each.reason.split("'")[1]) for each in skipped] == [
+        (14, "conv2d"), (21, "spgemm"),
+    ]  # fmt: skip
+    assert len(gemmwise.read_shapes(log).entries) == 2
+
+
 def test_fp64_kernels_load_one_element_whatever_the_sizes():
     doubles = {"A": "f64:row", "B": "f64:column", "D": "f64:column", "accum": "f64"}
     row = OLD | doubles | {"Operation": "cutlass_tensorop_d884gemm_256x128_32x3_tn_align1"}
@@ -264,10 +311,11 @@ def test_a_report_of_cutlass_2_has_fewer_columns():
         (HEADER, {}, "holds no results"),
         (report(NEW, without=("m", "A")), {}, "without m, a"),
         (report(NEW) + report({"tag": 1} | OLD), {}, "line 3: is a second header"),
+        (report(NEW) + report(OLD, without=["D"]), {}, "line 3: is a second header"),
         (report(NEW | {"Runtime": "1.234"}, delimiter=";"), {}, "decimals or thousands"),
         ("  Provider: CUTLASS\n  OperationKind: gemm\n", {}, "--output=NAME"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_could_spoil_every_row_refuses_the_file(content, facts, words):
     with pytest.raises(InputError, match=words):
@@ -287,7 +335,7 @@ VALUES = JUNK | st.sampled_from([None, 0, -1, 2**70, 1.5, math.inf, True, [], {}
 
 @settings(max_examples=150)
 @given(
-    st.sampled_from([NEW, OLD, NEW | {"Operation": f"{STEM}_2sm"}]),
+    st.sampled_from([NEW, OLD, STREAMED, BLACKWELL]),
     st.dictionaries(st.sampled_from(list(NEW)), JUNK, max_size=2),
     st.dictionaries(
         st.sampled_from([*ENTRY, "beta", "dtype_c", "alignment_b", "use_fast_acc", "operation"]),

@@ -11,7 +11,14 @@ from gemmwise.formats._decimals import Decimals
 from gemmwise.formats._listing import Listing
 from gemmwise.formats._streamed_table import LONGEST_HEADER, read_rows, streamed_rows
 from gemmwise.formats._table import Table, find_table, plain_name
-from gemmwise.formats.cutlass.profiler_rows import Cells, backend_of, config_of, problem_of, text_of
+from gemmwise.formats.cutlass.profiler_rows import (
+    Cells,
+    backend_of,
+    config_of,
+    problem_of,
+    require_dense_gemm,
+    text_of,
+)
 from gemmwise.formats.source import Facts, Finding, Found, Note, Source, lacking
 from gemmwise.formats.typed import read_flag
 from gemmwise.shapes import ShapeList
@@ -25,6 +32,7 @@ _COLUMNS = {
     *_HEADER_COLUMNS, *_GEMM_COLUMNS, "operationkind", "status", "gemm_kind", "d", "batch_count",
     "split_k_mode", "split_k_slices", "raster_order", "swizzle_size", "use_pdl", "stages", "gflops",
     *(f"{part}_{axis}" for part in ("cta", "cluster", "warps", "inst") for axis in "mnk"),
+    "cluster_m_fallback", "cluster_n_fallback",
     "gpu",  # One of the user's own tags.
 }  # fmt: skip
 # What the profiler prints has a block for each result, and the table only at its end.
@@ -100,17 +108,36 @@ class _Report:
             )  # fmt: skip
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """The profiler prints text between its tables, and a table for each kind of operation."""
+        other_header = None
         for line, row in streamed_rows(self._source, self._header_line, self._header, _table):
-            if "disposition" in map(str.lower, row):
+            words = [cell.strip().lower() for cell in row]
+            if not any(words[1:]):
+                continue
+            if "disposition" in words:
+                other_header = line
+            elif _is_other_kind(words, self.table):
+                other_header = None
+                yield line, row[: len(self.table.columns)]
+            elif other_header:
                 raise InputError(
-                    f"{self._source.name}, line {line}",
+                    f"{self._source.name}, line {other_header}",
                     "is a second header, with other columns; keep each report in a file of its own",
                 )
-            yield line, row
+            else:
+                yield line, row
 
     def cells(self, row: list[str]) -> Cells:
         pairs = zip(self.table.columns, map(str.strip, row), strict=False)
-        return {column: cell.lower() for column, cell in pairs if column and cell}
+        cells = {column: cell.lower() for column, cell in pairs if column and cell}
+        require_dense_gemm(cells)
+        return cells
+
+
+def _is_other_kind(words: list[str], table: Table) -> bool:
+    """Under other tags, another cell takes the kind's place, so the provider must be in its own."""
+    cells = dict(zip(table.columns, words, strict=False))
+    return cells["provider"] == "cutlass" and cells.get("operationkind", "") not in ("", "gemm")
 
 
 def _timing(cells: Cells, times: Decimals, has_rate: bool) -> Timing:

@@ -17,9 +17,13 @@ Cells = Mapping[str, str]
 
 _ROW_MAJOR = {"row": True, "t": True, "column": False, "col": False, "n": False}
 _NAME = re.compile(
-    r"cutlass(?P<new>3x_sm\d+)?_\w*_align(?P<alignment>\d{1,3})(?P<streamed>_stream_k)?"
-    r"(?P<schedule>\w*?)(_fp8_fastaccum)?(?P<epilogue>_epi_tma|_epi_nosmem)?"
+    r"cutlass(?P<new>3x_sm\d+)?_\w{0,200}_align(?P<alignment>\d{1,3})(?P<streamed>_stream_k)?"
+    r"(?P<schedule>\w{0,200}?)(_fp8_fastaccum)?(?P<epilogue>_epi_tma|_epi_nosmem)?"
 )
+# A cluster of 0x0x1 is chosen at the launch.
+_FIXED_CLUSTER = re.compile(r"_([1-9]\d?)x([1-9]\d?)x1_\d+_[nt]+_align")
+# Blackwell sums fp8 in one way only, at full speed, so its names do not say how.
+_FAST_ACCUM = re.compile(r"fastaccum|^cutlass3x_sm1\d\d_")
 # A schedule's kernel, how many warp groups share a tile, and how many compute.
 _SCHEDULES = {
     "_warpspecialized_cooperative": ("cooperative", 2, 2),
@@ -35,10 +39,15 @@ _OLD_KERNELS = {"simt": "simt", "tensorop": "multistage"}
 _OLD_SWIZZLE = 8
 
 
-def problem_of(cells: Cells) -> Problem:
-    kinds = cells.get("operationkind", "gemm"), cells.get("gemm_kind", "gemm")
+def require_dense_gemm(cells: Cells) -> None:
+    kinds = [cells.get(column, "gemm") for column in ("operationkind", "gemm_kind")]
+    # CUTLASS 3's sparse kernels are reported as universal GEMMs.
+    kinds += re.findall("spgemm", cells.get("operation", ""))
     if other := [kind for kind in kinds if kind not in ("gemm", "universal")]:
         raise InputError("operation", f"is a {shown(other[0])}; only dense GEMMs are read")
+
+
+def problem_of(cells: Cells) -> Problem:
     # Until CUTLASS 3, C's column also spoke for D.
     names = {"A": "a", "B": "b", "D": "d" if "d" in cells else "c"}
     (a, b, d), row_major = zip(*(_operand(cells, *each) for each in names.items()), strict=True)
@@ -52,7 +61,7 @@ def problem_of(cells: Cells) -> Problem:
     return Problem(
         m, n, k, _count(cells, "batch_count", 1),
         precision=precision_of(a, b, c, accumulator, d, tf32=tf32), layout=layout_of(row_major),
-        beta=reads_c, fast_accum="fastaccum" in text_of(cells, "operation"),
+        beta=reads_c, fast_accum=bool(_FAST_ACCUM.search(text_of(cells, "operation"))),
     )  # fmt: skip
 
 
@@ -96,22 +105,40 @@ def _new(cells: Cells, problem: Problem, name: re.Match[str]) -> dict[str, Any]:
         raise InputError("split_k_mode", "is parallel, which CUTLASS 3 does not have")
     # Blackwell's cta_m spans a pair of CTAs.
     m, n = _count(cells, "cta_m") // (2 if kernel == "two_sm" else 1), _count(cells, "cta_n")
-    cluster_m, cluster_n = (_count(cells, f"cluster_{axis}") for axis in "mn")
+    cluster_m, cluster_n = _cluster(cells, name[0])
     # Only the stream-K scheduler reads the count of slices.
     split = _count(cells, "split_k_slices", 1) if name["streamed"] else 1
+    if split > 1 and "cluster_m_fallback" not in cells:
+        raise InputError(
+            "split_k_slices", "reaches a stream_k kernel only since CUTLASS 3.8, whose reports "
+            "have the column cluster_m_fallback",
+        )  # fmt: skip
     kind = "out_of_place" if split > 1 else "stream_k" if name["streamed"] else "none"
     swizzle, raster = 1, "along_m"
     if kernel not in _UNSCHEDULED:
-        swizzle = 1 << min(_count(cells, "swizzle_size", 1).bit_length() - 1, 3)
+        swizzle, padding = _count(cells, "swizzle_size", 1), 1
+        # Only Hopper's scheduler rounds the swizzle, and pads the grid to it.
+        if name["new"] == "3x_sm90":
+            swizzle = padding = 1 << min(swizzle.bit_length() - 1, 3)
         if (raster := cells.get("raster_order", "heuristic")) == "heuristic":
             sides = (problem.m, max(m, 1), cluster_m), (problem.n, n, cluster_n)
-            raster = _heuristic_raster(sides, swizzle)
+            raster = _heuristic_raster(sides, padding)
     return {
         "kernel": kernel, "tile_m": m, "tile_n": n, "warps": 4 * groups,
         "warp_m": m // sharing, "warp_n": n, "warp_k": _count(cells, "cta_k"),
         "cluster_m": cluster_m, "cluster_n": cluster_n, "raster": raster, "swizzle": swizzle,
         "split_k": split, "split_k_kind": kind,
     }  # fmt: skip
+
+
+def _cluster(cells: Cells, operation: str) -> tuple[int, ...]:
+    # Some releases, 3.8 among them, fill the columns from the command line, whatever ran.
+    if fixed := _FIXED_CLUSTER.search(operation):
+        return tuple(map(int, fixed.groups()))
+    for column in ("cluster_m", "cluster_n"):
+        if cells.get(f"{column}_fallback", "0") not in ("0", text_of(cells, column)):
+            raise InputError(f"{column}_fallback", f"is not {column}, so it mixed two clusters")
+    return _count(cells, "cluster_m"), _count(cells, "cluster_n")
 
 
 def _heuristic_raster(sides: tuple[tuple[int, int, int], ...], swizzle: int) -> str:
