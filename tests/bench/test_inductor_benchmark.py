@@ -24,7 +24,7 @@ def gemm(subject, ours_s):
         "stock": Compile(
             9, 2, 2, [], [vendor, Choice("lucky", False, 1), Choice("x", False, 2)], 0
         ),
-        "autotune": Compile(3, 0.5, 0.5, [], [vendor, Choice("ours", False, 3)], 0),
+        "autotune": Compile(3, 0.5, 0.5, [], [vendor, Choice("ours", False, 3)], 0, 0.2),
         "pin": Compile(1, 0.2, 0, ["mm"], [], 0),
     }
     return Result(subject, {"torch": "2.11"}, compiles, {"mm": 8, "lucky": 4, "ours": ours_s})
@@ -50,6 +50,7 @@ def test_it_reports_from_its_results_without_running_them_again(run_gemmwise, tm
     )
     rows = {cells[0]: cells[1:] for line in ran.stdout.splitlines() if (cells := split(line))}
     assert rows["median autotuning, of stock's"] == ["1.000", "0.250", "0.050"]
+    assert rows["the same, less the build of Triton's driver"] == ["1.000", "0.200", "0.050"]
     assert rows["best Triton kernel's speed, geomean"] == ["1.000", "2.000", "-"]
     assert rows["chosen kernel's speed, geomean"] == ["1.000", "2.000", "0.500"]
     assert rows["run, ms"] == ["3.000", "2.000", "1.000"]

@@ -16,6 +16,7 @@ from torch._inductor.select_algorithm import (
     AlgorithmSelectorCache,
     ExternKernelCaller,
     add_preprocessing_fn,
+    get_algorithm_selector_cache,
 )
 from torch._inductor.virtualized import V
 
@@ -54,8 +55,11 @@ class Contestant:
         self._watch(AlgorithmSelectorCache, "__call__", "tuning")
         self._watch(AlgorithmSelectorCache, "do_autotuning", "tuning")
         self._watch(AlgorithmSelectorCache, "autotune", "timing")
+        self._watch(importlib.import_module("triton.runtime.driver"), "_create_driver", "starting")
         self._record_benchmarks()
         with self._clock("whole"):
+            # This hashes Triton's library, as any compile does once. It is no arm's autotuning.
+            get_algorithm_selector_cache()
             if self._arm != "stock":
                 with self._clock("tuning"):
                     plug_in = importlib.import_module("gemmwise.inductor")
@@ -77,6 +81,7 @@ class Contestant:
             offered=[_label(choice) for choice in self._offered],
             timed=[choice for choice, _ in self._timed.values()],
             error=relative_error(self._output, self._subject.expected),
+            starting_s=self._seconds["starting"],
         )
 
     def time_choice(self, label: str) -> float:

@@ -66,6 +66,7 @@ def _summary(results: Sequence[Result]) -> RenderableType:
     add("median compiling, s", "compiling_s", ".2f")
     add("median timing, s", "timing_s", ".2f")
     add("median autotuning, of stock's", "tuning_s", ".3f", of_stock=True)
+    add("the same, less the build of Triton's driver", "recurring_s", ".3f", of_stock=True)
     add("median whole compile, s", "whole_s", ".2f")
     add("median whole compile, of stock's", "whole_s", ".3f", of_stock=True)
     if speedups := list(filter(None, map(triton_speedup, results))):

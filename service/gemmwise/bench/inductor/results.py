@@ -31,10 +31,16 @@ class Compile:
     timed: list[Choice]
     error: float
     """Relative, against eager torch."""
+    starting_s: float = 0.0
+    """The part of autotuning in which Triton builds its driver, once for an empty cache."""
 
     @property
     def tuning_s(self) -> float:
         return self.compiling_s + self.timing_s
+
+    @property
+    def recurring_s(self) -> float:
+        return self.tuning_s - self.starting_s
 
     def best(self, is_vendor: bool | None = None) -> Choice | None:
         """By Inductor's own times, which are what it chooses by."""
