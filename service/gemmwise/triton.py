@@ -14,11 +14,12 @@ from gemmwise.integrations.reporting import Reporter
 from gemmwise.integrations.source import DEFAULT_TIMEOUT_S, Source
 from gemmwise.integrations.triton import arguments
 from gemmwise.integrations.triton.pruning import PRUNERS, ProblemSource, Pruner
+from gemmwise.options.abilities import BUILT_IN_BACKENDS
 from gemmwise.timing import CACHE_STATES, METHODS
 
 __all__ = ["flush", "pruner"]
 
-_BUILT_IN = ("triton", "inductor")
+_WRITTEN_IN_TRITON = ("triton", "inductor")
 
 
 def pruner(
@@ -58,7 +59,7 @@ def pruner(
     """
     if not (isinstance(backend, str) and (backend := backend.strip().lower())):
         raise InputError("backend", "give a backend's name")
-    if _fields.flag("report", report) and backend in _BUILT_IN:
+    if _fields.flag("report", report) and backend in BUILT_IN_BACKENDS:
         raise InputError(
             "backend",
             f"{backend} learns only from its own kernels; to report yours, name a custom "
@@ -66,7 +67,7 @@ def pruner(
         )
     if early_config_prune is not None and not callable(early_config_prune):
         raise InputError("early_config_prune", "give a function of configs and named_args")
-    base, scale = backend if backend in _BUILT_IN else "triton", _scale(timer)
+    base, scale = backend if backend in _WRITTEN_IN_TRITON else "triton", _scale(timer)
     ours = Pruner(
         top_k=None if top_k is None else _fields.whole_number("top_k", top_k),
         names=triton_knobs.checked_names(names, (*triton_knobs.FIELDS, *arguments.FIELDS)),

@@ -299,6 +299,10 @@ def test_only_what_this_launch_times_is_reported(triton, tune, matmuls, idle, ur
         ({"timer": "events"}, "give a pair"),
         ({"early_config_prune": {}}, "give a function"),
         ({"report": True, "backend": " Triton"}, "name a custom backend"),
+        *(
+            ({"report": True, "backend": name}, f"{name} learns only from its own kernels")
+            for name in ("inductor", "cutlass", "cutlass3", "nvfuser", "generic")
+        ),
         ({"report": True, "backend": "mine"}, "timings need a server"),
     ],
 )

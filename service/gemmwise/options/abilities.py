@@ -46,6 +46,8 @@ _BACKENDS = {
     "nvfuser": _Abilities(("in_place",), "nvfuser", _WARP_TILES | _CLUSTERS),
     "generic": _Abilities(SPLIT_K_KINDS[1:], "generic", _SLICES | _CLUSTERS),
 }
+BUILT_IN_BACKENDS = tuple(_BACKENDS)
+"""Their names, for code that must not load NumPy with the backends themselves."""
 _WITH_FALLBACK_CLUSTERS = ("cutlass3", "generic")
 # An option can take an ability away, but cannot give a backend kernels that it lacks.
 _LACKS = {

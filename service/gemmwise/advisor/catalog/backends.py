@@ -1,11 +1,10 @@
 """The built-in backends and a store's custom ones."""
 
-import contextlib
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gemmwise._fields import nearest, shown
+from gemmwise._fields import nearest, one_of, shown
 from gemmwise.advisor.catalog.editions import Editions, option_fields
 from gemmwise.advisor.catalog.registry import DEFINITION_VERSION, Registry, check_room
 from gemmwise.backends import find_backend
@@ -14,13 +13,12 @@ from gemmwise.backends.custom import CustomBackend
 from gemmwise.backends.tailored.backend import checked
 from gemmwise.errors import ConflictError, InputError
 from gemmwise.options import NO_OPTIONS, Options, default_properties
+from gemmwise.options.abilities import BUILT_IN_BACKENDS
 from gemmwise.records import BackendInfo
 from gemmwise.store import Store
 from gemmwise.store.definitions import Documents
 
 MAX_DESCRIPTION = 1000
-# Reserved even where this release lacks the backend, so that an upgrade takes nobody's name.
-RESERVED_BACKENDS = ("triton", "inductor", "cutlass", "cutlass3", "nvfuser", "generic")
 
 _BACKEND_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
@@ -61,13 +59,11 @@ class Backends(Registry):
     ) -> tuple[BackendInfo, bool]:
         """The backend as it is now defined, and whether it is new."""
         name = _new_backend_name(name)
-        built_in = _built_in_backends()
-        if _lowered(base) not in built_in:
-            raise InputError("base", f"got {shown(base)}; give one of {', '.join(built_in)}")
-        options = checked(built_in[_lowered(base)], options)
+        base = one_of("base", base, BUILT_IN_BACKENDS)
+        options = checked(find_backend(base), options)
         document: dict[str, Any] = {
             "version": DEFINITION_VERSION,
-            "base": _lowered(base),
+            "base": base,
             "kernel_version": _text("kernel_version", kernel_version, 64),
         }
         if description not in (None, ""):
@@ -106,21 +102,13 @@ class Backends(Registry):
         self._backends = _backends(documents)
 
 
-def _built_in_backends() -> dict[str, Backend]:
-    found = {}
-    for name in RESERVED_BACKENDS:
-        with contextlib.suppress(InputError):
-            found[name] = find_backend(name)
-    return found
-
-
 def _backends(documents: Documents) -> dict[str, Definition]:
-    built_in = _built_in_backends()
-    entries = {name: Definition(backend, _info(backend)) for name, backend in built_in.items()}
+    built_in = map(find_backend, BUILT_IN_BACKENDS)
+    entries = {backend.name: Definition(backend, _info(backend)) for backend in built_in}
     return entries | {
         name: _custom_backend(name, document)
         for name, document in documents.items()
-        if document["base"] in built_in
+        if document["base"] in BUILT_IN_BACKENDS
     }
 
 
@@ -162,7 +150,7 @@ def _new_backend_name(name: object) -> str:
             f"got {shown(name)}; give up to 64 letters, digits, '_', '-' and '.', starting with "
             "a letter or a digit",
         )
-    if name.lower() in RESERVED_BACKENDS:
+    if name.lower() in BUILT_IN_BACKENDS:
         raise ConflictError("name", f"{name} is kept for a built-in backend; choose another name")
     return name.lower()
 
