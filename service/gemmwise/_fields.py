@@ -5,6 +5,7 @@ import difflib
 import functools
 import json
 import numbers
+import re
 import reprlib
 import sys
 from collections.abc import Collection, Iterable, Mapping
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from gemmwise.errors import InputError
 
 MAX_SIZE = 2**31 - 1
+SHORT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
 if TYPE_CHECKING or sys.version_info >= (3, 12):
@@ -58,6 +60,23 @@ def one_of(field: str, value: object, choices: Collection[str]) -> str:
     if isinstance(value, str) and (name := value.strip().lower()) in choices:
         return name
     raise InputError(field, f"got {shown(value)}; give one of {', '.join(choices)}")
+
+
+def printable(field: str, value: object, limit: int = 255) -> str:
+    if isinstance(value, str) and 0 < len(value) <= limit and value.isprintable():
+        return value
+    raise InputError(field, f"got {shown(value)}; give 1 to {limit:,} printable characters")
+
+
+def short_name(field: str, value: object) -> str:
+    """In lower case."""
+    if isinstance(value, str) and SHORT_NAME.fullmatch(value):
+        return value.lower()
+    raise InputError(
+        field,
+        f"got {shown(value)}; give up to 64 letters, digits, '_', '-' and '.', starting with a "
+        "letter or a digit",
+    )
 
 
 def nearest(text: str, names: Iterable[str], count: int = 3) -> list[str]:

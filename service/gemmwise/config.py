@@ -10,7 +10,7 @@ from gemmwise import _fields
 from gemmwise.errors import InputError
 
 MAX_KNOBS = 32
-_MAX_VALUE = 65535
+MAX_VALUE = 65535
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _NUMBERS = ("tile_m", "tile_n", "tile_k", "stages", "warps", "split_k", "swizzle")
 _OPTIONAL_NUMBERS = (
@@ -55,7 +55,7 @@ class Config:
         }
         for name in _NUMBERS + _OPTIONAL_NUMBERS:
             if (value := getattr(self, name)) is not None or name in _NUMBERS:
-                settled[name] = _fields.whole_number(name, value, high=_MAX_VALUE)
+                settled[name] = _fields.whole_number(name, value, high=MAX_VALUE)
         for name, choices in _OPTIONAL_NAMES.items():
             if (value := getattr(self, name)) is not None:
                 settled[name] = _fields.one_of(name, value, choices)

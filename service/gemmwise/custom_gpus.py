@@ -2,11 +2,10 @@
 
 import contextlib
 import numbers
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gemmwise._fields import nearest, shown, whole_number
+from gemmwise._fields import SHORT_NAME, nearest, shown, whole_number
 from gemmwise.errors import ConflictError, InputError
 from gemmwise.gpus import Gpu, find_gpu, listed_spellings, spelling_of
 
@@ -37,7 +36,6 @@ _FOLLOWERS_OF_FP16 = ("tf32_tflops", "fp8_tflops", "fp4_tflops", "int8_tops")
 _OPTIONAL_UNITS = ("fp8_tflops", "fp4_tflops", "fp64_tensor_tflops")
 # Times the reference's rate per SM and clock: room for every cut-down part, none for a wrong unit.
 _RATE_SPAN = (1 / 128, 4)
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _ENVIRONMENT_PREFIX = "gpu."
 
 
@@ -121,7 +119,7 @@ def from_environment(name: str, environment: Mapping[str, str]) -> Gpu | None:
 
 
 def _checked_name(name: object) -> str:
-    if not (isinstance(name, str) and _NAME.fullmatch(name) and spelling_of(name)):
+    if not (isinstance(name, str) and SHORT_NAME.fullmatch(name) and spelling_of(name)):
         raise InputError(
             "name",
             f"got {shown(name)}; give the model in up to 64 letters, digits, '_', '-' and '.', "

@@ -6,7 +6,7 @@ import secrets
 import threading
 from collections.abc import Collection
 
-from gemmwise._fields import nearest, one_of, shown
+from gemmwise._fields import nearest, one_of, short_name
 from gemmwise.errors import ConflictError, InputError, NotFoundError
 from gemmwise.store import Store, Token
 
@@ -21,7 +21,6 @@ GRANTED_BY = {
 PREFIX = "gemmwise_"
 _RANDOM_BYTES = 32
 _SECRET = re.compile(f"{PREFIX}[0-9a-f]{{{2 * _RANDOM_BYTES}}}")
-_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
 
 
 def digest_of(secret: str) -> bytes | None:
@@ -83,10 +82,4 @@ class Keyring:
 def _checked(name: str) -> str:
     if PREFIX in name and len(name) > 64:
         raise InputError("name", "got a secret; give its name, from `gemmwise token list`")
-    if not (name.isascii() and _NAME.fullmatch(name.lower())):
-        raise InputError(
-            "name",
-            f"got {shown(name)}; give up to 64 letters, digits, '_', '-' and '.', starting with a "
-            "letter or a digit",
-        )
-    return name.lower()
+    return short_name("name", name)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Path, Request, Response
 
 from gemmwise._arguments import as_problem
-from gemmwise._fields import flag
+from gemmwise._fields import flag, printable
 from gemmwise.api import fleet_schemas, limits
 from gemmwise.api.access import source_of
 from gemmwise.api.batches import Receipt, read_batch, read_conditions
@@ -15,7 +15,6 @@ from gemmwise.api.openapi import operation
 from gemmwise.api.reading import (
     AnAdvisor,
     a_list,
-    a_name,
     body_of,
     fields_of,
     json_fields,
@@ -54,7 +53,7 @@ def claim_lease(request: Request, body: Body, advisor: AnAdvisor) -> Response:
     """Take the most urgent batch of entries. An unlisted GPU is registered from `environment`."""
     query_fields(request)
     fields = json_fields(body, fleet_schemas.LeaseRequest)
-    worker = a_name("worker", fields.pop("worker"), limits.MAX_WORKER_NAME)
+    worker = printable("worker", fields.pop("worker"), limits.MAX_WORKER_NAME)
     lease = advisor.dispatching.claim(worker, read_conditions(fields), source_of(request))
     return Json(lease) if lease else Response(status_code=204)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, create_model
 
 from gemmwise._fields import MAX_SIZE
-from gemmwise.config import RASTERS, SPLIT_K_KINDS
+from gemmwise.config import MAX_VALUE, RASTERS, SPLIT_K_KINDS
 from gemmwise.options import constraints, flags, formula, properties
 
 _CLOSED = ConfigDict(extra="forbid")
@@ -28,7 +28,7 @@ def _listed(kind: Any) -> Any:
     return Annotated[list[kind], Field(min_length=1, max_length=constraints.MAX_ALLOWED)]
 
 
-_VALUE = _number(1, constraints.MAX_VALUE)
+_VALUE = _number(1, MAX_VALUE)
 _BOUNDS = _model("Bounds", "Both ends are included.", {"min": _VALUE, "max": _VALUE})
 
 Properties: Any = _model(

@@ -14,7 +14,7 @@ from fastapi import Depends, Request
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from gemmwise._fields import MAX_SIZE, nearest, shown, whole_number
+from gemmwise._fields import MAX_SIZE, nearest, printable, shown, whole_number
 from gemmwise.advisor import Advisor
 from gemmwise.api import limits
 from gemmwise.api.errors import Refusal
@@ -140,14 +140,8 @@ def as_text(value: object) -> object:
     return json.dumps(value) if isinstance(value, int | float) else value
 
 
-def a_name(field: str, value: object, limit: int = 255) -> str:
-    if isinstance(value, str) and 0 < len(value) <= limit and value.isprintable():
-        return value
-    raise InputError(field, f"got {shown(value)}; give 1 to {limit} printable characters")
-
-
 def optional_name(field: str, value: object) -> str | None:
-    return None if value is None else a_name(field, value)
+    return None if value is None else printable(field, value)
 
 
 def a_number(field: str, value: object, low: int = 1, high: int = MAX_SIZE) -> int:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Request
 
-from gemmwise._fields import MAX_SIZE, one_of
+from gemmwise._fields import MAX_SIZE, one_of, printable
 from gemmwise.advisor.catalog import Catalog
 from gemmwise.api import limits, schemas
 from gemmwise.api.access import source_of
@@ -13,7 +13,6 @@ from gemmwise.api.batches import Receipt, read_batch
 from gemmwise.api.openapi import operation
 from gemmwise.api.reading import (
     AnAdvisor,
-    a_name,
     a_number,
     body_of,
     json_fields,
@@ -50,7 +49,7 @@ def commit_timings(
     query_fields(request)
     key = request.headers.get("idempotency-key")
     if key is not None:
-        a_name("Idempotency-Key", key, limits.MAX_IDEMPOTENCY_KEY)
+        printable("Idempotency-Key", key, limits.MAX_IDEMPOTENCY_KEY)
     batch = read_batch(json_fields(body, schemas.CommitRequest))
     advisor.intake.commit(batch, source_of(request), key)
     return Json(Receipt(len(batch.timings)))
@@ -86,7 +85,7 @@ def _filter(name: str, text: str, catalog: Catalog) -> str | int:
         case "layout":
             return str(parse_layout(text))
         case "kernel_version" | "source" | "worker":
-            return a_name(name, text)
+            return printable(name, text)
         case "failed":
             return read_flag(name, text)
     return a_number(name, text, high=MAX_ID if name == "job" else MAX_SIZE)

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gemmwise import _fields
-from gemmwise.config import RASTERS, SPLIT_K_KINDS, Config
+from gemmwise.config import MAX_VALUE, RASTERS, SPLIT_K_KINDS, Config
 from gemmwise.errors import InputError
 from gemmwise.options.formula import read_formula
 from gemmwise.options.spelling import member, named, normalised, read_each
 
 MAX_ALLOWED = 64
-MAX_VALUE = 65535
 CONFIG_FIELDS = tuple(name for name in _fields.defaults_of(Config) if name != "knobs")
 NAMED_FIELDS = ("kernel", "swap_operands", "raster", "split_k_kind")
 """Their values have no order, so they take no bounds."""

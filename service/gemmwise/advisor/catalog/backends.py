@@ -1,10 +1,9 @@
 """The built-in backends and a store's custom ones."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gemmwise._fields import nearest, one_of, shown
+from gemmwise._fields import nearest, one_of, printable, short_name, shown
 from gemmwise.advisor.catalog.editions import Editions, option_fields
 from gemmwise.advisor.catalog.registry import DEFINITION_VERSION, Registry, check_room
 from gemmwise.backends import find_backend
@@ -19,8 +18,6 @@ from gemmwise.store import Store
 from gemmwise.store.definitions import Documents
 
 MAX_DESCRIPTION = 1000
-
-_BACKEND_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
 class Definition(NamedTuple):
@@ -64,10 +61,10 @@ class Backends(Registry):
         document: dict[str, Any] = {
             "version": DEFINITION_VERSION,
             "base": base,
-            "kernel_version": _text("kernel_version", kernel_version, 64),
+            "kernel_version": printable("kernel_version", kernel_version, 64),
         }
         if description not in (None, ""):
-            document["description"] = _text("description", description, MAX_DESCRIPTION)
+            document["description"] = printable("description", description, MAX_DESCRIPTION)
         with self._definitions.editing("backend") as draft:
             held = draft.documents.get(name)
             if held is None:
@@ -144,18 +141,6 @@ def _lowered(name: object) -> str:
 
 
 def _new_backend_name(name: object) -> str:
-    if not (isinstance(name, str) and _BACKEND_NAME.fullmatch(name)):
-        raise InputError(
-            "name",
-            f"got {shown(name)}; give up to 64 letters, digits, '_', '-' and '.', starting with "
-            "a letter or a digit",
-        )
-    if name.lower() in BUILT_IN_BACKENDS:
+    if (lowered := short_name("name", name)) in BUILT_IN_BACKENDS:
         raise ConflictError("name", f"{name} is kept for a built-in backend; choose another name")
-    return name.lower()
-
-
-def _text(field: str, value: object, limit: int) -> str:
-    if isinstance(value, str) and 0 < len(value) <= limit and value.isprintable():
-        return value
-    raise InputError(field, f"got {shown(value)}; give 1 to {limit:,} printable characters")
+    return lowered
