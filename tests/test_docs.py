@@ -36,4 +36,4 @@ def test_the_workload_range_and_definition_examples(run_gemmwise, database):
 
 def test_the_timings_file_example():
     [example] = blocks("storage.md", "json")
-    assert len(parse_timings(example.encode(), "example").batch.timings) == 3
+    assert len(parse_timings(example.encode(), "example").timings) == 3

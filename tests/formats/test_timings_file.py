@@ -1,5 +1,6 @@
 import dataclasses
 import gzip
+import io
 
 import pytest
 from hypothesis import given
@@ -15,7 +16,14 @@ from gemmwise import (
     TimingBatch,
     TooLargeError,
 )
-from gemmwise.formats.timings_file import TimingsWriter, parse_timings, read_timings, write_timings
+from gemmwise.formats.source import Facts, Source
+from gemmwise.formats.timings_file import (
+    TimingsWriter,
+    parse_timings,
+    read,
+    read_timings,
+    write_timings,
+)
 
 CONDITIONS = Conditions("H100_SXM", kernel_version="1", environment={"triton": "3.6.0"})
 CONFIGS = [Config("tma", 64, 64, 64, stages, 4) for stages in (2, 3, 4)]
@@ -59,8 +67,8 @@ def test_a_batch_comes_back_and_always_as_the_same_bytes(path):
     ids=["plain", "no last newline", "crlf", "utf-16", "gzip and zeros"],
 )
 def test_version_1_stays_readable(data):
-    file = parse_timings(data, "file")
-    assert (file.batch, file.torn_line) == (TimingBatch(CONDITIONS, LINES[0]), None)
+    assert parse_timings(data, "file") == TimingBatch(CONDITIONS, LINES[0])
+    assert len(list(read(Source(io.BytesIO(data), "file"), Facts()))) == len(LINES[0])
 
 
 def test_a_kill_at_any_byte_loses_only_the_last_line(path):
@@ -116,13 +124,13 @@ def test_damage_is_refused_with_its_place(data, message):
 
 def test_unpacking_is_bounded():
     with pytest.raises(TooLargeError):
-        parse_timings(gzip.compress(bytes(2**21)), "file", max_bytes=2**20)
+        list(read(Source(io.BytesIO(gzip.compress(bytes(2**21))), "file", 2**20), Facts()))
 
 
 @given(st.integers(0, len(VERSION_1)), st.integers(0, 12), st.text('0-1e[]{}",:nul', max_size=4))
 def test_any_edit_is_read_or_refused_cleanly(start, length, insert):
     data = VERSION_1[:start] + insert.encode() + VERSION_1[start + length :]
     try:
-        assert len(parse_timings(data, "file").batch.timings) <= len(LINES[0])
+        assert len(parse_timings(data, "file").timings) <= len(LINES[0])
     except InputError as error:
         assert error.field.startswith("file")

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gemmwise.errors import InputError
+from gemmwise.formats.typed import SIZE_FIELDS
 
 _DELIMITERS = ",;\t| "
-_HEADER_WITHIN_LINES = 50
+HEADER_WITHIN_LINES = 50
 # A comment or a sum, but not a spreadsheet's error such as #REF!
 _NOT_DATA = re.compile(
     r"\s*(#(?![A-Z/0]+[!?]|N/A)|((grand |sub)?total|sum|summe|somme|gesamt):?\s*$)", re.IGNORECASE
 )
-_SIZES = ("m", "n", "k", "batch", "lda", "ldb", "ldd")
 _POINTED = re.compile(r"\s*[1-9][0-9]{0,2}\.[0-9]{3}\s*")
 # Not 1,234, whose comma may mark thousands.
 _DECIMAL_COMMA = re.compile(
@@ -49,7 +49,7 @@ class Table:
         rows = csv.reader(io.StringIO(self._body), delimiter=self.delimiter, skipinitialspace=True)
         # Beside decimal commas, a point marks thousands.
         has_commas = self.delimiter == ";" and _DECIMAL_COMMA.search(self._body)
-        pointed = [place for place in named if has_commas and self.columns[place] in _SIZES]
+        pointed = [place for place in named if has_commas and self.columns[place] in SIZE_FIELDS]
         try:
             for row in rows:
                 row += [""] * (width - len(row))
@@ -73,7 +73,7 @@ def find_table(
     content: str, name: str, namer: Namer, is_header: Callable[[set[str | None], str], bool]
 ) -> Table | None:
     """The table under the first line whose columns, with some delimiter, satisfy `is_header`."""
-    lines = content.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
+    lines = content.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES]
     for number, line in enumerate(lines, start=1):
         for delimiter in _DELIMITERS:
             try:

@@ -7,7 +7,7 @@ import itertools
 import re
 import zlib
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from gemmwise.errors import InputError, TooLargeError
 
@@ -29,22 +29,6 @@ _WINDOWS_1252 = {
 
 class CutShortError(InputError):
     """The data ends inside a gzip member."""
-
-
-class Text(NamedTuple):
-    content: str
-    cut_short: bool
-    """The data ended inside a gzip member; `content` is what came before."""
-
-
-def decode(data: bytes, name: str, max_bytes: int = MAX_TEXT_BYTES) -> Text:
-    chunks: list[str] = []
-    try:
-        for chunk in text_chunks(io.BytesIO(data), name, max_bytes):
-            chunks.append(chunk)
-    except CutShortError:
-        return Text("".join(chunks), cut_short=True)
-    return Text("".join(chunks), cut_short=False)
 
 
 def text_chunks(

@@ -1,6 +1,7 @@
 """A pinned table as JSON, with a line for each problem."""
 
 import dataclasses
+import io
 import json
 import os
 import sys
@@ -13,7 +14,7 @@ from gemmwise._wire import field_types, to_json
 from gemmwise.answers import Basis, MatmulParams, RankedConfig, Ranking, VendorTime
 from gemmwise.config import Config
 from gemmwise.errors import InputError, TooLargeError
-from gemmwise.formats import _text
+from gemmwise.formats.source import Source
 from gemmwise.problem import Problem
 from gemmwise.tables import PinnedTable, RefusedProblem
 
@@ -34,7 +35,7 @@ def read_table(path: str | os.PathLike[str]) -> PinnedTable:
     if len(data) > MAX_BYTES:
         raise TooLargeError(name, f"is over {MAX_BYTES // 2**20} MiB, more than any table takes")
     try:
-        document = json.loads(_text.decode(data, name, MAX_BYTES).content)
+        document = json.loads("".join(Source(io.BytesIO(data), name, MAX_BYTES).chunks()))
     except InputError:
         raise
     except (ValueError, RecursionError) as error:

@@ -12,14 +12,12 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from gemmwise._fields import shown
 from gemmwise.config import Config
 from gemmwise.errors import ConflictError, InputError, TooLargeError
-from gemmwise.formats import _text
 from gemmwise.formats.source import TORN, Facts, Finding, Found, Source
 from gemmwise.problem import Problem
 from gemmwise.records import Skipped
@@ -34,18 +32,9 @@ _MAX_CONFIGS = 200_000
 FilePath = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
-class TimingsFile:
-    batch: TimingBatch
-    line_numbers: tuple[int, ...]
-    """The line of each timing, counted from 1."""
-    torn_line: int | None
-    """An unfinished last line, which was left out."""
-
-
 def read_timings(path: FilePath) -> TimingBatch:
     """Read a timings file, leaving out a last line that a kill left unfinished."""
-    return parse_timings(Path(path).read_bytes(), str(path)).batch
+    return parse_timings(Path(path).read_bytes(), str(path))
 
 
 def write_timings(path: FilePath, batch: TimingBatch) -> None:
@@ -53,15 +42,12 @@ def write_timings(path: FilePath, batch: TimingBatch) -> None:
     _replace(Path(path), _Encoder().whole(batch)).close()
 
 
-def parse_timings(data: bytes, name: str, max_bytes: int = _text.MAX_TEXT_BYTES) -> TimingsFile:
+def parse_timings(data: bytes, name: str) -> TimingBatch:
     """Read a file's bytes. Errors are located by `name` and the line."""
-    source = Source(io.BytesIO(data), name, max_bytes)
+    source = Source(io.BytesIO(data), name)
     conditions = _conditions(next(source.lines()), name)
-    findings = list(read(source, Facts()))
-    found = [each for each in findings if isinstance(each, Found)]
-    torn_line = next((each.line for each in findings if isinstance(each, Skipped)), None)
-    batch = TimingBatch(conditions, tuple(each.timing for each in found))
-    return TimingsFile(batch, tuple(each.line for each in found), torn_line)
+    found = (each for each in read(source, Facts()) if isinstance(each, Found))
+    return TimingBatch(conditions, tuple(each.timing for each in found))
 
 
 def is_timings_file(head: str) -> bool:
@@ -123,7 +109,7 @@ class TimingsWriter:
     def _resumed(self, data: bytes) -> TimingBatch:
         if not data:
             return TimingBatch(self.conditions, ())
-        held = parse_timings(data, str(self.path)).batch
+        held = parse_timings(data, str(self.path))
         before, now = _flattened(held.conditions), _flattened(self.conditions)
         if changes := [
             f"{name} was {before.get(name)!r} and is now {now.get(name)!r}"

@@ -1,10 +1,11 @@
 """Timings as JSON objects: one on each line, or in a list as the API sends and takes them."""
 
 import functools
+import itertools
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from gemmwise.errors import InputError
 from gemmwise.formats.shape_lists import names_sizes
@@ -13,7 +14,7 @@ from gemmwise.formats.timings_rows import KNOB, RowReader, column_of, holds_timi
 from gemmwise.records import Skipped
 
 _LIST = re.compile(r'\s*(?:\[|\{(?:[^{}\[\]]|\{[^{}\[\]]*\})*?"timings"\s*:\s*\[)\s*(?=\{)')
-_GAP = re.compile(r"[\s,]*")
+_COMMA = re.compile(r"\s*,\s*")
 _DECODER = json.JSONDecoder()
 # What a row for cuBLAS or a failure may leave out.
 _BLANKS = dict.fromkeys(("kernel", "tile_m", "tile_n", "tile_k", "stages", "warps"), "")
@@ -22,12 +23,18 @@ _SAMPLED_ROWS = 50
 _LIST_WITHIN_CHARACTERS = 2**15
 
 
+class _Item(NamedTuple):
+    value: Any
+    line: int
+    end: int
+
+
 def is_timings(head: str, facts: Facts) -> bool:
     if listed := _LIST.match(head[:_LIST_WITHIN_CHARACTERS]):
-        rows = _listed(head, listed.end())
+        rows: Iterator[Any] = (item.value for item in _listed(head, listed.end()))
     else:
-        rows = enumerate(map(_parsed, head.split("\n", _SAMPLED_ROWS)))
-    for _, (_, row) in zip(range(_SAMPLED_ROWS), rows, strict=False):
+        rows = map(_parsed, head.split("\n", _SAMPLED_ROWS))
+    for row in itertools.islice(rows, _SAMPLED_ROWS):
         if isinstance(row, dict) and len(row) <= _MAX_FIELDS:
             headings = list(_cells(row))
             if names_sizes(set(map(column_of, headings)), ",") and holds_timings(headings, facts):
@@ -64,16 +71,18 @@ def _rows(source: Source) -> Iterator[tuple[int, Any]]:
         yield from ((number, _parsed(line)) for number, line in lines if line.strip())
         return
     text = source.document()
-    if (document := _parsed(text)) is None:
+    items = list(_listed(text, listed.end()))
+    around = text[: listed.end()] + text[items[-1].end :] if items else ""
+    if (document := _parsed(around)) is None:
         raise InputError(source.name, "is not valid JSON; give one value, or a timing on each line")
     shared = document if isinstance(document, dict) else {}
     shared = {name: value for name, value in shared.items() if column_of(name)}
-    for line, row in _listed(text, listed.end()):
+    for row, line, _ in items:
         yield line, shared | row if isinstance(row, dict) else row
 
 
-def _listed(text: str, start: int) -> Iterator[tuple[int, Any]]:
-    """The values of the list that opens before `start`, each with its line."""
+def _listed(text: str, start: int) -> Iterator[_Item]:
+    """Those of the list that opens before `start`, up to its end or its first fault."""
     line, counted = 1, 0
     while True:
         try:
@@ -81,8 +90,10 @@ def _listed(text: str, start: int) -> Iterator[tuple[int, Any]]:
         except (ValueError, RecursionError):
             return
         line, counted = line + text.count("\n", counted, start), start
-        yield line, row
-        start = gap.end() if (gap := _GAP.match(text, end)) else end
+        yield _Item(row, line, end)
+        if not (comma := _COMMA.match(text, end)):
+            return
+        start = comma.end()
 
 
 def _parsed(text: str) -> Any:

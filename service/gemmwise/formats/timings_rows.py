@@ -14,7 +14,7 @@ from gemmwise.formats._table import plain_name
 from gemmwise.formats._time_columns import UNIT, is_time, may_be_time, time_column
 from gemmwise.formats.shape_lists import problem_column, problem_from_cells
 from gemmwise.formats.source import PER_SECOND, Facts, Found, Note, lacking
-from gemmwise.formats.triton_knobs import find_names
+from gemmwise.formats.triton_knobs import TILES, find_names
 from gemmwise.formats.typed import read_flag, read_size
 from gemmwise.problem import Problem
 from gemmwise.timing import Conditions, Timing
@@ -29,7 +29,6 @@ CONDITION_COLUMNS = tuple(defaults_of(Conditions))
 PROVENANCE_COLUMNS = ("source", "worker", "committed_at")
 """Written for people. An import has its own."""
 
-_TILES = ("tile_m", "tile_n", "tile_k")
 _OTHERS = (VERSION_COLUMN, "failure", "unit", "retracted")
 _ALIASES = {
     "num_stages": "stages", "num_warps": "warps", "swap": "swap_operands",
@@ -145,8 +144,8 @@ class RowReader:
         return PER_SECOND["us" if is_micro else unit[0].strip("s") + "s"]
 
     def _check_columns(self, name: str) -> None:
-        if missing := [c for c in (*_TILES, "stages", "warps") if c not in self._places]:
-            hint = ", or give the option `names`, such as tile_m=ROWS" * (missing[0] in _TILES)
+        if missing := [c for c in (*TILES, "stages", "warps") if c not in self._places]:
+            hint = ", or give the option `names`, such as tile_m=ROWS" * (missing[0] in TILES)
             raise InputError(name, f"has no column for {', '.join(missing)}; add it{hint}")
         absent = [c for c in (*CONFIG_COLUMNS, *defaults_of(Problem)) if c not in self._places]
         for heading in self._ignored:

@@ -6,22 +6,20 @@ from collections.abc import Iterator
 from gemmwise.errors import InputError
 from gemmwise.formats._decimals import Decimals
 from gemmwise.formats._streamed_table import LONGEST_HEADER, read_rows, streamed_rows
-from gemmwise.formats._table import Table, find_table
+from gemmwise.formats._table import HEADER_WITHIN_LINES, Table, find_table
 from gemmwise.formats.shape_lists import names_sizes
 from gemmwise.formats.source import Facts, Finding, Source, lacking
 from gemmwise.formats.timings_rows import RowReader, column_of, holds_timings
 
-_HEADER_WITHIN_LINES = 50
-
 
 def is_table(head: str, name: str, facts: Facts) -> bool:
-    header = _header(head.split("\n", _HEADER_WITHIN_LINES), name)
+    header = _header(head.split("\n", HEADER_WITHIN_LINES), name)
     return header is not None and holds_timings(header[2].headings, facts)
 
 
 def read(source: Source, facts: Facts) -> Iterator[Finding]:
     """A bad row is skipped. What could make every row wrong raises InputError."""
-    lines = list(itertools.islice(source.lines(), _HEADER_WITHIN_LINES))
+    lines = list(itertools.islice(source.lines(), HEADER_WITHIN_LINES))
     if (header := _header(lines, source.name)) is None:
         raise InputError(source.name, "has no header; name the columns m, n, k, ..., runtime_s")
     number, text, table = header
@@ -40,7 +38,7 @@ def read(source: Source, facts: Facts) -> Iterator[Finding]:
 
 def _header(lines: list[str], name: str) -> tuple[int, str, Table] | None:
     """Its line's number and text, and the table that it heads."""
-    for number, line in enumerate(lines[:_HEADER_WITHIN_LINES], start=1):
+    for number, line in enumerate(lines[:HEADER_WITHIN_LINES], start=1):
         text = line.removesuffix("\n")
         if len(text) <= LONGEST_HEADER and (table := _table(text, name)):
             return number, text, table

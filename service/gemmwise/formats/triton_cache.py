@@ -11,7 +11,7 @@ from gemmwise._fields import shown
 from gemmwise.errors import InputError
 from gemmwise.formats.source import Facts, Finding, Found, Note, Source, lacking
 from gemmwise.formats.triton_knobs import LAUNCH_OPTIONS, to_config
-from gemmwise.formats.typed import read_extent
+from gemmwise.formats.typed import SIZE_FIELDS, read_extent
 from gemmwise.precision import Precision, parse_precision
 from gemmwise.problem import Problem
 from gemmwise.records import Skipped
@@ -19,7 +19,6 @@ from gemmwise.timing import Conditions, Timing
 
 SUFFIX = ".autotune.json"
 FAILURE = "Triton's autotuner could not compile or launch it"
-_SIZES = ("m", "n", "k", "batch", "lda", "ldb", "ldd")
 _PASSED_OVER = "_"
 # With tensors of one such type, nothing else about the precision is open.
 _PLAIN_PRECISIONS = ("TST", "HSH", "DDD")
@@ -89,11 +88,12 @@ def _sizes(meaning: str, values: list[Any]) -> dict[str, Any]:
     names = [name for name, equals, _ in parts if not equals]
     fixed = [(name.strip(), read_extent("key", size)) for name, equals, size in parts if equals]
     every = [name for name in names if name != _PASSED_OVER] + [name for name, _ in fixed]
-    if len(set(every)) < len(every) or not set("mnk") <= set(every) <= set(_SIZES):
+    if len(set(every)) < len(every) or not set("mnk") <= set(every) <= set(SIZE_FIELDS):
         raise InputError(
             "key",
-            f"got {shown(meaning)}; name m, n and k once each, and any of {', '.join(_SIZES[3:])}. "
-            "Write _ for another value, and k=4096 for a size that the key lacks",
+            f"got {shown(meaning)}; name m, n and k once each, and any of "
+            f"{', '.join(SIZE_FIELDS[3:])}. Write _ for another value, and k=4096 for a size that "
+            "the key lacks",
         )
     if len(names) != len(values):
         raise InputError(

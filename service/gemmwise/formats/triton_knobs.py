@@ -23,11 +23,11 @@ _DEFAULT_NAMES = {
     "swap_operands": "SWAP_AB",
 }
 FIELDS = tuple(_DEFAULT_NAMES)
-_TILES = ("tile_m", "tile_n", "tile_k")
+TILES = ("tile_m", "tile_n", "tile_k")
 _TILE = "(block|blk|tile|b)(size|dim)?{0}|{0}(per)?(block|blk|tile)(size)?|(block|tile){0}size"
 # Matched in lower case and without underscores.
 _SPELLINGS = {
-    **{tile: _TILE.format(tile[-1]) for tile in _TILES},
+    **{tile: _TILE.format(tile[-1]) for tile in TILES},
     "swizzle": "(group|swizzle)(size)?m|groupmsize|mgroup(size)?|gm",
     "split_k": "(num)?(splitk|ksplits?)|splitk(factor|size)",
     "swap_operands": "swapab",
@@ -44,7 +44,7 @@ def to_config(
     Further integers and booleans become `knobs`. Values of other types are left out.
     """
     found = find_names(fields, names)
-    for tile in _TILES:
+    for tile in TILES:
         if tile not in found:
             knobs = ", ".join(name for name in fields if name not in LAUNCH_OPTIONS) or "none"
             raise InputError(

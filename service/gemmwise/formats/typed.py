@@ -9,7 +9,7 @@ from gemmwise._fields import flag, shown, whole_number
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 
-_SIZES = ("m", "n", "k", "batch", "lda", "ldb", "ldd")
+SIZE_FIELDS = ("m", "n", "k", "batch", "lda", "ldb", "ldd")
 _FLAGS = ("bias", "beta", "fast_accum")
 # German and French spreadsheets save their own words.
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "y", "wahr", "vrai"), True) | dict.fromkeys(
@@ -125,7 +125,7 @@ def _unnamed_sizes(body: str) -> list[str]:
 
 
 def _value(name: str, text: str) -> Any:
-    if name in _SIZES:
+    if name in SIZE_FIELDS:
         return read_extent(name, text)
     if name in _FLAGS:
         return _TRUTHS.get(text.lower(), _number(text))

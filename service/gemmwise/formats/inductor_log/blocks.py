@@ -29,7 +29,6 @@ _MAX_WRITERS = 4096
 _MAX_OPEN_BLOCKS = 16
 _MAX_HELD_CHOICES = 100_000
 
-_HALF_A_DIGIT_MS = 0.00005
 _CHOICE = re.compile(r"(\w+)\s+([0-9.]+|inf|nan) ?m?s\s+(?:([0-9]{1,3}(?:\.[0-9]+)?)%)?")
 _COUNT = re.compile(r"for ([0-9]{1,9}) choices")
 # Ray prints such a line late, in place of all that differed from it only in their numbers.
@@ -49,7 +48,7 @@ class Choice(NamedTuple):
     def shares_best_with(self, other: "Choice") -> bool:
         """Whether both percentages are of one time, as far as their digits tell."""
         ours, theirs = ((each.percent or 0) / 100 * each.ms for each in (self, other))
-        return abs(ours - theirs) <= 2.01 * _HALF_A_DIGIT_MS + 0.00051 * (self.ms + other.ms)
+        return abs(ours - theirs) <= _rounding_ms(self.ms + other.ms)
 
 
 @dataclass(eq=False)
@@ -77,9 +76,9 @@ class Block:
             return bool(self.choices)
         if not self.choices:
             return choice.percent == 100
-        best, half = self.choices[0].ms, _HALF_A_DIGIT_MS
+        best = self.choices[0].ms
         error = abs(choice.percent / 100 * choice.ms - best)
-        return choice.ms >= best and error <= 2.01 * half + 0.00051 * choice.ms
+        return choice.ms >= best and error <= _rounding_ms(choice.ms)
 
 
 def blocks(records: Iterable[Record]) -> Iterator[Block | Skipped]:
@@ -223,6 +222,11 @@ class _Gatherer:
             block.outlived += 1
             if block.outlived > _MAX_OPEN_BLOCKS:
                 self._close(writer, block)
+
+
+def _rounding_ms(ms: float) -> float:
+    """Half a last digit of two times, and of percentages that are applied to `ms`."""
+    return 2.01 * 0.00005 + 0.00051 * ms
 
 
 def _note_mixing(candidates: list[Block]) -> None:
