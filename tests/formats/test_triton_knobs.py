@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemmwise import Config, InputError
-from gemmwise.formats.triton_knobs import from_config, to_config
+from gemmwise.formats.triton_knobs import from_config, parse_names, to_config
 
 LAUNCH = {"num_warps": 8, "num_stages": 3, "num_ctas": 1, "maxnreg": None}
 TILES = {"BLOCK_M": 128, "BLOCK_N": 256, "BLOCK_K": 64}
@@ -84,3 +84,11 @@ def test_a_split_is_written_only_for_a_kernel_that_has_one():
 )
 def test_a_config_survives_the_round_trip(config, names):
     assert to_config(from_config(config, names), names) == config
+
+
+def test_typed_names_are_read_unless_they_are_ambiguous():
+    names = parse_names("--name", " tile_m = BM,swizzle=,tile_m=BM, ")
+    assert names == {"tile_m": "BM", "swizzle": ""}
+    for text in ("tile_m", "tile_m=BM,tile_m=ROWS"):
+        with pytest.raises(InputError, match="--name: got 'tile_m"):
+            parse_names("--name", text)

@@ -12,7 +12,8 @@ from gemmwise.api.openapi import operation
 from gemmwise.api.reading import AnAdvisor, a_number, query_fields
 from gemmwise.api.responses import Json
 from gemmwise.formats.recognition import report_shapes, timings_format
-from gemmwise.formats.source import Facts, Source, parse_names
+from gemmwise.formats.source import Facts, Source
+from gemmwise.formats.triton_knobs import parse_names
 from gemmwise.formats.typed import parse_counts, read_flag
 from gemmwise.records import ImportReport
 
@@ -50,7 +51,7 @@ async def import_file(request: Request, advisor: AnAdvisor) -> Json:
     if fields["bias"] is not None:
         fields["bias"] = read_flag("bias", fields["bias"])
     if fields["names"] is not None:
-        fields["names"] = parse_names(fields["names"])
+        fields["names"] = parse_names("names", fields["names"])
     facts = Facts(**fields, default_backend="triton")
     async with request.app.state.spool.body(request, _FILE_TYPE) as file:
         sender = source_of(request)

@@ -3,20 +3,20 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gemmwise._arguments import DEFAULT_COUNT
-from gemmwise._fields import one_of, shown
+from gemmwise._fields import one_of
 from gemmwise.answers import Ranking
 from gemmwise.cli import ask, options, output, sources
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.formats.pinned_table import table_text
-from gemmwise.formats.triton_knobs import KERNELS, checked_names
+from gemmwise.formats.triton_knobs import KERNELS, checked_names, parse_names
 from gemmwise.formats.triton_source import configs_source
 from gemmwise.tables import RefusedProblem
 
@@ -83,7 +83,9 @@ def triton_configs(
     revision: ask.Revision = None,
 ) -> None:
     """Write a list for @triton.autotune that holds the best configs of each GEMM."""
-    names, kernel = _names(name or ()), one_of("--kernel", kernel, KERNELS)
+    names = parse_names("--name", ",".join(name or ()))
+    checked_names({field: knob for field, knob in names.items() if knob or field != "swizzle"})
+    kernel = one_of("--kernel", kernel, KERNELS)
     problems = list(sources.read_repeats(context, shapes))
     chosen: set[Config] = set()
     with ask.answering(context) as (answerer, question):
@@ -113,17 +115,6 @@ def write(text: str, path: Path | None, summary: str) -> None:
         return
     path.write_bytes(text.encode())
     print(f"Wrote {summary} to {output.file_name(str(path))}", file=sys.stderr)
-
-
-def _names(pairs: Iterable[str]) -> dict[str, str]:
-    names = {}
-    for pair in (each for text in pairs for each in text.split(",")):
-        field, equals, knob = map(str.strip, pair.partition("="))
-        if not equals or field in names:
-            raise InputError("--name", f"got {shown(pair)}; give each once, as in tile_m=BM")
-        names[field] = knob
-    checked_names({field: knob for field, knob in names.items() if knob or field != "swizzle"})
-    return names
 
 
 def _suited(rank: Callable[..., Ranking], kernel: str, names: Mapping[str, str]) -> list[Config]:

@@ -16,7 +16,8 @@ from gemmwise._wire import to_json
 from gemmwise.cli import options, output
 from gemmwise.errors import InputError
 from gemmwise.formats import recognition, triton_cache
-from gemmwise.formats.source import Facts, Source, parse_names
+from gemmwise.formats.source import Facts, Source
+from gemmwise.formats.triton_knobs import parse_names
 from gemmwise.formats.typed import parse_counts
 from gemmwise.records import ImportReport, ShapeEntry
 
@@ -67,7 +68,7 @@ def import_files(
     given: dict[str, Any] = {
         "gpu": gpu, "backend": backend, "precision": precision, "layout": layout, "bias": bias,
         "unit": unit, "method": method, "cache": cache, "kernel": kernel, "key": key,
-        "names": parse_names(",".join(names)) if names else None,
+        "names": parse_names("--name", ",".join(names)) if names else None,
     }  # fmt: skip
     facts, counts = Facts(**given), None if tokens is None else parse_counts("tokens", tokens)
     paths = [path for named in files for path in _files_at(named, function)]

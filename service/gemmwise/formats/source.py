@@ -1,11 +1,10 @@
 """What a reader of timings is given, and what it yields."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
-from gemmwise._fields import one_of, shown
+from gemmwise._fields import one_of
 from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats import _text
 from gemmwise.formats.triton_knobs import checked_names
@@ -84,14 +83,6 @@ def lacking(*names: str) -> InputError:
     wanted = " and ".join(f"`{name}` ({_EXAMPLES[name]})" for name in names)
     plural = "s" * (len(names) > 1)
     return InputError(names[0], f"is not in the file; give the option{plural} {wanted}")
-
-
-def parse_names(text: str) -> dict[str, str]:
-    """Read `tile_m=BM,tile_n=BN`."""
-    pairs = [re.split(r"\s*=\s*", part.strip()) for part in text.split(",") if part.strip()]
-    if any(len(pair) != 2 for pair in pairs):
-        raise InputError("names", f"got {shown(text)}; give pairs such as tile_m=ROWS,tile_n=COLS")
-    return dict(pairs)
 
 
 @dataclass

@@ -118,6 +118,18 @@ def only_match(field: str, pattern: str, spellings: Iterable[str]) -> str:
     return matches[0] if matches else ""
 
 
+def parse_names(field: str, text: str) -> dict[str, str]:
+    """Read `tile_m=BM,tile_n=BN`."""
+    names: dict[str, str] = {}
+    for pair in filter(str.strip, text.split(",")):
+        ours, equals, theirs = map(str.strip, pair.partition("="))
+        if not equals or names.setdefault(ours, theirs) != theirs:
+            raise InputError(
+                field, f"got {_fields.shown(pair)}; give each once, as in tile_m=BM,tile_n=BN"
+            )
+    return names
+
+
 def checked_names(
     names: Mapping[str, str] | None, fields: Iterable[str] = FIELDS
 ) -> dict[str, str]:
