@@ -6,7 +6,8 @@ from gemmwise.bench import nvmmh
 from gemmwise.bench.holdout import is_held_out
 from gemmwise.bench.rivals import rival_times
 from gemmwise.cli.bench_cutlass import cutlass_set
-from gemmwise.cli.measure import choose_work, read_entries
+from gemmwise.cli.measuring import choose_work
+from gemmwise.cli.sources import read_entries
 from gemmwise_kernels._cutlass.specs import kernels_of
 
 H100, BACKEND = find_gpu("h100"), find_backend("cutlass3")

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import gemmwise
 from gemmwise import InputError, Problem
 from gemmwise.cli import app
-from gemmwise.cli.measure import read_entries
+from gemmwise.cli.sources import read_entries
 from gemmwise.formats.triton_knobs import to_config
 from gemmwise.workloads import MAX_PROBLEMS
 

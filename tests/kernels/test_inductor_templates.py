@@ -11,7 +11,7 @@ from gemmwise.backends import find_backend
 from gemmwise.backends.inductor.decompose_k import decompose_k
 from gemmwise.backends.table import ConfigTable
 from gemmwise.bench.compiling import GPUS, compile_templates, recommendations
-from gemmwise.cli.measure import choose_work, open_measurer, record
+from gemmwise.cli.measuring import choose_work, open_measurer, record
 from gemmwise.formats.timings_file import read_timings
 from gemmwise_kernels import _measure
 from gemmwise_kernels._inductor import loading, pool

@@ -5,7 +5,8 @@ import torch
 
 from gemmwise import Conditions, Config, InputError, Problem, Timing, TimingBatch
 from gemmwise.bench.kernels import winners
-from gemmwise.cli.measure import choose_work, read_entries, record
+from gemmwise.cli.measuring import choose_work, record
+from gemmwise.cli.sources import read_entries
 from gemmwise.formats.timings_file import read_timings
 from gemmwise_kernels import _measure, launch
 from gemmwise_kernels._check import Checker

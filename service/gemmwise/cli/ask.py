@@ -6,33 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-import gemmwise
 from gemmwise._arguments import DEFAULT_COUNT
-from gemmwise._fields import defaults_of
-from gemmwise.cli import options, output, tailoring
+from gemmwise.cli import options, output, questions, tailoring
 from gemmwise.errors import InputError
 from gemmwise.formats.shape_lists import parse_shape
 from gemmwise.formats.typed import parse_config, problem_fields
-from gemmwise.problem import ACTIVATIONS, Problem
-
-
-def _of_problem(help_text: str, *names: str) -> Any:
-    return typer.Option(*names, help=help_text, rich_help_panel="More about the GEMM")
-
+from gemmwise.problem import Problem
 
 Shape = Annotated[list[str], typer.Argument(metavar="M N K", help="Or one word: MxNxK.")]
-Batch = Annotated[int, _of_problem("How many equal GEMMs.")]
-Leading = Annotated[int | None, _of_problem("A leading dimension; dense by default.")]
-Bias = Annotated[bool, _of_problem("A row vector is added.", "--bias")]
-Beta = Annotated[float, _of_problem("Anything but 0 reads a full C.")]
-Activation = Annotated[str | None, _of_problem(f"One of {', '.join(ACTIVATIONS)}.")]
-Scaling = Annotated[str | None, _of_problem("Of 8-bit inputs: tensor or row.")]
-FastAccum = Annotated[bool, _of_problem("Fast accumulation, for fp8.")]
-Groups = Annotated[str | None, _of_problem("The group sizes of a grouped mm: 64,128,32.")]
-GroupAxis = Annotated[str | None, _of_problem("What the groups divide: m, n or k.")]
-Method = Annotated[str, typer.Option(help="profiler, events, graph or inductor.")]
-Cache = Annotated[str, typer.Option(help="The L2's state: cold or warm.")]
-Revision = Annotated[str | None, typer.Option(help="Pin one of a server's calibrations.")]
 
 
 def rank(
@@ -43,22 +24,22 @@ def rank(
     layout: options.Layout = "TN",
     count: Annotated[int, typer.Option("--count", "-n", help="How many configs.")] = DEFAULT_COUNT,
     backend: options.Backend = "triton",
-    method: Method = "profiler",
-    cache: Cache = "cold",
+    method: questions.Method = "profiler",
+    cache: questions.Cache = "cold",
     url: options.Url = None,
-    revision: Revision = None,
+    revision: questions.Revision = None,
     as_json: options.AsJson = False,
-    batch: Batch = 1,
-    lda: Leading = None,
-    ldb: Leading = None,
-    ldd: Leading = None,
-    bias: Bias = False,
-    beta: Beta = 0,
-    activation: Activation = None,
-    scaling: Scaling = None,
-    fast_accum: FastAccum = True,
-    groups: Groups = None,
-    group_axis: GroupAxis = None,
+    batch: questions.Batch = 1,
+    lda: questions.Leading = None,
+    ldb: questions.Leading = None,
+    ldd: questions.Leading = None,
+    bias: questions.Bias = False,
+    beta: questions.Beta = 0,
+    activation: questions.Activation = None,
+    scaling: questions.Scaling = None,
+    fast_accum: questions.FastAccum = True,
+    groups: questions.Groups = None,
+    group_axis: questions.GroupAxis = None,
     properties: tailoring.Properties = None,
     flags: tailoring.Flags = None,
     constraints: tailoring.Constraints = None,
@@ -85,22 +66,22 @@ def estimate(
     precision: options.Precision = "bf16",
     layout: options.Layout = "TN",
     backend: options.Backend = "triton",
-    method: Method = "profiler",
-    cache: Cache = "cold",
+    method: questions.Method = "profiler",
+    cache: questions.Cache = "cold",
     url: options.Url = None,
-    revision: Revision = None,
+    revision: questions.Revision = None,
     as_json: options.AsJson = False,
-    batch: Batch = 1,
-    lda: Leading = None,
-    ldb: Leading = None,
-    ldd: Leading = None,
-    bias: Bias = False,
-    beta: Beta = 0,
-    activation: Activation = None,
-    scaling: Scaling = None,
-    fast_accum: FastAccum = True,
-    groups: Groups = None,
-    group_axis: GroupAxis = None,
+    batch: questions.Batch = 1,
+    lda: questions.Leading = None,
+    ldb: questions.Leading = None,
+    ldd: questions.Leading = None,
+    bias: questions.Bias = False,
+    beta: questions.Beta = 0,
+    activation: questions.Activation = None,
+    scaling: questions.Scaling = None,
+    fast_accum: questions.FastAccum = True,
+    groups: questions.Groups = None,
+    group_axis: questions.GroupAxis = None,
     properties: tailoring.Properties = None,
     constraints: tailoring.Constraints = None,
 ) -> None:
@@ -116,32 +97,13 @@ def estimate(
     (output.print_json if as_json else output.print_estimate)(answer)
 
 
-def problem_texts(context: typer.Context) -> dict[str, str]:
-    given = context.params
-    return {name: str(given[name]) for name in defaults_of(Problem) if given.get(name) is not None}
-
-
 @contextmanager
 def _asking(context: typer.Context) -> Iterator[tuple[Any, dict[str, Any]]]:
     shape = context.params["shape"]
     for word in shape:
         if word.startswith("-") and not word[1:2].isdigit():
             raise InputError(word, f"is no option; see `gemmwise {context.info_name} --help`")
-    problem = Problem(*parse_shape(" ".join(shape)), **problem_fields(problem_texts(context)))
-    with answering(context) as (source, question):
+    sizes = parse_shape(" ".join(shape))
+    problem = Problem(*sizes, **problem_fields(questions.problem_texts(context)))
+    with questions.answering(context) as (source, question):
         yield source, question | {"problem": problem}
-
-
-@contextmanager
-def answering(context: typer.Context) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """The client or the package itself, which answer alike, and the options as their arguments."""
-    given = context.params
-    question = {name: given[name] for name in ("gpu", "backend", "method", "cache")}
-    question |= tailoring.arguments(context)
-    if given["url"]:
-        with gemmwise.Client(given["url"]) as client:
-            yield client, question | {"revision": given["revision"]}
-    elif given["revision"]:
-        raise InputError("--revision", "needs the server that holds it; give --url")
-    else:
-        yield gemmwise, question

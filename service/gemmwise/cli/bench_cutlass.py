@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from gemmwise._fields import one_of
-from gemmwise.cli.measure import CUTLASS_BACKENDS, read_problems
+from gemmwise.cli.measuring import CUTLASS_BACKENDS
 from gemmwise.cli.output import print_report
+from gemmwise.cli.sources import read_problems
 from gemmwise.errors import GemmwiseError
 from gemmwise.gpus import find_gpu
 

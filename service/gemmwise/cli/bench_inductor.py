@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from gemmwise.cli.measure import read_problems, require_gpu_extra
+from gemmwise.cli.measuring import require_gpu_extra
 from gemmwise.cli.output import print_report
+from gemmwise.cli.sources import read_problems
 from gemmwise.errors import GemmwiseError
 
 _MODELS = "tests/benchmarks/shapes/models.csv"

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gemmwise.cli.measure import require_gpu_extra
+from gemmwise.cli.measuring import require_gpu_extra
 from gemmwise.cli.output import print_report
 from gemmwise.errors import GemmwiseError, InputError
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gemmwise.cli import options
-from gemmwise.cli.measure import read_problems
 from gemmwise.cli.output import print_report
+from gemmwise.cli.sources import read_problems
 from gemmwise.errors import InputError
 from gemmwise.gpus import find_gpu
 from gemmwise.timing import Conditions

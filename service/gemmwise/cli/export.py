@@ -1,14 +1,13 @@
 """`gemmwise export`."""
 
-import json
 from typing import Annotated, Any
 
 import typer
 
 import gemmwise
 from gemmwise._arguments import DEFAULT_DISCOVERY_COUNT
-from gemmwise._wire import to_json
 from gemmwise.cli import export_rankings, export_timings, options
+from gemmwise.cli.output import entries_text, write
 
 app = typer.Typer(help="Write files for other commands and tools.", no_args_is_help=True)
 app.command()(export_rankings.table)
@@ -19,7 +18,7 @@ app.command()(export_timings.timings)
 @app.command("discovery-set")
 def discovery_set(
     gpu: options.Gpu,
-    output: export_rankings.Output = None,
+    output: options.Output = None,
     count: Annotated[
         int, typer.Option("--count", "-n", help="How many timings to plan.")
     ] = DEFAULT_DISCOVERY_COUNT,
@@ -37,7 +36,6 @@ def discovery_set(
             entries = client.discovery_set(gpu, **wanted)
     else:
         entries = gemmwise.discovery_set(gpu, **wanted)
-    lines = ",\n".join(json.dumps(to_json(entry)) for entry in entries)
     problems = len({entry.problem for entry in entries})
     summary = f"{len(entries):,} entries for {problems:,} problems"
-    export_rankings.write(f'{{"entries": [\n{lines}\n]}}\n', output, summary)
+    write(entries_text(entries), output, summary)

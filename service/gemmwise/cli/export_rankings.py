@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,7 +11,7 @@ import typer
 from gemmwise._arguments import DEFAULT_COUNT
 from gemmwise._fields import one_of
 from gemmwise.answers import Ranking
-from gemmwise.cli import ask, options, output, sources
+from gemmwise.cli import options, output, questions, sources
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.formats.pinned_table import table_text
@@ -22,10 +21,6 @@ from gemmwise.tables import RefusedProblem
 
 _SHOWN_REFUSALS = 20
 
-Output = Annotated[
-    Path | None,
-    typer.Option("--output", "-o", help="The file to write.", show_default="standard output"),
-]
 Count = Annotated[int, typer.Option("--count", "-n", min=1, help="Configs of each problem.")]
 
 
@@ -33,32 +28,32 @@ def table(
     context: typer.Context,
     shapes: sources.Sources,
     gpu: options.Gpu,
-    path: Output = None,
+    path: options.Output = None,
     backend: options.Backend = "triton",
     count: Count = DEFAULT_COUNT,
     precision: sources.Precision = None,
     layout: sources.Layout = None,
     tokens: sources.Tokens = None,
     tensor_parallel: sources.TensorParallel = 1,
-    method: ask.Method = "profiler",
-    cache: ask.Cache = "cold",
+    method: questions.Method = "profiler",
+    cache: questions.Cache = "cold",
     url: options.Url = None,
-    revision: ask.Revision = None,
+    revision: questions.Revision = None,
 ) -> None:
     """Write the best configs of some GEMMs at one revision, for builds that have no service."""
     problems = list(sources.read_repeats(context, shapes))
-    with ask.answering(context) as (answerer, question):
+    with questions.answering(context) as (answerer, question):
         pinned = answerer.pin_table(problems, **question, count=count)
     _report(pinned.refused)
     summary = f"{len(pinned.rankings):,} problems at revision {pinned.revision}"
-    write(table_text(pinned), path, summary)
+    output.write(table_text(pinned), path, summary)
 
 
 def triton_configs(
     context: typer.Context,
     shapes: sources.Sources,
     gpu: options.Gpu,
-    path: Output = None,
+    path: options.Output = None,
     count: Count = 3,
     name: Annotated[
         list[str] | None,
@@ -77,10 +72,10 @@ def triton_configs(
     layout: sources.Layout = None,
     tokens: sources.Tokens = None,
     tensor_parallel: sources.TensorParallel = 1,
-    method: ask.Method = "profiler",
-    cache: ask.Cache = "cold",
+    method: questions.Method = "profiler",
+    cache: questions.Cache = "cold",
     url: options.Url = None,
-    revision: ask.Revision = None,
+    revision: questions.Revision = None,
 ) -> None:
     """Write a list for @triton.autotune that holds the best configs of each GEMM."""
     names = parse_names("--name", ",".join(name or ()))
@@ -88,7 +83,7 @@ def triton_configs(
     kernel = one_of("--kernel", kernel, KERNELS)
     problems = list(sources.read_repeats(context, shapes))
     chosen: set[Config] = set()
-    with ask.answering(context) as (answerer, question):
+    with questions.answering(context) as (answerer, question):
         pinned = answerer.pin_table(problems, **question, count=1)
         question |= {"revision": pinned.revision} if url else {}
         refused = list(pinned.refused)
@@ -106,15 +101,7 @@ def triton_configs(
         f"GPU {pinned.gpu}, backend {pinned.backend}, revision {pinned.revision}.",
     )
     source = configs_source(chosen, names, comments)
-    write(source, path, f"{source.count('triton.Config('):,} configs")
-
-
-def write(text: str, path: Path | None, summary: str) -> None:
-    if path is None:
-        sys.stdout.write(text)
-        return
-    path.write_bytes(text.encode())
-    print(f"Wrote {summary} to {output.file_name(str(path))}", file=sys.stderr)
+    output.write(source, path, f"{source.count('triton.Config('):,} configs")
 
 
 def _suited(rank: Callable[..., Ranking], kernel: str, names: Mapping[str, str]) -> list[Config]:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gemmwise.cli import options
-from gemmwise.cli.export_rankings import Output
 from gemmwise.cli.output import file_name
 from gemmwise.formats.timings_export import write_csv
 from gemmwise.records import StoredTiming
@@ -27,7 +26,7 @@ def _only(text: str, *flags: str) -> Any:
 
 def timings(
     context: typer.Context,
-    output: Output = None,
+    output: options.Output = None,
     gpu: Annotated[str | None, _only("Of this GPU.", "--gpu", "-g")] = None,
     backend: Annotated[str | None, _only("Of this backend, rather than of all.")] = None,
     kernel_version: Annotated[str | None, _only("Of this version of its kernels.")] = None,

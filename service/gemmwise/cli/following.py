@@ -3,14 +3,12 @@
 import time
 
 import typer
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
+from gemmwise.cli.progress import console, progress_bar
 from gemmwise.client import Client
 from gemmwise.errors import UnavailableError
 from gemmwise.fleet import Job
 
-console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 _OUTAGE_S = 300
 """A server that restarts has lost nothing, so it is waited for."""
 _INTERRUPTED = 130
@@ -18,10 +16,9 @@ _INTERRUPTED = 130
 
 def follow(client: Client, job: Job) -> Job:
     """The job, once it has ended."""
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     answered_at, shown_tenths = time.monotonic(), 0
     try:
-        with Progress(*columns, console=console, transient=True) as progress:
+        with progress_bar() as progress:
             bar = progress.add_task(f"Job {job.id}", total=job.total)
             while not job.ended_at:
                 progress.update(bar, completed=job.settled)

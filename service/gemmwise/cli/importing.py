@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import shutil
 import sys
 import tempfile
@@ -12,7 +11,6 @@ from typing import Annotated, Any
 
 import typer
 
-from gemmwise._wire import to_json
 from gemmwise.cli import options, output
 from gemmwise.errors import InputError
 from gemmwise.formats import recognition, triton_cache
@@ -108,9 +106,7 @@ def import_files(
     if refused:
         raise InputError("files", f"{refused:,} of {len(paths):,} were refused")
     if saved:
-        lines = ",\n".join(json.dumps(to_json(shape)) for shape in shapes)
-        saved.write_text(f'{{"entries": [\n{lines}\n]}}\n', encoding="utf-8")
-        print(f"Wrote {len(shapes):,} shapes to {output.file_name(str(saved))}", file=sys.stderr)
+        output.write(output.entries_text(shapes), saved, f"{len(shapes):,} shapes")
 
 
 def _files_at(path: Path, function: str | None) -> list[Path]:

@@ -140,7 +140,8 @@ def cancel(job_id: JobId, url: options.ServerUrl = None, as_json: options.AsJson
 
 
 def _reported(client: gemmwise.Client, job: Job, wait: bool, as_json: bool) -> Job:
-    from gemmwise.cli.following import console, follow
+    from gemmwise.cli.following import follow
+    from gemmwise.cli.progress import console
 
     if not (job.ended_at or job.workers):
         console.print(
@@ -157,7 +158,7 @@ def _reported(client: gemmwise.Client, job: Job, wait: bool, as_json: bool) -> J
 
 
 def _refit(client: gemmwise.Client, job: Job) -> RefitReport:
-    from gemmwise.cli.following import console
+    from gemmwise.cli.progress import console
 
     with console.status("Refitting"):
         return client.calibrate(job.gpu, backend=job.backend)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,6 +20,10 @@ Precision = Annotated[
 ]
 Layout = Annotated[str, typer.Option(help="TN is x @ w.T; TT is a @ b.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the HTTP API does.")]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="The file to write.", show_default="standard output"),
+]
 Url = Annotated[str | None, typer.Option(envvar="GEMMWISE_URL", help="Use this Gemmwise server.")]
 ServerUrl = Annotated[
     str | None,

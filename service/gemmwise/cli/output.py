@@ -3,8 +3,10 @@
 import dataclasses
 import json
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gemmwise._wire import to_json
@@ -86,6 +88,20 @@ def print_table(rows: Sequence[Sequence[str]], alignments: str) -> None:
     ]
     for row in zip(*columns, strict=True):
         print("  ".join(row).rstrip())
+
+
+def write(text: str, path: Path | None, summary: str) -> None:
+    if path is None:
+        sys.stdout.write(text)
+        return
+    path.write_bytes(text.encode())
+    print(f"Wrote {summary} to {file_name(str(path))}", file=sys.stderr)
+
+
+def entries_text(entries: Iterable[object]) -> str:
+    """A list that `read_shapes` takes, with a line for each entry."""
+    lines = ",\n".join(json.dumps(to_json(entry)) for entry in entries)
+    return f'{{"entries": [\n{lines}\n]}}\n'
 
 
 def one_line(text: str) -> str:

@@ -1,17 +1,19 @@
 """Arguments that name GEMMs: typed shapes, and files in any format of shapes."""
 
+import functools
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from gemmwise.cli import output
+from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.formats.shape_lists import split_repeat
-from gemmwise.formats.shapes import in_file, read_shapes
+from gemmwise.formats.shapes import in_file, read_shapes, read_work
 from gemmwise.formats.typed import parse_counts
 from gemmwise.problem import Problem
 from gemmwise.shapes import ShapeList
@@ -58,6 +60,23 @@ def read_repeats(context: typer.Context, sources: Iterable[str]) -> Counter[Prob
         for entry in listed.entries:
             repeats[entry.problem] += repeat * entry.repeat
     return repeats
+
+
+def read_problems(shapes: Iterable[str]) -> list[Problem]:
+    """The distinct ones, in order."""
+    return list(dict.fromkeys(problem for problem, _ in read_entries(shapes, {})))
+
+
+def read_entries(
+    shapes: Iterable[str], options: Mapping[str, Any]
+) -> list[tuple[Problem, Config | None]]:
+    entries: list[tuple[Problem, Config | None]] = []
+    for source in shapes:
+        if is_typed(source):
+            entries += ((each.problem, None) for each in read_shapes(source, **options).entries)
+        else:
+            entries += read_work(source, options, functools.partial(report, source))
+    return entries
 
 
 def is_typed(source: str) -> bool:

@@ -8,7 +8,7 @@ import typer
 
 from gemmwise._fields import one_of
 from gemmwise.cli import options
-from gemmwise.cli.measure import BACKENDS, Backend, require_gpu_extra
+from gemmwise.cli.measuring import BACKENDS, require_gpu_extra
 from gemmwise.errors import GemmwiseError
 
 
@@ -22,7 +22,9 @@ def worker(
         list[int] | None,
         typer.Option(min=0, help="A GPU's index; may be repeated.", show_default="all visible"),
     ] = None,
-    backend: Backend = "triton",
+    backend: Annotated[
+        str, typer.Option(help="triton for our kernels, or inductor for PyTorch's templates.")
+    ] = "triton",
     spool: Annotated[
         Path | None,
         typer.Option(

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from gemmwise._fields import shown
-from gemmwise.cli import ask, options, output, sources, tailoring
+from gemmwise.cli import options, output, questions, sources, tailoring
 from gemmwise.errors import InputError
 from gemmwise.formats.typed import problem_fields, read_size
 from gemmwise.workloads import DEFAULT_MAX_LOSS, DEFAULT_PRICED, Interval, RangeCover, Workload
@@ -35,10 +35,10 @@ def workload(
     tensor_parallel: sources.TensorParallel = 1,
     count: Annotated[int, typer.Option("--count", "-n", help="Configs of each, in JSON.")] = 1,
     backend: options.Backend = "triton",
-    method: ask.Method = "profiler",
-    cache: ask.Cache = "cold",
+    method: questions.Method = "profiler",
+    cache: questions.Cache = "cold",
     url: options.Url = None,
-    revision: ask.Revision = None,
+    revision: questions.Revision = None,
     as_json: options.AsJson = False,
     properties: tailoring.Properties = None,
     flags: tailoring.Flags = None,
@@ -46,7 +46,7 @@ def workload(
 ) -> None:
     """Show the best config of each of many GEMMs, and their total time."""
     repeats = sources.read_repeats(context, shapes)
-    with ask.answering(context) as (answerer, question):
+    with questions.answering(context) as (answerer, question):
         try:
             answer = answerer.rank_workload(repeats.items(), **question, count=count)
         except InputError as error:
@@ -72,27 +72,27 @@ def cover_range(
     precision: options.Precision = "bf16",
     layout: options.Layout = "TN",
     backend: options.Backend = "triton",
-    method: ask.Method = "profiler",
-    cache: ask.Cache = "cold",
+    method: questions.Method = "profiler",
+    cache: questions.Cache = "cold",
     url: options.Url = None,
-    revision: ask.Revision = None,
+    revision: questions.Revision = None,
     as_json: options.AsJson = False,
-    batch: ask.Batch = 1,
-    lda: ask.Leading = None,
-    ldb: ask.Leading = None,
-    ldd: ask.Leading = None,
-    bias: ask.Bias = False,
-    beta: ask.Beta = 0,
-    activation: ask.Activation = None,
-    scaling: ask.Scaling = None,
-    fast_accum: ask.FastAccum = True,
-    groups: ask.Groups = None,
-    group_axis: ask.GroupAxis = None,
+    batch: questions.Batch = 1,
+    lda: questions.Leading = None,
+    ldb: questions.Leading = None,
+    ldd: questions.Leading = None,
+    bias: questions.Bias = False,
+    beta: questions.Beta = 0,
+    activation: questions.Activation = None,
+    scaling: questions.Scaling = None,
+    fast_accum: questions.FastAccum = True,
+    groups: questions.Groups = None,
+    group_axis: questions.GroupAxis = None,
 ) -> None:
     """List the fewest configs that stay near the best for every M, with their intervals."""
-    texts = ask.problem_texts(context)
+    texts = questions.problem_texts(context)
     del texts["m"]
-    with ask.answering(context) as (answerer, question):
+    with questions.answering(context) as (answerer, question):
         cover = answerer.cover_range(
             problem_fields(texts),
             **question,

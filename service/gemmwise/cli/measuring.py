@@ -1,0 +1,133 @@
+"""What the commands that time kernels on this machine share."""
+
+import importlib.util
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gemmwise._fields import one_of
+from gemmwise.cli import sources
+from gemmwise.config import Config
+from gemmwise.errors import GemmwiseError, InputError
+from gemmwise.gpus import Gpu
+from gemmwise.problem import Problem
+from gemmwise.timing import Timing
+
+if TYPE_CHECKING:
+    from gemmwise_kernels._measure import BaseMeasurer
+
+Work = dict[Problem, list[Config]]
+
+BACKENDS = ("triton", "inductor")
+"""Those that a worker measures too."""
+CUTLASS_BACKENDS = ("cutlass", "cutlass3")
+Sources = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE_OR_SHAPE...",
+        help=f"A discovery set. Or: {sources.HELP}",
+    ),
+]
+Top = Annotated[
+    int | None,
+    typer.Option(min=1, help="Time the model's best N configs of a shape, instead of all."),
+]
+
+
+def choose_work(
+    entries: Iterable[tuple[Problem, Config | None]],
+    gpu: Gpu,
+    top: int | None,
+    backend_name: str = "triton",
+) -> Work:
+    """Each problem's distinct configs. Refuses what cannot run before anything is timed."""
+    from gemmwise.backends import find_backend
+    from gemmwise.backends.base import require_kernel
+    from gemmwise.model import rank, shipped_calibration
+
+    backend = find_backend(backend_name)
+    named: dict[Problem, list[Config | None]] = {}
+    for problem, config in entries:
+        named.setdefault(problem, []).append(config)
+    work: Work = {}
+    for problem, wanted in named.items():
+        try:
+            backend.check_problem(problem, gpu)
+            require_kernel(backend.missing_kernel(problem))
+        except InputError as error:
+            raise InputError(f"{problem}: {error.field}", error.reason) from None
+        configs = [config for config in wanted if config]
+        for index, reason in backend.rejections(problem, gpu, configs).items() if configs else ():
+            raise InputError(f"{problem}: {configs[index]}", reason)
+        if None in wanted and top is None:
+            configs += backend.propose(problem, gpu)
+        elif None in wanted:
+            ranking = rank(problem, gpu, backend, shipped_calibration(gpu, backend), count=top)
+            configs += (entry.config for entry in ranking.configs)
+        work[problem] = list(dict.fromkeys(configs))
+    return work
+
+
+def require_gpu_extra() -> None:
+    for name in ("torch", "triton"):
+        if importlib.util.find_spec(name) is None:
+            raise GemmwiseError(f"this needs {name}; install the gpu extra: pip install '.[gpu]'")
+
+
+def open_measurer(backend: str = "triton") -> AbstractContextManager["BaseMeasurer"]:
+    backend = one_of("backend", backend, BACKENDS + CUTLASS_BACKENDS)
+    require_gpu_extra()
+    if backend in CUTLASS_BACKENDS:
+        from gemmwise_kernels._cutlass.measurer import CutlassMeasurer
+
+        return CutlassMeasurer.open(backend)
+    if backend == "inductor":
+        from gemmwise_kernels._inductor.measurer import InductorMeasurer
+
+        return InductorMeasurer.open()
+    from gemmwise_kernels._measure import Measurer
+
+    return Measurer.open()
+
+
+def record(
+    measurer: "BaseMeasurer", work: Mapping[Problem, Sequence[Config]], output: Path
+) -> None:
+    """Measure what the file lacks, and append each problem's timings as soon as they exist."""
+    from gemmwise.cli.progress import console, progress_bar
+    from gemmwise.formats.timings_file import TimingsWriter
+
+    with TimingsWriter(output, measurer.conditions) as writer:
+        todo = {
+            problem: missing
+            for problem, configs in work.items()
+            if (missing := [c for c in configs if (problem, c) not in writer.done])
+        }
+        start, rows, failures = time.perf_counter(), 0, 0
+        with progress_bar() as progress:
+            task = progress.add_task("Measuring", total=sum(map(len, todo.values())))
+            for number, (problem, timings) in enumerate(measurer.measure_all(todo), start=1):
+                writer.append(timings)
+                rows += len(timings)
+                failures += sum(timing.failure is not None for timing in timings)
+                progress.advance(task, len(todo[problem]))
+                console.print(f"[{number}/{len(todo)}] {problem}: {_summary(timings)}")
+    console.print(
+        f"Added {rows:,} timings ({failures:,} failures) to {output} in "
+        f"{time.perf_counter() - start:.0f} s. Commit them with: gemmwise import {output}"
+    )
+
+
+def _summary(timings: Sequence[Timing]) -> str:
+    if not timings:
+        return "skipped, since the GPU has too little free memory to check its output"
+    times = {t.config: t.runtime_s * 1e6 for t in timings if t.runtime_s is not None}
+    vendor = times.pop(None, None)
+    if not times:
+        return f"every config failed; the last: {timings[-1].failure}"
+    best = min(times, key=times.__getitem__)
+    return f"{times[best]:,.1f} us with {best}" + (f"; cuBLAS {vendor:,.1f} us" if vendor else "")

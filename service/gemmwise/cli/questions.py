@@ -1,0 +1,51 @@
+"""The options that make up a question, and whom the commands that ask one turn to."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+
+import gemmwise
+from gemmwise._fields import defaults_of
+from gemmwise.cli import tailoring
+from gemmwise.errors import InputError
+from gemmwise.problem import ACTIVATIONS, Problem
+
+
+def _of_problem(help_text: str, *names: str) -> Any:
+    return typer.Option(*names, help=help_text, rich_help_panel="More about the GEMM")
+
+
+Batch = Annotated[int, _of_problem("How many equal GEMMs.")]
+Leading = Annotated[int | None, _of_problem("A leading dimension; dense by default.")]
+Bias = Annotated[bool, _of_problem("A row vector is added.", "--bias")]
+Beta = Annotated[float, _of_problem("Anything but 0 reads a full C.")]
+Activation = Annotated[str | None, _of_problem(f"One of {', '.join(ACTIVATIONS)}.")]
+Scaling = Annotated[str | None, _of_problem("Of 8-bit inputs: tensor or row.")]
+FastAccum = Annotated[bool, _of_problem("Fast accumulation, for fp8.")]
+Groups = Annotated[str | None, _of_problem("The group sizes of a grouped mm: 64,128,32.")]
+GroupAxis = Annotated[str | None, _of_problem("What the groups divide: m, n or k.")]
+Method = Annotated[str, typer.Option(help="profiler, events, graph or inductor.")]
+Cache = Annotated[str, typer.Option(help="The L2's state: cold or warm.")]
+Revision = Annotated[str | None, typer.Option(help="Pin one of a server's calibrations.")]
+
+
+def problem_texts(context: typer.Context) -> dict[str, str]:
+    given = context.params
+    return {name: str(given[name]) for name in defaults_of(Problem) if given.get(name) is not None}
+
+
+@contextmanager
+def answering(context: typer.Context) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """The client or the package itself, which answer alike, and the options as their arguments."""
+    given = context.params
+    question = {name: given[name] for name in ("gpu", "backend", "method", "cache")}
+    question |= tailoring.arguments(context)
+    if given["url"]:
+        with gemmwise.Client(given["url"]) as client:
+            yield client, question | {"revision": given["revision"]}
+    elif given["revision"]:
+        raise InputError("--revision", "needs the server that holds it; give --url")
+    else:
+        yield gemmwise, question
