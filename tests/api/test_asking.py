@@ -1,8 +1,8 @@
 import pytest
 
 from gemmwise import Config, Problem, Ranking
-from gemmwise.api import schemas
 from gemmwise.api.openapi import answer_schema
+from gemmwise.api.schemas import common as schemas
 
 PROBLEM = {"m": 1000, "n": 2048, "k": 4096}
 

@@ -5,7 +5,8 @@ import socket
 import pytest
 
 import gemmwise
-from gemmwise.api import limits, schemas
+from gemmwise.api import limits
+from gemmwise.api.schemas.catalog import GpuRequest
 
 PROBLEM = {"m": 512, "n": 512, "k": 512}
 BEST = gemmwise.rank(PROBLEM, "h100").configs[0]
@@ -32,7 +33,7 @@ ANY_METHOD = [
     *(("POST", path, body) for path, body in BODIES.items()),
     ("POST", "/v1/ranges", {"gpu": "h100", "problem": [64, 64], "m_values": [8]}),
     ("PUT", "/v1/backends/b", {"base": "triton", "kernel_version": "2", "description": "d"}),
-    ("PUT", "/v1/gpus/g", dict.fromkeys(schemas.GpuRequest.model_fields) | {"like": "h100"}),
+    ("PUT", "/v1/gpus/g", dict.fromkeys(GpuRequest.model_fields) | {"like": "h100"}),
 ]
 ODD_VALUES = [
     *(None, True, -1, 0.5, 10**400, float("nan"), float("inf"), "", "\ud800", "\0", "x" * 5000),

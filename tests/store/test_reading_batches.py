@@ -5,9 +5,9 @@ import json
 import pytest
 
 from gemmwise import InputError
-from gemmwise.api import schemas
 from gemmwise.api.batches import read_batch
 from gemmwise.api.reading import json_fields
+from gemmwise.api.schemas.learning import CommitRequest
 
 CONFIG = {"kernel": "tma", "tile_m": 64, "tile_n": 64, "tile_k": 64, "stages": 1, "warps": 4}
 ROW = {"problem": {"m": 1, "n": 8, "k": 8}, "config": CONFIG, "runtime_s": 1e-5}
@@ -15,7 +15,7 @@ ROW = {"problem": {"m": 1, "n": 8, "k": 8}, "config": CONFIG, "runtime_s": 1e-5}
 
 def read(*rows):
     body = json.dumps({"gpu": "h100", "timings": rows}).encode()
-    return read_batch(json_fields(body, schemas.CommitRequest)).timings
+    return read_batch(json_fields(body, CommitRequest)).timings
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Request
 
-from gemmwise.api.analysis_schemas import AccuracyQuery
 from gemmwise.api.openapi import operation
 from gemmwise.api.reading import AnAdvisor, query_fields
 from gemmwise.api.responses import Json
+from gemmwise.api.schemas.analysis import AccuracyQuery
 from gemmwise.evaluation import Accuracy, AccuracyList
 
 router = APIRouter(prefix="/v1", tags=["analyse"])

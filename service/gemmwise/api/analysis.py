@@ -6,11 +6,19 @@ from typing import Annotated
 from fastapi import APIRouter, Request
 
 from gemmwise import shapes
-from gemmwise.api import analysis_schemas as schemas
-from gemmwise.api.asking import Body, read_problem, read_question
 from gemmwise.api.openapi import operation
-from gemmwise.api.reading import AnAdvisor, a_number, body_of, json_fields, query_fields
+from gemmwise.api.reading import (
+    AnAdvisor,
+    QuestionBody,
+    a_number,
+    body_of,
+    json_fields,
+    query_fields,
+    read_problem,
+    read_question,
+)
 from gemmwise.api.responses import Json
+from gemmwise.api.schemas import analysis as schemas
 from gemmwise.formats._listing import Options
 from gemmwise.formats.shapes import read_stream
 from gemmwise.formats.typed import parse_counts
@@ -33,7 +41,7 @@ _SHAPES_BODY = {
 
 
 @router.post("/sweeps", **operation(Sweep, body=schemas.SweepRequest))
-def sweep(request: Request, body: Body, advisor: AnAdvisor) -> Json:
+def sweep(request: Request, body: QuestionBody, advisor: AnAdvisor) -> Json:
     """The best config and its time at each point of a line or a grid of sizes."""
     query_fields(request)
     fields = json_fields(body, schemas.SweepRequest)
@@ -43,7 +51,7 @@ def sweep(request: Request, body: Body, advisor: AnAdvisor) -> Json:
 
 
 @router.post("/paddings", **operation(Paddings, body=schemas.PaddingsRequest))
-def find_paddings(request: Request, body: Body, advisor: AnAdvisor) -> Json:
+def find_paddings(request: Request, body: QuestionBody, advisor: AnAdvisor) -> Json:
     """Up to four slightly larger shapes that would take clearly less time."""
     query_fields(request)
     fields = json_fields(body, schemas.PaddingsRequest)

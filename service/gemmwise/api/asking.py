@@ -1,37 +1,35 @@
 """Routes that answer questions."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
-from gemmwise._arguments import as_problem
 from gemmwise._fields import defaults_of
-from gemmwise.advisor import Advisor, Question
+from gemmwise.advisor import Advisor
 from gemmwise.answers import DiscoveryEntry, Estimate, Ranking
-from gemmwise.api import limits, schemas
+from gemmwise.api import limits
 from gemmwise.api.openapi import operation
 from gemmwise.api.reading import (
     AnAdvisor,
+    QuestionBody,
     a_list,
     a_number,
-    as_text,
-    body_of,
     json_fields,
-    optional_name,
     query_fields,
+    read_problem,
+    read_question,
     within,
 )
 from gemmwise.api.responses import Json
+from gemmwise.api.schemas import asking as schemas
 from gemmwise.config import Config
 from gemmwise.formats.typed import problem_fields
-from gemmwise.options import Options, as_options
 from gemmwise.problem import Problem
 from gemmwise.workloads import RangeCover, Workload, as_span, as_workload
 
 router = APIRouter(prefix="/v1", tags=["ask"])
-Body = Annotated[bytes, body_of(limits.MAX_QUESTION_BYTES)]
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ async def get_configs(request: Request) -> Json:
 
 
 @router.post("/configs", **operation(Ranking, body=schemas.ConfigsRequest))
-async def post_configs(request: Request, body: Body) -> Json:
+async def post_configs(request: Request, body: QuestionBody) -> Json:
     """The same as `GET /v1/configs`, with the question as JSON, and with options."""
     query_fields(request)
     fields = json_fields(body, schemas.ConfigsRequest)
@@ -57,7 +55,7 @@ async def post_configs(request: Request, body: Body) -> Json:
 
 
 @router.post("/rank", **operation(Ranking, body=schemas.RankRequest))
-def rank(request: Request, body: Body, advisor: AnAdvisor) -> Json:
+def rank(request: Request, body: QuestionBody, advisor: AnAdvisor) -> Json:
     """Rank your own candidates. Those that cannot run are `rejected`, each with its reason."""
     query_fields(request)
     fields = json_fields(body, schemas.RankRequest)
@@ -66,7 +64,7 @@ def rank(request: Request, body: Body, advisor: AnAdvisor) -> Json:
 
 
 @router.post("/estimate", **operation(Estimate, body=schemas.EstimateRequest))
-def estimate(request: Request, body: Body, advisor: AnAdvisor) -> Json:
+def estimate(request: Request, body: QuestionBody, advisor: AnAdvisor) -> Json:
     """One config's runtime, bottleneck and silicon metrics."""
     query_fields(request)
     fields = json_fields(body, schemas.EstimateRequest)
@@ -83,7 +81,7 @@ def get_discovery_set(request: Request, advisor: AnAdvisor) -> Json:
 
 
 @router.post("/workloads", **operation(Workload, body=schemas.WorkloadRequest))
-def rank_workload(request: Request, body: Body, advisor: AnAdvisor) -> Json:
+def rank_workload(request: Request, body: QuestionBody, advisor: AnAdvisor) -> Json:
     """A ranking of each of many problems, and their total time."""
     query_fields(request)
     fields = json_fields(body, schemas.WorkloadRequest)
@@ -92,7 +90,7 @@ def rank_workload(request: Request, body: Body, advisor: AnAdvisor) -> Json:
 
 
 @router.post("/ranges", **operation(RangeCover, body=schemas.RangeRequest))
-def cover_range(request: Request, body: Body, advisor: AnAdvisor) -> Json:
+def cover_range(request: Request, body: QuestionBody, advisor: AnAdvisor) -> Json:
     """The fewest configs that stay within a loss of the best at each M, with their intervals."""
     query_fields(request)
     fields = json_fields(body, schemas.RangeRequest)
@@ -114,27 +112,6 @@ async def _best(request: Request, problem: Problem, fields: dict[str, Any]) -> J
     if quick := advisor.asking.best_if_quick(*arguments):
         return answer(quick)
     return await run_in_threadpool(lambda: answer(advisor.asking.best(*arguments)))
-
-
-def read_problem(fields: dict[str, Any]) -> Problem:
-    return within("problem", as_problem, fields["problem"])
-
-
-def read_question(fields: dict[str, Any]) -> Question:
-    return Question(
-        gpu=fields["gpu"],
-        backend=fields["backend"],
-        method=fields["method"],
-        cache=fields["cache"],
-        revision=optional_name("revision", fields["revision"]),
-        triton_version=optional_name("triton_version", as_text(fields["triton_version"])),
-        options=read_options(fields),
-    )
-
-
-def read_options(fields: dict[str, Any]) -> Options:
-    """Of a route that may take all of them, some or none."""
-    return as_options(fields.get("properties"), fields.get("flags"), fields.get("constraints"))
 
 
 def _count(fields: dict[str, Any]) -> int:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from gemmwise._arguments import as_problem
-from gemmwise.api import limits, schemas
+from gemmwise.api import limits
 from gemmwise.api.reading import a_list, as_text, fields_of, within
+from gemmwise.api.schemas import common as schemas
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.timing import Conditions, Timing, TimingBatch

@@ -1,22 +1,26 @@
 """Routes that refit the model, roll it back, retract its timings and list its revisions."""
 
 import asyncio
-from typing import Annotated
 
 from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
-from gemmwise.api import limits, schemas
 from gemmwise.api.access import is_admin, source_of
 from gemmwise.api.openapi import answer_schema, operation
-from gemmwise.api.reading import AnAdvisor, body_of, json_fields, optional_name, query_fields
+from gemmwise.api.reading import (
+    AnAdvisor,
+    WritingBody,
+    json_fields,
+    optional_name,
+    query_fields,
+)
 from gemmwise.api.responses import Json
+from gemmwise.api.schemas import learning as schemas
 from gemmwise.errors import ConflictError
 from gemmwise.formats.typed import read_flag
 from gemmwise.records import CalibrationHistory, QueuedRefit, RefitReport, Retraction, Rollback
 
 router = APIRouter(prefix="/v1", tags=["learn"])
-Body = Annotated[bytes, body_of(limits.MAX_QUESTION_BYTES, "application/json")]
 
 
 _REFIT = operation(RefitReport, query=schemas.RefitQuery, body=schemas.RefitRequest, errors=(409,))
@@ -24,7 +28,7 @@ _REFIT["responses"][202] = {"description": "Queued", "model": answer_schema(Queu
 
 
 @router.post("/calibrations", **_REFIT)
-async def calibrate(request: Request, body: Body, advisor: AnAdvisor) -> Json:
+async def calibrate(request: Request, body: WritingBody, advisor: AnAdvisor) -> Json:
     """Refit to the stored timings. The fit is served only if it is no worse on held-out shapes."""
     wait = read_flag("wait", str(query_fields(request, schemas.RefitQuery)["wait"]))
     fields = json_fields(body, schemas.RefitRequest)
@@ -48,7 +52,7 @@ def list_calibrations(request: Request, advisor: AnAdvisor) -> Json:
 
 
 @router.post("/rollbacks", **operation(Rollback, body=schemas.RollbackRequest, errors=(409,)))
-def roll_back(request: Request, body: Body, advisor: AnAdvisor) -> Json:
+def roll_back(request: Request, body: WritingBody, advisor: AnAdvisor) -> Json:
     """Serve a revision again. Automatic refits stop until someone asks for a refit."""
     query_fields(request)
     fields = json_fields(body, schemas.RollbackRequest)
@@ -57,7 +61,7 @@ def roll_back(request: Request, body: Body, advisor: AnAdvisor) -> Json:
 
 
 @router.post("/retractions", **operation(Retraction, body=schemas.RetractionRequest, errors=(404,)))
-def retract(request: Request, body: Body, advisor: AnAdvisor) -> Json:
+def retract(request: Request, body: WritingBody, advisor: AnAdvisor) -> Json:
     """Withdraw all that a source or a worker has committed so far, and refit without it."""
     query_fields(request)
     fields = json_fields(body, schemas.RetractionRequest)

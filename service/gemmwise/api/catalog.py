@@ -5,16 +5,21 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Request
 
-from gemmwise.api import limits, schemas
-from gemmwise.api.asking import read_options
 from gemmwise.api.openapi import operation
-from gemmwise.api.reading import AnAdvisor, as_text, body_of, json_fields, query_fields
+from gemmwise.api.reading import (
+    AnAdvisor,
+    WritingBody,
+    as_text,
+    json_fields,
+    query_fields,
+    read_options,
+)
 from gemmwise.api.responses import Json
+from gemmwise.api.schemas import catalog as schemas
 from gemmwise.gpus import Gpu
 from gemmwise.records import BackendInfo
 
 router = APIRouter(prefix="/v1", tags=["define"])
-Body = Annotated[bytes, body_of(limits.MAX_QUESTION_BYTES, "application/json")]
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,10 @@ def get_gpu(request: Request, name: Annotated[str, _name("h100")], advisor: AnAd
 
 @router.put("/gpus/{name}", **operation(Gpu, body=schemas.GpuRequest, errors=(409,), also=201))
 def put_gpu(
-    request: Request, name: Annotated[str, _name("H100_HALF")], body: Body, advisor: AnAdvisor
+    request: Request,
+    name: Annotated[str, _name("H100_HALF")],
+    body: WritingBody,
+    advisor: AnAdvisor,
 ) -> Json:
     """Register a GPU by its figures, which can never be changed afterwards."""
     query_fields(request)
@@ -76,7 +84,10 @@ def get_backend(
     **operation(BackendInfo, body=schemas.BackendRequest, errors=(409,), also=201),
 )
 def put_backend(
-    request: Request, name: Annotated[str, _name("my_kernel")], body: Body, advisor: AnAdvisor
+    request: Request,
+    name: Annotated[str, _name("my_kernel")],
+    body: WritingBody,
+    advisor: AnAdvisor,
 ) -> Json:
     """Define a backend that starts from its base's rules and model, and learns only from its own
     timings. The body replaces any earlier definition."""

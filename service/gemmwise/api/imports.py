@@ -6,11 +6,12 @@ from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
 from gemmwise.advisor import Advisor
-from gemmwise.api import limits, schemas
+from gemmwise.api import limits
 from gemmwise.api.access import source_of
 from gemmwise.api.openapi import operation
 from gemmwise.api.reading import AnAdvisor, a_number, query_fields
 from gemmwise.api.responses import Json
+from gemmwise.api.schemas import learning as schemas
 from gemmwise.formats.recognition import report_shapes, timings_format
 from gemmwise.formats.source import Facts, Source
 from gemmwise.formats.triton_knobs import parse_names

@@ -11,41 +11,47 @@ from starlette.concurrency import run_in_threadpool
 from gemmwise._arguments import DEFAULT_COUNT, DEFAULT_DISCOVERY_COUNT
 from gemmwise._fields import one_of, shown
 from gemmwise.advisor import Advisor
-from gemmwise.api import fleet_schemas, limits
+from gemmwise.api import limits
 from gemmwise.api.access import source_of
 from gemmwise.api.openapi import operation
-from gemmwise.api.reading import AnAdvisor, a_number, body_of, json_fields, query_fields
+from gemmwise.api.reading import (
+    AnAdvisor,
+    WritingBody,
+    a_number,
+    json_fields,
+    query_fields,
+)
 from gemmwise.api.responses import Json
+from gemmwise.api.schemas import fleet as schemas
 from gemmwise.errors import InputError, NotFoundError
 from gemmwise.fleet import MAX_ID, FleetStatus, Job, JobPage
 from gemmwise.workloads import as_workload
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
-Body = Annotated[bytes, body_of(limits.MAX_QUESTION_BYTES, "application/json")]
 JobId = Annotated[str, Path(alias="id", examples=["1"])]
 _POLL_S = 0.2
 
 
-@router.post("/jobs", **operation(Job, body=fleet_schemas.JobRequest, errors=(429,)))
-def submit_job(request: Request, body: Body, advisor: AnAdvisor) -> Json:
+@router.post("/jobs", **operation(Job, body=schemas.JobRequest, errors=(429,)))
+def submit_job(request: Request, body: WritingBody, advisor: AnAdvisor) -> Json:
     """Queue configs for workers to time. Entries that are already queued are timed only once."""
     query_fields(request)
-    return Json(_submit(advisor, json_fields(body, fleet_schemas.JobRequest), source_of(request)))
+    return Json(_submit(advisor, json_fields(body, schemas.JobRequest), source_of(request)))
 
 
-@router.get("/jobs", **operation(JobPage, query=fleet_schemas.JobsQuery))
+@router.get("/jobs", **operation(JobPage, query=schemas.JobsQuery))
 def list_jobs(request: Request, advisor: AnAdvisor) -> Json:
     """The unfinished jobs and then the others, each newest first."""
-    fields = query_fields(request, fleet_schemas.JobsQuery)
+    fields = query_fields(request, schemas.JobsQuery)
     gpu = None if fields["gpu"] is None else advisor.catalog.gpus.find(fields["gpu"]).name
     limit, offset = (a_number(name, fields[name], 0, MAX_ID) for name in ("limit", "offset"))
     return Json(advisor.store.jobs.page(gpu, min(limit, limits.MAX_JOBS_PAGE), offset))
 
 
-@router.get("/jobs/{id}", **operation(Job, query=fleet_schemas.JobQuery, errors=(404,)))
+@router.get("/jobs/{id}", **operation(Job, query=schemas.JobQuery, errors=(404,)))
 async def get_job(request: Request, job_id: JobId, advisor: AnAdvisor) -> Json:
     """A job's state and progress, at once or after waiting for its end."""
-    deadline = time.monotonic() + _wait_s(query_fields(request, fleet_schemas.JobQuery)["wait"])
+    deadline = time.monotonic() + _wait_s(query_fields(request, schemas.JobQuery)["wait"])
     while True:
         # Another server may end it, so only the database can tell.
         job = await run_in_threadpool(advisor.store.jobs.get, _number(job_id))
@@ -71,7 +77,7 @@ def get_fleet(request: Request, advisor: AnAdvisor) -> Json:
 
 
 def _submit(advisor: Advisor, fields: dict[str, Any], source: str) -> Job:
-    is_validation = one_of("kind", fields["kind"], fleet_schemas.JOB_KINDS) == "validate"
+    is_validation = one_of("kind", fields["kind"], schemas.JOB_KINDS) == "validate"
     usual = DEFAULT_COUNT if is_validation else DEFAULT_DISCOVERY_COUNT
     count = usual if fields["count"] is None else a_number("count", fields["count"])
     subject = fields["gpu"], fields["backend"]

@@ -6,28 +6,29 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Request, Response
 
-from gemmwise._arguments import as_problem
 from gemmwise._fields import flag, printable
-from gemmwise.api import fleet_schemas, limits
+from gemmwise.api import limits
 from gemmwise.api.access import source_of
 from gemmwise.api.batches import Receipt, read_batch, read_conditions
 from gemmwise.api.openapi import operation
 from gemmwise.api.reading import (
     AnAdvisor,
+    TimingsBody,
+    WritingBody,
     a_list,
-    body_of,
     fields_of,
     json_fields,
     query_fields,
+    read_problem,
     within,
 )
 from gemmwise.api.responses import Json
+from gemmwise.api.schemas import fleet as schemas
 from gemmwise.errors import ConflictError
 from gemmwise.fleet import Lease, SkippedProblem
 from gemmwise.timing import MAX_FAILURE_LENGTH, check_text
 
 router = APIRouter(prefix="/v1/leases", tags=["work"])
-Body = Annotated[bytes, body_of(limits.MAX_QUESTION_BYTES, "application/json")]
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,15 @@ async def _token(request: Request, lease: Annotated[str, Path()]) -> str:
 
 Token = Annotated[str, Depends(_token)]
 
-_CLAIM = operation(Lease, body=fleet_schemas.LeaseRequest, errors=(409, 429))
+_CLAIM = operation(Lease, body=schemas.LeaseRequest, errors=(409, 429))
 _CLAIM["responses"][204] = {"description": "No work for that GPU and backend"}
 
 
 @router.post("", **_CLAIM)
-def claim_lease(request: Request, body: Body, advisor: AnAdvisor) -> Response:
+def claim_lease(request: Request, body: WritingBody, advisor: AnAdvisor) -> Response:
     """Take the most urgent batch of entries. An unlisted GPU is registered from `environment`."""
     query_fields(request)
-    fields = json_fields(body, fleet_schemas.LeaseRequest)
+    fields = json_fields(body, schemas.LeaseRequest)
     worker = printable("worker", fields.pop("worker"), limits.MAX_WORKER_NAME)
     lease = advisor.dispatching.claim(worker, read_conditions(fields), source_of(request))
     return Json(lease) if lease else Response(status_code=204)
@@ -65,18 +66,16 @@ def renew_lease(lease: Token, advisor: AnAdvisor) -> Json:
     return Json(LeaseTerm(advisor.dispatching.lease_s))
 
 
-@router.post(
-    "/{lease}/result", **operation(Receipt, body=fleet_schemas.ResultRequest, errors=(409,))
-)
+@router.post("/{lease}/result", **operation(Receipt, body=schemas.ResultRequest, errors=(409,)))
 def commit_result(
     request: Request,
     lease: Token,
-    body: Annotated[bytes, body_of(limits.MAX_COMMIT_BYTES, "application/json")],
+    body: TimingsBody,
     advisor: AnAdvisor,
 ) -> Json:
     """Store the timings and end the lease, both or neither. An identical replay stores nothing."""
     held = advisor.store.leases.find(lease)
-    fields = json_fields(body, fleet_schemas.ResultRequest)
+    fields = json_fields(body, schemas.ResultRequest)
     rows = a_list("skipped", fields.pop("skipped"), limits.MAX_SKIPPED)
     skipped = [within(f"skipped[{index}]", _skipped, row) for index, row in enumerate(rows)]
     batch = read_batch(fields | held.target._asdict())
@@ -84,12 +83,10 @@ def commit_result(
     return Json(Receipt(len(batch.timings)))
 
 
-@router.post(
-    "/{lease}/release", **operation(LeaseTerm, body=fleet_schemas.ReleaseRequest, errors=(409,))
-)
-def release_lease(lease: Token, body: Body, advisor: AnAdvisor) -> Json:
+@router.post("/{lease}/release", **operation(LeaseTerm, body=schemas.ReleaseRequest, errors=(409,)))
+def release_lease(lease: Token, body: WritingBody, advisor: AnAdvisor) -> Json:
     """Hand the entries back, for any worker to take at once."""
-    fields = json_fields(body, fleet_schemas.ReleaseRequest)
+    fields = json_fields(body, schemas.ReleaseRequest)
     if fields["reason"] is not None:
         check_text("reason", fields["reason"], MAX_FAILURE_LENGTH)
     advisor.store.leases.release(lease, fields["reason"], flag("crashed", fields["crashed"]))
@@ -97,6 +94,6 @@ def release_lease(lease: Token, body: Body, advisor: AnAdvisor) -> Json:
 
 
 def _skipped(row: Any) -> SkippedProblem:
-    fields = fields_of(row, fleet_schemas.SkippedEntries, "entry")
+    fields = fields_of(row, schemas.SkippedEntries, "entry")
     check_text("reason", fields["reason"], MAX_FAILURE_LENGTH)
-    return SkippedProblem(within("problem", as_problem, fields["problem"]), fields["reason"])
+    return SkippedProblem(read_problem(fields), fields["reason"])

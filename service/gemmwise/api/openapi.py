@@ -12,9 +12,9 @@ from pydantic.json_schema import models_json_schema
 
 from gemmwise._fields import defaults_of
 from gemmwise._wire import field_types
-from gemmwise.api import schemas
 from gemmwise.api.errors import ProblemDocument, documented_errors
 from gemmwise.api.rules import RULES, Rule
+from gemmwise.api.schemas import common
 from gemmwise.config import Config
 from gemmwise.problem import Problem
 
@@ -102,7 +102,7 @@ def _request_components() -> dict[str, Any]:
 @functools.cache
 def answer_schema(kind: Any) -> Any:
     if kind in (Problem, Config):
-        return getattr(schemas, kind.__name__)
+        return getattr(common, kind.__name__)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         defaults = defaults_of(kind)
         fields: dict[str, Any] = {

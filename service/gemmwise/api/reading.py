@@ -14,12 +14,15 @@ from fastapi import Depends, Request
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
+from gemmwise._arguments import as_problem
 from gemmwise._fields import MAX_SIZE, nearest, printable, shown, whole_number
-from gemmwise.advisor import Advisor
+from gemmwise.advisor import Advisor, Question
 from gemmwise.api import limits
 from gemmwise.api.errors import Refusal
 from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats.typed import read_size
+from gemmwise.options import Options, as_options
+from gemmwise.problem import Problem
 
 T = TypeVar("T")
 
@@ -42,6 +45,11 @@ def body_of(max_bytes: int, content_type: str | None = None) -> Any:
         return bytes(body)
 
     return Depends(read)
+
+
+QuestionBody = Annotated[bytes, body_of(limits.MAX_QUESTION_BYTES)]
+WritingBody = Annotated[bytes, body_of(limits.MAX_QUESTION_BYTES, "application/json")]
+TimingsBody = Annotated[bytes, body_of(limits.MAX_COMMIT_BYTES, "application/json")]
 
 
 async def body_chunks(
@@ -115,6 +123,27 @@ def fields_of(document: object, schema: type[BaseModel], place: str) -> dict[str
         if document.get(name) is None:
             raise InputError(name, f"is missing; the {place} needs it")
     return defaults | {name: value for name, value in document.items() if value is not None}
+
+
+def read_problem(fields: dict[str, Any]) -> Problem:
+    return within("problem", as_problem, fields["problem"])
+
+
+def read_question(fields: dict[str, Any]) -> Question:
+    return Question(
+        gpu=fields["gpu"],
+        backend=fields["backend"],
+        method=fields["method"],
+        cache=fields["cache"],
+        revision=optional_name("revision", fields["revision"]),
+        triton_version=optional_name("triton_version", as_text(fields["triton_version"])),
+        options=read_options(fields),
+    )
+
+
+def read_options(fields: dict[str, Any]) -> Options:
+    """Of a route that may take all of them, some or none."""
+    return as_options(fields.get("properties"), fields.get("flags"), fields.get("constraints"))
 
 
 def within(parent: str, read: Callable[[Any], T], value: object) -> T:

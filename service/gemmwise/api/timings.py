@@ -1,24 +1,24 @@
 """Routes that commit and list timings."""
 
 from collections.abc import Mapping
-from typing import Annotated
 
 from fastapi import APIRouter, Request
 
 from gemmwise._fields import MAX_SIZE, one_of, printable
 from gemmwise.advisor.catalog import Catalog
-from gemmwise.api import limits, schemas
+from gemmwise.api import limits
 from gemmwise.api.access import source_of
 from gemmwise.api.batches import Receipt, read_batch
 from gemmwise.api.openapi import operation
 from gemmwise.api.reading import (
     AnAdvisor,
+    TimingsBody,
     a_number,
-    body_of,
     json_fields,
     query_fields,
 )
 from gemmwise.api.responses import Json
+from gemmwise.api.schemas import learning as schemas
 from gemmwise.fleet import MAX_ID
 from gemmwise.formats.typed import read_flag
 from gemmwise.layout import parse_layout
@@ -42,7 +42,7 @@ _KEY_HEADER = {
 )
 def commit_timings(
     request: Request,
-    body: Annotated[bytes, body_of(limits.MAX_COMMIT_BYTES, "application/json")],
+    body: TimingsBody,
     advisor: AnAdvisor,
 ) -> Json:
     """Store all of a batch durably, or none of it. Answers reflect it at once."""

@@ -6,74 +6,90 @@ from pydantic import Field
 
 from gemmwise import workloads
 from gemmwise._arguments import DEFAULT_COUNT, DEFAULT_DISCOVERY_COUNT
-from gemmwise.api import limits, schemas
+from gemmwise.api import limits
+from gemmwise.api.schemas.common import (
+    PROBLEM,
+    Cache,
+    Closed,
+    Disturbance,
+    Environment,
+    GpuName,
+    Layout,
+    Method,
+    Precision,
+    Problem,
+    Size,
+    Subject,
+    Timing,
+    WorkloadItem,
+    example,
+    one_of,
+)
 from gemmwise.timing import MAX_FAILURE_LENGTH
 
 JOB_KINDS = ("validate", "discover")
 Reason = Annotated[str, Field(min_length=1, max_length=MAX_FAILURE_LENGTH)]
 
 
-class JobRequest(schemas.Subject):
-    model_config = schemas.example(kind="validate", gpu="h100", problems=[schemas.PROBLEM], count=8)
-    kind: Annotated[str, schemas.one_of(JOB_KINDS, "Each problem's best, or a discovery set.")]
-    problems: list[schemas.WorkloadItem | schemas.Problem] | None = Field(
+class JobRequest(Subject):
+    model_config = example(kind="validate", gpu="h100", problems=[PROBLEM], count=8)
+    kind: Annotated[str, one_of(JOB_KINDS, "Each problem's best, or a discovery set.")]
+    problems: list[WorkloadItem | Problem] | None = Field(
         None,
         min_length=1,
         max_length=workloads.MAX_PROBLEMS,
         description="`validate` needs them; `discover` chooses its own without them.",
     )
-    count: schemas.Size | None = Field(
+    count: Size | None = Field(
         None,
         description=f"Configs for each problem ({DEFAULT_COUNT}), or for `discover` entries in "
         f"all ({DEFAULT_DISCOVERY_COUNT}).",
     )
-    precision: schemas.Precision | None = None
-    layout: schemas.Layout | None = None
+    precision: Precision | None = None
+    layout: Layout | None = None
 
 
-class JobQuery(schemas.Closed):
+class JobQuery(Closed):
     wait: float = Field(
         0, ge=0, description=f"Seconds to wait for its end; at most {limits.MAX_WAIT_S} pass."
     )
 
 
-class JobsQuery(schemas.Closed):
-    gpu: schemas.GpuName | None = None
+class JobsQuery(Closed):
+    gpu: GpuName | None = None
     limit: int = Field(
         limits.DEFAULT_JOBS_PAGE, ge=0, description=f"At most {limits.MAX_JOBS_PAGE} come."
     )
     offset: int = Field(0, ge=0)
 
 
-class LeaseRequest(schemas.Subject):
-    model_config = schemas.example(worker="node7-gpu0", gpu="h100")
+class LeaseRequest(Subject):
+    model_config = example(worker="node7-gpu0", gpu="h100")
     worker: str = Field(min_length=1, max_length=limits.MAX_WORKER_NAME)
     kernel_version: str | None = Field(None, description="Refused unless it is the server's.")
-    environment: schemas.Environment = Field({})
+    environment: Environment = Field({})
 
 
-class SkippedEntries(schemas.Closed):
-    problem: schemas.Problem
+class SkippedEntries(Closed):
+    problem: Problem
     reason: Reason
 
 
-class ResultRequest(schemas.Closed):
+class ResultRequest(Closed):
     """Only the lease's entries, and the vendor library on its problems."""
 
-    model_config = schemas.example(
-        timings=[{"problem": schemas.PROBLEM, "config": None, "runtime_s": 0.00018}]
-    )
-    timings: list[schemas.Timing] = Field(max_length=limits.MAX_TIMINGS)
+    model_config = example(timings=[{"problem": PROBLEM, "config": None, "runtime_s": 0.00018}])
+    timings: list[Timing] = Field(max_length=limits.MAX_TIMINGS)
     skipped: list[SkippedEntries] = Field(
         [], max_length=limits.MAX_SKIPPED, description="What was left out, with no config to blame."
     )
-    method: schemas.Method = "profiler"
-    cache: schemas.Cache = "cold"
-    environment: schemas.Environment = Field({}, description="By default, that of the claim.")
-    disturbance: schemas.Disturbance | None = None
+    method: Method = "profiler"
+    cache: Cache = "cold"
+    environment: Environment = Field({}, description="By default, that of the claim.")
+    disturbance: Disturbance | None = None
 
 
-class ReleaseRequest(schemas.Closed):
-    model_config = schemas.example(reason="the GPU fell off the bus")
+class ReleaseRequest(Closed):
+    model_config = example(reason="the GPU fell off the bus")
     reason: Reason | None = Field(None, description="Recorded as an incident.")
     crashed: bool = Field(False, description="Whether these entries may be the cause.")

@@ -1,10 +1,10 @@
-"""What the routes of `analysis` take."""
+"""What the routes of `analysis` and `accuracy` take."""
 
 from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from gemmwise.api.schemas import (
+from gemmwise.api.schemas.common import (
     PROBLEM,
     Closed,
     Layout,

@@ -1,0 +1,1 @@
+"""The names, defaults and documentation of everything that a request carries."""
