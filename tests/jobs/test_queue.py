@@ -177,7 +177,8 @@ def test_a_full_queue_refuses_new_work_until_old_jobs_end(store, monkeypatch):
         submit(store, [1], source="third")
     store.jobs.give_up_on_old()
     assert store.jobs.get(first.id).state == "queued"
-    store.jobs.give_up_on_old(timedelta(0))
+    monkeypatch.setattr("gemmwise.store.jobs.MAX_AGE", timedelta(0))
+    store.jobs.give_up_on_old()
     assert store.jobs.get(first.id).state == "failed"
     page = store.jobs.page(None, 2, 0)
     assert (page.total, submit(store, [2]).state) == (2, "queued")

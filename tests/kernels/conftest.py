@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -77,3 +78,13 @@ def count_wrong(device):
         return checker.count_wrong()
 
     return run
+
+
+@pytest.fixture
+def fixture_clock(monkeypatch):
+    """Every run takes 10 us, on a device that needs no driver."""
+    from gemmwise_kernels import _measure
+
+    clock = SimpleNamespace(time=lambda runs: [1e-5] * len(runs))
+    monkeypatch.setattr(_measure, "Timer", lambda device: clock)
+    monkeypatch.setattr(_measure, "environment", lambda device: {"device_name": "fixture"})

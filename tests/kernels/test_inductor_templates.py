@@ -13,7 +13,6 @@ from gemmwise.backends.table import ConfigTable
 from gemmwise.bench.compiling import GPUS, compile_templates, recommendations
 from gemmwise.cli.measuring import choose_work, open_measurer, record
 from gemmwise.formats.timings_file import read_timings
-from gemmwise_kernels import _measure
 from gemmwise_kernels._inductor import loading, pool
 from gemmwise_kernels._inductor.artifacts import Failure
 from gemmwise_kernels._inductor.measurer import InductorMeasurer
@@ -40,13 +39,8 @@ def compiled(running_pool, monkeypatch):
     return lambda cases: list(compile_templates(cases))
 
 
-class FixtureClock:
-    def time(self, runs):
-        return [1e-5] * len(runs)
-
-
 @pytest.fixture
-def measurer(device, gpu, running_pool, monkeypatch, tmp_path):
+def measurer(device, gpu, running_pool, monkeypatch, tmp_path, request):
     def interpret(kernel, arguments):
         """Inductor's source without its launch decorator, which needs a GPU."""
         module = ast.parse(kernel.source)
@@ -61,8 +55,7 @@ def measurer(device, gpu, running_pool, monkeypatch, tmp_path):
 
     if INTERPRETED:
         monkeypatch.setattr(loading, "_bind", interpret)
-        monkeypatch.setattr(_measure, "Timer", lambda device: FixtureClock())
-        monkeypatch.setattr(_measure, "environment", lambda device: {"device_name": "fixture"})
+        request.getfixturevalue("fixture_clock")
     return InductorMeasurer(device, gpu, running_pool)
 
 

@@ -18,11 +18,6 @@ WHOLE = Config("tiled", 32, 64, 32, 2, 4)
 SPLIT = Config("tiled", 32, 64, 32, 2, 4, split_k=3)
 
 
-class FixtureClock:
-    def time(self, runs):
-        return [1e-5] * len(runs)
-
-
 @pytest.fixture(scope="module")
 def pool(gpu):
     with CompilePool(gpu.arch, processes=1) as running:
@@ -30,9 +25,7 @@ def pool(gpu):
 
 
 @pytest.fixture
-def measurer(device, gpu, pool, monkeypatch):
-    monkeypatch.setattr(_measure, "Timer", lambda device: FixtureClock())
-    monkeypatch.setattr(_measure, "environment", lambda device: {"device_name": "fixture"})
+def measurer(device, gpu, pool, fixture_clock):
     return _measure.Measurer(device, gpu, pool)
 
 

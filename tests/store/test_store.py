@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from gemmwise import Conditions, Config, ConflictError, Problem, RefitReport, Timing, TimingBatch
 from gemmwise.advisor import Advisor, Question
-from gemmwise.store import Horizon, Store, StoredCalibration, Target
+from gemmwise.store import Horizon, Store, StoredCalibration, Target, samples
 
 pytestmark = pytest.mark.both_databases
 
@@ -122,14 +122,19 @@ def test_a_revision_is_immutable_and_an_older_fit_never_displaces_a_newer(store)
     assert store.calibrations.find(TARGET, "a").horizon.last_timing_id == 10
 
 
-def test_a_fit_gets_a_bounded_repeatable_sample_that_keeps_the_vendor_and_small_problems(store):
+def test_a_fit_gets_a_bounded_repeatable_sample_that_keeps_the_vendor_and_small_problems(
+    store, monkeypatch
+):
+    monkeypatch.setattr(samples, "MAX_FITTED_PROBLEMS", 10)
+    monkeypatch.setattr(samples, "MAX_FITTED_TIMINGS", 200)
+    monkeypatch.setattr(samples, "MAX_KNOWN_PROBLEMS", 5)
     configs = [dataclasses.replace(TIMING.config, swizzle=value) for value in range(1, 201)]
     for m in range(1, 21):
         problem = Problem(m, 8, 8)
         own = [Timing(problem, config, 1e-5) for config in configs[: 200 if m % 2 else 3]]
         store.timings.add(batch(*own, Timing(problem, None, 1e-5)), "test")
-    sample = store.samples.for_fit(TARGET, max_problems=10, max_timings=200)
-    assert sample == store.samples.for_fit(TARGET, max_problems=10, max_timings=200)
+    sample = store.samples.for_fit(TARGET)
+    assert sample == store.samples.for_fit(TARGET)
     [drawn] = sample.batches
     problems = {timing.problem for timing in drawn.timings}
     assert len(problems) == 10 and 190 < len(drawn.timings) <= 200
@@ -137,7 +142,7 @@ def test_a_fit_gets_a_bounded_repeatable_sample_that_keeps_the_vendor_and_small_
         kept = [t.config and t.config.swizzle for t in drawn.timings if t.problem == problem]
         assert kept.pop() is None
         assert min(kept) <= 10 < 190 <= max(kept) if problem.m % 2 else kept == [1, 2, 3]
-    assert len(store.samples.problems(TARGET, "TST", "TN_ROW_MAJOR", limit=5)) == 5
+    assert len(store.samples.problems(TARGET, "TST", "TN_ROW_MAJOR")) == 5
 
 
 def test_commits_that_never_pause_are_due_in_the_end_and_only_once(store):

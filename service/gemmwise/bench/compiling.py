@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from gemmwise._arguments import DEFAULT_COUNT
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import register_limit
 from gemmwise.backends.table import ConfigTable
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 GPUS = ("A100_SXM_80GB", "A40_PCIE", "RTX_4090", "H100_SXM", "B200", "RTX_5090")
 
 _PRECISIONS = ("TST", "TST", "TST", "HSH", "TSS", "SFS", "SSS", "DDD", "BII", "QQTST", "TBTST")
-_DEFAULT_ANSWER = 8
 # Inductor's space has configs that spill so much that they take minutes to compile.
 _PATIENCE_S = 900.0
 _NOTABLE_SPILL_BYTES = 64
@@ -85,7 +85,7 @@ def recommendations(
     while len(cases) < count:
         problem = _random_problem(rng)
         try:
-            wanted = None if len(cases) % 2 else _DEFAULT_ANSWER
+            wanted = None if len(cases) % 2 else DEFAULT_COUNT
             ranking = rank(problem, gpu, backend=backend, count=wanted)
         except InputError:
             continue  # Such as fp8 before Ada.
@@ -101,16 +101,14 @@ def compile_all(
     return _compile_ours(gpu, cases)
 
 
-def compile_templates(
-    cases: Sequence[tuple[Problem, Gpu, Config]], processes: int | None = None
-) -> Iterator[Outcome]:
+def compile_templates(cases: Sequence[tuple[Problem, Gpu, Config]]) -> Iterator[Outcome]:
     """Inductor's templates, as Inductor renders them. Decompose-K leaves its memory to cuBLAS."""
     from gemmwise_kernels._inductor.artifacts import Failure, TemplateKernel
     from gemmwise_kernels._inductor.pool import TemplatePool
     from gemmwise_kernels._pool import Compiled
     from gemmwise_kernels._usage import usage_of
 
-    with TemplatePool(processes, limit_s=_PATIENCE_S) as pool:
+    with TemplatePool(limit_s=_PATIENCE_S) as pool:
         pool.submit(cases)
         for problem, gpu, config in cases:
             built = pool.take((problem, gpu, config))

@@ -18,9 +18,7 @@ from gemmwise.problem import Problem
 if TYPE_CHECKING:
     from playwright.sync_api import Page
 
-GPU = "H100_SXM"
 TARGET_MS = 200
-_ROWS_PER_PROBLEM = 100
 _VIEWS = ("explore", "sweep", "workload", "accuracy", "fleet")
 _VISITS = 3
 # Long enough for the requests that follow a redraw to end, as between a person's inputs.
@@ -57,7 +55,7 @@ def measure(rows: int, changes: int) -> tuple[Times, Times]:
     full: Times = {}
     with tempfile.TemporaryDirectory() as folder:
         with Advisor(f"{folder}/full.db") as advisor:
-            timed = filler.fill(advisor, GPU, rows, _ROWS_PER_PROBLEM, failures=1)
+            timed = filler.fill(advisor, rows, failures=1)
         with (
             serving(Path(folder, "empty.db")) as first,
             serving(Path(folder, "full.db")) as second,
@@ -91,7 +89,7 @@ def render(rows: int, empty: Times, full: Times) -> Table:
 def _change_inputs(times: Times, page: "Page", problem: Problem) -> None:
     shape = f"{problem.m}x{problem.n}x{problem.k}"
     _note(times, "Explore: type a shape", page, shape, label="Shape (M N K)", value=shape)
-    for gpu in ("H200_SXM", GPU):
+    for gpu in ("H200_SXM", filler.GPU):
         _note(times, "Explore: pick a GPU", page, f"on {gpu}", label="GPU", value=gpu)
 
 

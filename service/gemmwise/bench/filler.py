@@ -10,21 +10,21 @@ from gemmwise.store.bulk import copy_timings
 from gemmwise.timing import Conditions, Timing, TimingBatch
 
 SOURCE = "synthetic filler"
+GPU = "H100_SXM"
+ROWS_PER_PROBLEM = 100
 
 
-def fill(
-    advisor: Advisor, gpu: str, rows: int, rows_per_problem: int, failures: int = 0
-) -> Sequence[Problem]:
+def fill(advisor: Advisor, rows: int, failures: int = 0) -> Sequence[Problem]:
     """Store one problem's estimates as the timings of many others, and return those."""
     example = Problem(2048, 2048, 2048)
-    estimates = gemmwise.rank(example, gpu, count=rows_per_problem).configs
+    estimates = gemmwise.rank(example, GPU, count=ROWS_PER_PROBLEM).configs
     timings = tuple(
         Timing(example, entry.config, failure=SOURCE)
         if place < failures
         else Timing(example, entry.config, entry.runtime_s)
         for place, entry in enumerate(estimates)
     )
-    advisor.intake.commit(TimingBatch(Conditions(gpu), timings), SOURCE)
+    advisor.intake.commit(TimingBatch(Conditions(GPU), timings), SOURCE)
     problems = shapes(max(rows // len(timings) - 1, 1), random.Random(SOURCE), odd_m=True)
     copy_timings(advisor.store.database, example, problems)
     return problems

@@ -16,6 +16,7 @@ from gemmwise.problem import Problem
 from gemmwise.timing import Conditions, TimingBatch
 
 REPEATS = 15
+_SHOWN_WORST = 10
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def winners(sweep: TimingBatch, here: Conditions) -> dict[Problem, Config]:
     return {problem: config for problem, (_, config) in best.items()}
 
 
-def render(duels: Sequence[Duel], worst_count: int = 10) -> RenderableType:
+def render(duels: Sequence[Duel]) -> RenderableType:
     classes = defaultdict(list)
     for duel in duels:
         classes[problem_class(duel.problem)].append(duel.speedup)
@@ -56,7 +57,7 @@ def render(duels: Sequence[Duel], worst_count: int = 10) -> RenderableType:
         figures = (statistics.geometric_mean(speedups), *np.percentile(speedups, [5, 0, 100]))
         summary.add_row(name, str(len(speedups)), *(f"{figure:.3f}" for figure in figures))
     worst = new_table("Worst problems", "speed", "ours, us", "vendor, us", "config")
-    for duel in sorted(duels, key=lambda duel: duel.speedup)[:worst_count]:
+    for duel in sorted(duels, key=lambda duel: duel.speedup)[:_SHOWN_WORST]:
         times = (f"{time * 1e6:.1f}" for time in (duel.runtime_s, duel.vendor_s))
         worst.add_row(str(duel.problem), f"{duel.speedup:.2f}", *times, str(duel.config))
     return Group(summary, worst)

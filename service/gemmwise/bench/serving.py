@@ -13,6 +13,7 @@ from rich.table import Table
 
 from gemmwise.advisor import Advisor
 from gemmwise.bench import filler
+from gemmwise.bench.filler import GPU, ROWS_PER_PROBLEM
 from gemmwise.bench.reporting import new_table
 from gemmwise.bench.server_process import LeanClient, serving
 from gemmwise.client import Client
@@ -21,8 +22,6 @@ from gemmwise.formats.timings_file import read_timings
 from gemmwise.problem import Problem
 from gemmwise.timing import TimingBatch
 
-GPU = "H100_SXM"
-ROWS_PER_PROBLEM = 100
 _WARM_UP = 20
 
 
@@ -51,7 +50,7 @@ def measure_latencies(rows: int, requests: int) -> Latencies:
     with tempfile.TemporaryDirectory() as folder:
         full_path = Path(folder, "full.db")
         with Advisor(str(full_path)) as advisor:
-            timed = filler.fill(advisor, GPU, rows, ROWS_PER_PROBLEM)
+            timed = filler.fill(advisor, rows)
             rows = advisor.store.timings.page({}, 0, 0).total
         draws = random.Random(0)
         count = min(requests + _WARM_UP, len(timed))

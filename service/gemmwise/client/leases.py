@@ -9,12 +9,14 @@ from gemmwise.client.connection import Connection, timings_body
 from gemmwise.fleet import Lease, SkippedProblem
 from gemmwise.timing import Conditions, TimingBatch
 
+_TIMEOUT_S = 30.0
+
 
 class LeaseClient:
     """All but `claim` raise ConflictError for a lease that is lost. Threads may share one."""
 
-    def __init__(self, url: str | None, token: str | None = None, timeout: float = 30.0) -> None:
-        self._connection = Connection(url, token, timeout)
+    def __init__(self, url: str | None, token: str | None = None) -> None:
+        self._connection = Connection(url, token, _TIMEOUT_S)
         self.url = self._connection.name
 
     def close(self) -> None:

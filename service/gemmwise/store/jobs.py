@@ -83,10 +83,10 @@ class Jobs:
             end_job(connection, job_id, "cancelled")
             return self._get(connection, job_id)
 
-    def give_up_on_old(self, max_age: timedelta = MAX_AGE) -> None:
+    def give_up_on_old(self) -> None:
         """Or jobs for a GPU that nobody has would fill the queue for good."""
-        is_old = jobs.c.created_at < datetime.now(UTC) - max_age
-        self._give_up([is_old], f"no worker finished it within {max_age.days} days")
+        is_old = jobs.c.created_at < datetime.now(UTC) - MAX_AGE
+        self._give_up([is_old], f"no worker finished it within {MAX_AGE.days} days")
 
     def give_up_on(self, target: Target, reason: str) -> None:
         self._give_up(matching(jobs, **target._asdict()), reason)

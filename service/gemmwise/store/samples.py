@@ -50,25 +50,18 @@ class Samples:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def problems(
-        self, target: Target, precision: str, layout: str, limit: int = MAX_KNOWN_PROBLEMS
-    ) -> set[Problem]:
+    def problems(self, target: Target, precision: str, layout: str) -> set[Problem]:
         query = (
             sa.select(problems.c.key)
             .where(*matching(problems, precision=precision, layout=layout))
             .where(is_timed(target, is_usable()))
             .order_by(problems.c.digest)
-            .limit(limit)
+            .limit(MAX_KNOWN_PROBLEMS)
         )
         with self._database.reading() as connection:
             return set(map(keys.problem_from, connection.scalars(query)))
 
-    def for_fit(
-        self,
-        target: Target,
-        max_problems: int = MAX_FITTED_PROBLEMS,
-        max_timings: int = MAX_FITTED_TIMINGS,
-    ) -> Sample:
+    def for_fit(self, target: Target) -> Sample:
         """Everything, if it is within the limits. If not, the most timed problems are thinned."""
         with self._database.reading() as connection:
             seen = horizon(connection)
@@ -77,12 +70,12 @@ class Samples:
                 sa.select(problems.c.id, problems.c.key)
                 .where(is_timed(target, is_seen))
                 .order_by(problems.c.digest)
-                .limit(max_problems)
+                .limit(MAX_FITTED_PROBLEMS)
             )
             chosen = {row.id: keys.problem_from(row.key) for row in connection.execute(drawn)}
             tests = (of_target(target), timings.c.problem_id.in_(chosen), is_seen)
             sizes = sa.select(sa.func.count()).where(*tests).group_by(*_GROUP)
-            share = _fair_share(connection.scalars(sizes).all(), max_timings)
+            share = _fair_share(connection.scalars(sizes).all(), MAX_FITTED_TIMINGS)
 
             found: dict[int, list[Timing]] = {}
             for row in connection.execute(_thinned(tests, share)):

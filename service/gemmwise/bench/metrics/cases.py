@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import gemmwise
+from gemmwise.backends.triton.footprint import KERNELS
 from gemmwise.bench.holdout import is_held_out
 from gemmwise.bench.metrics.recording import Case
 from gemmwise.config import Config
@@ -13,7 +14,6 @@ from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
-_KERNELS = ("tiled", "tma", "persistent")
 _SWIZZLES = (1, 4, 16, 2, 32)
 _MEDIOCRE = (1.2, 2.5)
 """A mediocre config's estimate, over the best one's."""
@@ -49,9 +49,9 @@ _FAMILIES = (
 )
 
 
-def choose_cases(gpu: Gpu, seed: int = 0) -> list[Case]:
+def choose_cases(gpu: Gpu) -> list[Case]:
     """Shuffled, so that neither an interruption nor a warming board favours one family."""
-    chance = random.Random(seed)
+    chance = random.Random(0)
     cases = []
     for turn, (family, variant) in enumerate(_turns()):
         for held_out in (True, False):
@@ -90,7 +90,7 @@ def _config(problem: Problem, gpu: Gpu, split: bool, turn: int, chance: random.R
     low, high = (ratio * ranked[0].runtime_s for ratio in _MEDIOCRE)
     ranked = [each for each in ranked if each.runtime_s <= high]
     ranked = [each for each in ranked if (each.config.split_k > 1) == split] or ranked
-    ranked = [each for each in ranked if each.config.kernel == _KERNELS[turn % 3]] or ranked
+    ranked = [each for each in ranked if each.config.kernel == KERNELS[turn % 3]] or ranked
     mediocre = [each for each in ranked if each.runtime_s >= low]
     config = (chance.choice(mediocre) if mediocre and turn % 5 in (1, 3) else ranked[0]).config
     if turn % 4 == 0:

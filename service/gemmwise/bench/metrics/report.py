@@ -3,7 +3,6 @@
 import dataclasses
 import statistics
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 
@@ -17,17 +16,12 @@ from gemmwise.bench.reporting import new_table
 from gemmwise.gpus import Gpu, find_gpu
 
 
-class Comparison(NamedTuple):
-    case: Case
-    estimated: float
-    measured: float
-    error: float
-    """Positive if the estimate is too high. Relative, unless the check is absolute."""
+def _errors(cases: Iterable[Case], gpu: Gpu) -> dict[Check, list[float]]:
+    """Of each check that some case has the measurements for.
 
-
-def compare(cases: Iterable[Case], gpu: Gpu) -> dict[Check, list[Comparison]]:
-    """Each check that some case has the measurements for."""
-    found: dict[Check, list[Comparison]] = {check: [] for check in CHECKS}
+    Positive if the estimate is too high. Relative, unless the check is absolute.
+    """
+    found: dict[Check, list[float]] = {check: [] for check in CHECKS}
     for case in cases:
         metrics = gemmwise.estimate(case.problem, gpu, case.config).metrics
         observed = Observed(case, gpu)
@@ -38,17 +32,16 @@ def compare(cases: Iterable[Case], gpu: Gpu) -> dict[Check, list[Comparison]]:
                 error = (estimated - measured) / (1 if check.absolute else measured)
             except (LookupError, ZeroDivisionError):
                 continue
-            found[check].append(Comparison(case, estimated, measured, error))
-    return {check: comparisons for check, comparisons in found.items() if comparisons}
+            found[check].append(error)
+    return {check: errors for check, errors in found.items() if errors}
 
 
 def render(recording: Recording) -> RenderableType:
     held_out = [case for case in recording.cases if is_held_out(case.problem)]
-    compared = compare(held_out, find_gpu(recording.gpu))
+    compared = _errors(held_out, find_gpu(recording.gpu))
     table = new_table("Metric", "against", "cases", "mean error", "worst", "mean signed")
     table.columns[1].justify = "left"
-    for check, comparisons in compared.items():
-        errors = [comparison.error for comparison in comparisons]
+    for check, errors in compared.items():
         style = ".3f" if check.absolute else ".1%"
         table.add_row(
             check.metric,

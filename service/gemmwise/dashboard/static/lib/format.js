@@ -74,7 +74,7 @@ const pairs = (fields) =>
   Object.entries(fields).map(([name, value]) => (value === true ? name : `${name}=${value}`));
 
 /** What a config has beyond its kernel, tile, stages and warps. */
-export function configExtras({ kernel, tile_m, tile_n, tile_k, stages, warps, knobs, ...others }) {
+function configExtras({ kernel, tile_m, tile_n, tile_k, stages, warps, knobs, ...others }) {
   return pairs({ ...others, ...knobs })
     .join(" ")
     .replace("swap_operands", "swap");

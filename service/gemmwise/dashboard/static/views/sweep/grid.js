@@ -34,7 +34,7 @@ export function sizesOf(axis, { from, to, step }, size, most) {
 }
 
 /** Configs that differ only in details, such as the swizzle, trade places all the time. */
-export function familyOf({ kernel, tile_m, tile_n, split_k, swap_operands }) {
+function familyOf({ kernel, tile_m, tile_n, split_k, swap_operands }) {
   return [kernel, `${tile_m}x${tile_n}`, split_k && "split-K", swap_operands && "swap"]
     .filter(Boolean)
     .join(" ");
