@@ -1,1 +1,1 @@
-"""Plug-ins for other tools. `gemmwise.inductor` and `gemmwise.triton` are their public faces."""
+"""Plug-ins for other tools, behind `gemmwise.inductor`, `gemmwise.nvmmh` and `gemmwise.triton`."""

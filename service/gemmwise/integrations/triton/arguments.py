@@ -166,6 +166,7 @@ class Arguments:
         return bool(settings.get("allow_tf32", True)) and "ieee" not in settings.values()
 
     def _layout(self, sizes: Mapping[str, Any]) -> dict[str, Any]:
+        """Unlike `order_of`, it heeds a vector's idle stride, since Triton compiles for it."""
         orders, fields = [], {}
         for role, axes in AXES.items():
             rows, columns = (sizes[axis] for axis in axes)
