@@ -22,7 +22,11 @@ from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
+LINE_BYTES = 128
+WARPS_PER_GROUP = 4
 WGMMA_ROWS = 64
+MAX_WORKSPACE_SHARE = 0.25
+"""Of the GPU's memory."""
 _SMEM_RESERVED_PER_CTA = 1024
 REGISTERS_PER_SM = 65536
 MAX_REGISTERS = 255
@@ -190,3 +194,14 @@ def smem_share(gpu: Gpu, ctas_per_sm: Any) -> Any:
     """The most shared memory that each of so many CTAs on an SM can have."""
     share = gpu.smem_per_sm_kib * 1024 // ctas_per_sm - _SMEM_RESERVED_PER_CTA
     return np.minimum(share, gpu.smem_per_block_kib * 1024)
+
+
+def smem_faults(gpu: Gpu, rows: Ints, smem_bytes: Ints) -> dict[int, str]:
+    """The reasons of those among `rows` that need more shared memory than a CTA can have."""
+    limit = gpu.smem_per_block_kib * 1024
+    over = smem_bytes > limit
+    return {
+        row: f"needs {need:,} bytes of shared memory, but {gpu.name} allows {limit:,}; "
+        "use fewer stages or a smaller tile"
+        for row, need in zip(rows[over].tolist(), smem_bytes[over].tolist(), strict=True)
+    }

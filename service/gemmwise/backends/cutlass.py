@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gemmwise.backends.base import Instruction
+from gemmwise.backends.base import LINE_BYTES, Instruction
 from gemmwise.backends.cuda.backend import CudaBackend, Refusal
 from gemmwise.backends.cuda.kernels import (
     MULTISTAGE,
@@ -30,7 +30,6 @@ from gemmwise.problem import Problem
 
 _KINDS = (IN_PLACE, OUT_OF_PLACE, STREAM_K)
 _INPUTS = ("HHS", "HHH", "TTS", "SSF", "SSS", "DDD", "BBI", "QQS", "QRS", "RQS", "RRS")
-_LINE_BYTES = 128
 _MAX_ACCESSES = 64
 
 
@@ -74,7 +73,7 @@ class CutlassBackend(CudaBackend):
     def shapes(self, problem: Problem, gpu: Gpu) -> Iterator[Shape]:
         instr = warp_instruction(problem)
         is_simt = instr == (1, 1, 1)
-        return warp_shapes("simt" if is_simt else "multistage", problem, instr, sliced=not is_simt)
+        return warp_shapes("simt" if is_simt else "multistage", instr, sliced=not is_simt)
 
     def rules(self, problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
         g = t.geometry
@@ -125,7 +124,7 @@ def _tensor_core_rules(problem: Problem, t: ConfigTable) -> Iterator[Rule]:
             "use more warps or a smaller tile",
         )
         if is_k_major:
-            depths = (_LINE_BYTES,) if size == 8 else (_LINE_BYTES // 2, _LINE_BYTES)
+            depths = (LINE_BYTES,) if size == 8 else (LINE_BYTES // 2, LINE_BYTES)
             listed = " or ".join(str(depth // size) for depth in depths)
             yield ~is_among(step_bytes, *depths), f"in this layout, tile_k must be {listed}"
         elif size == 4:

@@ -55,7 +55,7 @@ class GenericBackend(CudaBackend):
     def shapes(self, problem: Problem, gpu: Gpu) -> Iterator[Shape]:
         instr = warp_instruction(problem)
         kernel = "simt" if instr == (1, 1, 1) else "multistage"
-        yield from warp_shapes(kernel, problem, instr, sliced=True)
+        yield from warp_shapes(kernel, instr, sliced=True)
         for kernel, rows in _ROWS.items():
             yield from wide_shapes(kernel, _DESIGNS[kernel], problem, rows, _WIDTHS)
 

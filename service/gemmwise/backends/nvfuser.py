@@ -58,7 +58,7 @@ class NvfuserBackend(CudaBackend):
         return super().obstacle(kernel, problem, gpu)
 
     def shapes(self, problem: Problem, gpu: Gpu) -> Iterator[Shape]:
-        yield from warp_shapes("ampere", problem, (16, 16, 16), sliced=False)
+        yield from warp_shapes("ampere", (16, 16, 16), sliced=False)
         rows = ((64, 64), (128, 64), (192, 64), (256, 128))
         yield from wide_shapes("hopper", WARP_SPECIALIZED, problem, rows, _WIDTHS)
 

@@ -1,6 +1,5 @@
 """`gemmwise bench`: CUTLASS's kernels. These need nvcc and CUTLASS's headers, but no GPU."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 from gemmwise._fields import one_of
 from gemmwise.cli.measuring import CUTLASS_BACKENDS
-from gemmwise.cli.output import print_report
+from gemmwise.cli.output import entries_text, print_report
 from gemmwise.cli.sources import read_problems
 from gemmwise.errors import GemmwiseError
 from gemmwise.gpus import find_gpu
@@ -84,8 +83,8 @@ def cutlass_set(
     kernels = dict.fromkeys(
         k for p, configs in work.items() for k in kernels_of(p, *subject, configs)
     )
-    entries = [{"problem": p.to_dict(), "config": c.to_dict()} for p in work for c in work[p]]
-    output.write_text(json.dumps({"entries": entries}, separators=(",", ":")))
+    entries = [{"problem": p, "config": c} for p in work for c in work[p]]
+    output.write_text(entries_text(entries))
     print(f"{output}: {len(entries):,} timings of {len(work)} shapes, on {len(kernels)} kernels")
     if build:
         with LibraryPool(processes) as pool:

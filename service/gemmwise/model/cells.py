@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gemmwise.backends.base import LINE_BYTES
 from gemmwise.backends.table import Ints
 from gemmwise.problem import Problem
 from gemmwise.workloads import MAX_SPAN, Guarantee
 
 _TILE_STEP = 16
 """Every tile's height is a multiple of it."""
-_LINE_BYTES = 128
 _WIDEST_MARGIN = 0.02
 _RELATIVE_WIDTHS = 2.0 ** np.arange(-31, 1)
 
@@ -49,7 +49,7 @@ def divide(
 
 def _alignments(values: Ints, problem: Problem) -> Ints:
     bits = [matrix.dtype.bits for matrix in (problem.a, problem.d) if not matrix.row_major]
-    return np.gcd(values, _LINE_BYTES * 8 // min(bits)) if bits else np.ones_like(values)
+    return np.gcd(values, LINE_BYTES * 8 // min(bits)) if bits else np.ones_like(values)
 
 
 def _coarse_keys(values: Ints, alignments: Ints, budget: int) -> tuple[Guarantee, Ints]:
@@ -58,7 +58,7 @@ def _coarse_keys(values: Ints, alignments: Ints, budget: int) -> tuple[Guarantee
         octave = np.floor(np.log2(np.maximum(values - 1, 1)))
         power = np.clip(np.floor(octave + np.log2(relative_width)), 0, np.log2(widest))
         width = 2 ** power.astype(np.int64)
-        keys: Ints = -(-values // width) * width * (4 * _LINE_BYTES) + alignments
+        keys: Ints = -(-values // width) * width * (4 * LINE_BYTES) + alignments
         return keys
 
     for relative_width in _RELATIVE_WIDTHS[_RELATIVE_WIDTHS <= _WIDEST_MARGIN]:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gemmwise._arguments import DEFAULT_COUNT
 from gemmwise._fields import whole_number
 from gemmwise.answers import RankedConfig, Ranking, Rejection, VendorTime
 from gemmwise.backends.base import Backend, Lineup, lineup_of
@@ -33,7 +34,7 @@ def rank(
     backend: Backend,
     calibration: Calibration,
     *,
-    count: int | None = 8,
+    count: int | None = DEFAULT_COUNT,
     candidates: Sequence[Config] | None = None,
     timings: Sequence[Timing] = (),
     method: str = "profiler",

@@ -4,12 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import Footprint, Instruction
+from gemmwise.backends.base import WARPS_PER_GROUP, Footprint, Instruction
 from gemmwise.backends.cuda.schedule import adds_in_turn, clustered_sms
 from gemmwise.backends.table import ALONG_M, IN_PLACE, STREAM_K, Bools, Floats, Geometry, Tiling
 from gemmwise.model.setting import Setting
 
-_WARPS_PER_GROUP = 4
 _LEAST_SUM_BYTES = 4
 
 
@@ -56,7 +55,7 @@ def count_teamwork(
 
     area, slices = c.tile_m * c.tile_n, c.tile_k / g.warp_k
     is_wide = f.instruction >= Instruction.WGMMA.value
-    tile_warps = area * slices / (g.warp_m * g.warp_n) * np.where(is_wide, _WARPS_PER_GROUP, 1)
+    tile_warps = area * slices / (g.warp_m * g.warp_n) * np.where(is_wide, WARPS_PER_GROUP, 1)
     # Ping-pong has warps for a second tile, and tensor memory has room for one.
     has_second = (c.warps > tile_warps) | (f.instruction == Instruction.TCGEN05.value)
 

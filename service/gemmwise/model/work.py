@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmwise.backends.base import (
+    LINE_BYTES,
     MIN_ASYNC_COPY_BYTES,
     WGMMA_ROWS,
     Footprint,
@@ -19,7 +20,6 @@ from gemmwise.model.setting import Setting
 from gemmwise.model.teamwork import Teamwork, count_teamwork, usable_sms, walk
 
 WARP_THREADS = 32
-LINE_BYTES = 128
 _SCHEDULERS_PER_SM = 4
 _REGISTER_BYTES = 4
 _TCGEN05_ROWS = 128

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from gemmwise.backends.base import Footprint, Lineup, Work
+from gemmwise.backends.base import MAX_WORKSPACE_SHARE, Footprint, Lineup, Work, smem_faults
 from gemmwise.backends.cuda import kernels, resources, space
 from gemmwise.backends.cuda.kernels import Design, Shape
 from gemmwise.backends.cuda.rules import Rule, hardware_rules, is_among
@@ -34,8 +34,6 @@ from gemmwise.problem import Problem
 
 Refusal = tuple[str, object, str]
 """A field, whether it is refused, and why."""
-
-_MAX_WORKSPACE_SHARE = 0.25
 
 
 class CudaBackend(ABC):
@@ -193,12 +191,8 @@ class CudaBackend(ABC):
         note(self._rules(problem, gpu, table))
         sound = ~np.isin(rows, list(reasons))
         rows, table = rows[sound], table.take(sound)
-        used, limit = self.footprint(problem, gpu, table), gpu.smem_per_block_kib * 1024
-        for row in np.flatnonzero(used.smem_bytes > limit):
-            reasons[int(rows[row])] = (
-                f"needs {used.smem_bytes[row]:,} bytes of shared memory, but {gpu.name} allows "
-                f"{limit:,}; use fewer stages or a smaller tile"
-            )
+        used = self.footprint(problem, gpu, table)
+        reasons |= smem_faults(gpu, rows, used.smem_bytes)
         note(self._sized(problem, gpu, table, used))
         return dict(sorted(reasons.items()))
 
@@ -246,7 +240,7 @@ class CudaBackend(ABC):
             )
         yield from self.size_rules(problem, t)
         yield (
-            self.workspace_bytes(problem, t, used) > _MAX_WORKSPACE_SHARE * gpu.memory_gb * 2**30,
+            self.workspace_bytes(problem, t, used) > MAX_WORKSPACE_SHARE * gpu.memory_gb * 2**30,
             "the partial sums would take over a quarter of the GPU's memory; lower split_k",
         )
 

@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import WGMMA_ROWS, Instruction
+from gemmwise.backends.base import WARPS_PER_GROUP, WGMMA_ROWS, Instruction
 from gemmwise.backends.table import ConfigTable
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
-
-WARPS_PER_GROUP = 4
 
 
 class Design(NamedTuple):
@@ -106,7 +104,7 @@ _WARP_TILINGS = (
 _SIMT_DEPTH = 8
 
 
-def warp_shapes(kernel: str, problem: Problem, instr: Triple, sliced: bool) -> Iterator[Shape]:
+def warp_shapes(kernel: str, instr: Triple, sliced: bool) -> Iterator[Shape]:
     """For FMA and mma.sync. With `sliced`, tiles of few warps also get more, along K."""
     depths = (_SIMT_DEPTH,) if instr[2] == 1 else (2 * instr[2], 4 * instr[2])
     for m, n, warp_m, warp_n in _WARP_TILINGS:

@@ -45,18 +45,18 @@ _FP8_PERSISTENT: _Tiles = {
 }  # fmt: skip
 
 
-def default_configs(problem: Problem, gpu: Gpu, *, tma: bool = False) -> list[Config]:
-    """Those that fit the GPU. `tma` is Inductor's `enable_persistent_tma_matmul`.
+def default_configs(problem: Problem, gpu: Gpu) -> list[Config]:
+    """Those that fit the GPU.
 
     A k that is far above m and n, but has no suitable divisor, leaves only cuBLAS: an empty list.
     """
-    configs = listed_configs(problem, gpu, tma=tma)
+    configs = listed_configs(problem, gpu)
     rejected = rejections(problem, gpu, configs)
     return [config for index, config in enumerate(configs) if index not in rejected]
 
 
 def listed_configs(problem: Problem, gpu: Gpu, *, tma: bool = False) -> list[Config]:
-    """All that Inductor tries to compile, whether or not they fit."""
+    """All that Inductor tries to compile, fit or not. `tma` is its switch for that template."""
     decomposed = [decompose_k(split) for split in k_splits(problem)[:_MOST_SPLITS]]
     if is_deep(problem, times=2):
         return decomposed

@@ -1,10 +1,10 @@
 """Which problems and configs Inductor's templates can run, and why not."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from gemmwise.backends.base import smem_faults
 from gemmwise.backends.inductor import resources
 from gemmwise.backends.inductor.decompose_k import NOMINAL, decompose_k
 from gemmwise.backends.inductor.operation import (
@@ -13,9 +13,10 @@ from gemmwise.backends.inductor.operation import (
     operation,
     persistent_obstacle,
 )
-from gemmwise.backends.table import COLUMNS, Bools, ConfigTable, Ints
+from gemmwise.backends.table import Bools, ConfigTable, Ints
 from gemmwise.backends.triton import legality as shared
 from gemmwise.backends.triton.kind import MAX_TILE
+from gemmwise.backends.triton.legality import FOREIGN_FIELDS
 from gemmwise.backends.triton.resources import TENSOR_MEMORY_COLUMNS, instruction
 from gemmwise.config import Config
 from gemmwise.errors import InputError
@@ -26,7 +27,6 @@ _PRECISIONS = ("TST", "HSH", "SFS", "SSS", "BII")
 _MAX_BATCH = 65535
 _MAX_TMA_SIDE = 256
 _MAX_ACCUMULATORS_PER_THREAD = 1024
-_FOREIGN = [field.name for field in dataclasses.fields(Config) if field.name not in COLUMNS]
 
 
 def check_problem(problem: Problem, gpu: Gpu) -> None:
@@ -88,7 +88,7 @@ def _refusals(problem: Problem) -> Iterator[tuple[str, object, str]]:
 def rejections(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, str]:
     reasons: dict[int, str] = {}
     for index, config in enumerate(configs):
-        if name := next((name for name in _FOREIGN if getattr(config, name)), None):
+        if name := next((name for name in FOREIGN_FIELDS if getattr(config, name)), None):
             reasons[index] = f"the inductor backend has no {name}; omit it"
         elif config.kernel == "decompose_k" and (fault := _split_fault(problem, gpu, config)):
             reasons[index] = fault
@@ -98,14 +98,10 @@ def rejections(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[in
     for broken, reason in _rules(problem, gpu, table):
         for index in np.flatnonzero(broken & is_template).tolist():
             reasons.setdefault(index, reason)
-    needs, limit = _smem_bytes(problem, gpu, table), gpu.smem_per_block_kib * 1024
-    for index in np.flatnonzero((needs > limit) & is_template).tolist():
-        reasons.setdefault(
-            index,
-            f"needs {needs[index]:,} bytes of shared memory, but {gpu.name} allows {limit:,}; "
-            "use fewer stages or a smaller tile",
-        )
-    return dict(sorted(reasons.items()))
+    too_large = smem_faults(
+        gpu, np.flatnonzero(is_template), _smem_bytes(problem, gpu, table)[is_template]
+    )
+    return dict(sorted((too_large | reasons).items()))
 
 
 def is_legal(problem: Problem, gpu: Gpu, table: ConfigTable) -> Bools:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gemmwise._fields import MAX_SIZE
-from gemmwise.backends.base import Work, require_kernel
+from gemmwise.backends.base import MAX_WORKSPACE_SHARE, Work, require_kernel, smem_faults
 from gemmwise.backends.table import COLUMNS, Bools, ConfigTable, Ints
 from gemmwise.backends.triton.access import converts_operands, tma_obstacle
 from gemmwise.backends.triton.footprint import KERNELS, MAX_ACCUMULATORS, ceil_div
@@ -30,10 +30,9 @@ MAX_SPLIT_K = 1024
 MAX_SWIZZLE = 1024
 _MAX_ACCUMULATORS_PER_THREAD = 512
 _MAX_REMEMBERED = 2048
-_MAX_WORKSPACE_SHARE = 0.25
 
-_FOREIGN = [field.name for field in dataclasses.fields(Config) if field.name not in COLUMNS]
-_foreign_values = operator.attrgetter(*_FOREIGN)
+FOREIGN_FIELDS = [field.name for field in dataclasses.fields(Config) if field.name not in COLUMNS]
+_foreign_values = operator.attrgetter(*FOREIGN_FIELDS)
 
 # Inputs and compute type, with the types that C and D may then have.
 _OUTPUTS = {
@@ -155,7 +154,7 @@ def _workspace_fault(problem: Problem, gpu: Gpu, config: Config) -> str | None:
         # It splits one wave at most, of up to two CTAs on each SM.
         tiles = min(tiles, 2 * gpu.sms)
     workspace = tiles * chunks * config.tile_m * config.tile_n * problem.types.compute.bytes
-    if workspace <= _MAX_WORKSPACE_SHARE * gpu.memory_gb * 2**30:
+    if workspace <= MAX_WORKSPACE_SHARE * gpu.memory_gb * 2**30:
         return None
     return "the partial sums would take over a quarter of the GPU's memory; lower split_k"
 
@@ -164,7 +163,7 @@ def _judge(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, s
     reasons: dict[int, str] = {}
     for index, config in enumerate(configs):
         if any(values := _foreign_values(config)):
-            name = next(name for name, value in zip(_FOREIGN, values, strict=True) if value)
+            name = next(name for name, value in zip(FOREIGN_FIELDS, values, strict=True) if value)
             reasons[index] = f"the triton backend has no {name}; omit it"
     table = ConfigTable.of(KERNELS, configs)
     for broken, reason in _rules(problem, gpu, table):
@@ -172,15 +171,7 @@ def _judge(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, s
             reasons.setdefault(index, reason)
 
     sound = np.array([i for i in range(len(configs)) if i not in reasons], dtype=np.int64)
-    limit = gpu.smem_per_block_kib * 1024
-    needs = _smem_bytes(problem, gpu, table.take(sound))
-    for index, need in zip(sound.tolist(), needs.tolist(), strict=True):
-        if need > limit:
-            reasons[index] = (
-                f"needs {need:,} bytes of shared memory, but {gpu.name} allows {limit:,}; "
-                "use fewer stages or a smaller tile"
-            )
-    return reasons
+    return reasons | smem_faults(gpu, sound, _smem_bytes(problem, gpu, table.take(sound)))
 
 
 def is_legal(problem: Problem, gpu: Gpu, table: ConfigTable) -> Bools:
