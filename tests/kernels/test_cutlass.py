@@ -11,7 +11,7 @@ import torch
 
 from gemmwise import GemmwiseError, InputError, Problem, find_gpu
 from gemmwise.backends import find_backend
-from gemmwise.cli.measure import record
+from gemmwise.cli.measuring import record
 from gemmwise.formats.timings_file import read_timings
 from gemmwise.layout import LAYOUTS
 from gemmwise_kernels import _measure
@@ -237,3 +237,21 @@ def test_real_kernels_are_right_whole_and_split(backend, kernel):
     with measurer.CutlassMeasurer.open(backend) as running:
         timings = running.measure(running.prepare(problem, configs))
     assert [timing.failure for timing in timings] == [None] * 3
+
+
+VARIED = [
+    Problem(264, 520, 1032, batch=3, precision="fp16", layout="NT", beta=True),
+    Problem(264, 520, 1032, layout="TT_COL_MAJOR", lda=1040),
+    Problem(263, 518, 1030),
+    Problem(264, 528, 1040, precision="fp8"),
+    Problem(264, 528, 1040, precision="int8"),
+    Problem(264, 520, 1032, precision="tf32"),
+]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("problem", VARIED, ids=str)
+@pytest.mark.parametrize("backend", ["cutlass", "cutlass3"])
+def test_real_kernels_are_right_for_other_layouts_and_types(backend, problem):
+    with measurer.CutlassMeasurer.open(backend) as running:
+        assert running.prepare(problem, [first(backend, problem)]).failures == ()
