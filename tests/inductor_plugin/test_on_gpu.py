@@ -75,12 +75,12 @@ def test_pinning_times_neither_gemms_nor_paddings_nor_gradients():
 
 
 def test_the_graph_cache_hits_until_the_options_change():
-    x, w, counts = random(64, 512), random(512, 512), torch._dynamo.utils.counters["inductor"]
+    x, w = random(64, 512), random(512, 512)
     for tma, hits in ((True, 0), (True, 1), (False, 1)):
         torch._dynamo.reset()
         gemmwise.inductor.enable(mode="pin", tma=tma)
         assert_close(torch.compile(torch.mm)(x, w), x @ w)
-        assert counts["fxgraph_cache_hit"] == hits
+        assert torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"] == hits
 
 
 def test_grouped_mm():
