@@ -85,7 +85,7 @@ def cutlass_allows(c):
 def cutlass3_allows(c):
     groups, is_persistent = 1 + (c.kernel == "cooperative"), c.kernel != "warp_specialized"
     rows, columns = c.tile_m * c.cluster_m, c.tile_n * c.cluster_n
-    staged = 2 * 2 * 64 * groups * min(c.tile_n, 32) * is_persistent
+    staged = 2 * 2 * 64 * groups * math.gcd(c.tile_n, 32) * is_persistent
     return (
         common_rules_hold(c, 4, 227, 2048 + staged, 1 + (c.kernel == "pingpong"))
         and (c.instr_m, c.instr_n % 8, c.instr_k) == (64, 0, 16)

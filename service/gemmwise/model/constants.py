@@ -74,19 +74,19 @@ class Constants(NamedTuple):
     reduction_cycles_per_split: float = 30.0
     reduction_bytes_per_sm_cycle: float = 16.0
 
-    # Only for configs with a geometry.
-    cluster_launch_s: float = 3e-7
-    cluster_step_cycles: float = 6.0
+    # Only for configs with a geometry. Most are rounded from a fit to CUTLASS 3 on the H100.
+    cluster_launch_s: float = 1.2e-7
+    cluster_step_cycles: float = 1.5
     """For each other CTA of a cluster: a buffer is free only once all have read it."""
     specialized_step_share: float = 0.5
     """Of a step's barriers, what the computing warps still wait for if another warp loads."""
     interleaved_share: float = 0.15
     """Of the reads and copies that hold up a compiled loop, what holds up a hand-scheduled one."""
-    overlapped_epilogue_share: float = 0.15
+    overlapped_epilogue_share: float = 0.3
     """Of an epilogue that runs beside the next main loop, what still holds that loop up."""
-    handoff_cycles: float = 1500.0
+    handoff_cycles: float = 2700.0
     """For a CTA to pass a tile's lock to the next, which adds to its sum."""
-    lock_reset_s: float = 1e-6
+    lock_reset_s: float = 7e-6
     """To clear the locks before a launch."""
 
     @classmethod

@@ -32,8 +32,7 @@ class Design(NamedTuple):
 
 SIMT = Design(Instruction.FMA)
 MULTISTAGE = Design(Instruction.MMA_SYNC)
-CP_ASYNC = Design(Instruction.WGMMA, loader_warps=4)
-WARP_SPECIALIZED = CP_ASYNC._replace(tma=True)
+WARP_SPECIALIZED = Design(Instruction.WGMMA, tma=True, loader_warps=4)
 COOPERATIVE = WARP_SPECIALIZED._replace(persistent=True)
 PINGPONG = COOPERATIVE._replace(teams=2)
 ONE_SM = COOPERATIVE._replace(instruction=Instruction.TCGEN05)

@@ -43,7 +43,6 @@ _STEPS_PER_TURN = 4
 """About as long as it takes to pass a sum from one CTA to the next."""
 _LEAST_CHUNK_STEPS = 4
 _MOST_WAVES_TO_BALANCE = 8
-_LEAST_CLUSTERED_AREA = 64 * 64
 _SHORT_K_STAGES = 3
 
 
@@ -63,7 +62,6 @@ def variants(backend: "CudaBackend", problem: Problem, gpu: Gpu) -> Stock:
             backend.shapes(problem, gpu), backend.clusters
         )
         if backend.obstacle(kernel, problem, gpu) is None
-        and (cluster in ((1, 1), (2, 1)) or tile[0] * tile[1] >= _LEAST_CLUSTERED_AREA)
     ]
     values = np.array([(*row, ALONG_M, UNSPLIT) for row in rows], dtype=np.int64).T.copy()
     shapes = ConfigTable(backend.kernels, values)

@@ -17,12 +17,12 @@ from gemmwise.backends.triton.access import tma_obstacle
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
-_WIDTHS = (16, 32, 64, 96, 128, 160, 192, 224, 256)
+_WIDTHS = (16, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256)
 _NARROW = (16, 32, 64, 128)
 # For each kernel, pairs of tile_m and warp_m, and the widths to try.
 _TILES = {
     "cooperative": (((128, 64), (256, 128)), _WIDTHS),
-    "pingpong": (((64, 64), (128, 128)), _WIDTHS[2:]),
+    "pingpong": (((64, 64), (128, 128)), _WIDTHS),
     "warp_specialized": (((64, 64), (128, 128)), _NARROW),
     "cp_async": (((64, 64), (128, 128)), _NARROW[1:]),
     "cp_async_cooperative": (((128, 64), (256, 128)), (64, 128, 256)),
@@ -41,7 +41,7 @@ class Cutlass3Backend(CudaBackend):
         ("cooperative", "cp_async_cooperative", "one_sm", "two_sm", "sm120_cooperative"),
         (OUT_OF_PLACE, STREAM_K),
     )
-    clusters = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
+    clusters = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))
     most_stages = MAX_STAGES
 
     def refusals(self, problem: Problem, gpu: Gpu) -> Iterator[Refusal]:
