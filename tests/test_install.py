@@ -5,7 +5,9 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tarfile
 import venv
+import zipfile
 from pathlib import Path
 
 import httpx
@@ -34,9 +36,22 @@ def project(tmp_path):
 
 
 def wheel(project):
+    """Built from the sdist."""
+    (project / "deploy").mkdir()
+    (project / "deploy" / ".env").write_text("POSTGRES_PASSWORD=secret")
     run(sys.executable, "-m", "build", "--no-isolation", cwd=project)
+    with tarfile.open(next(project.glob("dist/*.tar.gz"))) as sdist:
+        assert not [name for name in sdist.getnames() if name.endswith(".env")]
     built = next(project.glob("dist/*.whl"))
     assert built.stat().st_size < 10**7
+    with zipfile.ZipFile(built) as archive:
+        packed = {name for name in archive.namelist() if ".dist-info/" not in name}
+    assert packed == {
+        path.relative_to(project / folder).as_posix()
+        for folder in SOURCES
+        for path in (project / folder).rglob("*")
+        if path.is_file()
+    }
     return built
 
 
