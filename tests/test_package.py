@@ -1,5 +1,8 @@
+import shlex
 import subprocess
 import sys
+
+import pytest
 
 import gemmwise
 
@@ -24,14 +27,31 @@ def test_ranking_in_process_and_the_client_load_no_server_or_torch():
     assert not {*SERVER_ONLY, "torch", "triton"} & set(loaded)
 
 
+def command_without(modules):
+    hide = f"import sys; sys.modules.update(dict.fromkeys({modules}))"
+    return (sys.executable, "-c", f"{hide}; from gemmwise.cli import main; main()")
+
+
 def test_the_command_on_a_node_without_the_server_libraries(run_gemmwise):
-    absent = set(SERVER_ONLY) - {"pydantic"}  # Recent releases of typer bring it.
-    hide = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
-    bare = (sys.executable, "-c", f"{hide}; from gemmwise.cli import main; main()")
+    bare = command_without(set(SERVER_ONLY) - {"pydantic"})  # Recent releases of typer bring it.
     assert run_gemmwise("rank", "64x64x64", "-g", "h100", command=bare).returncode == 0
     refused = run_gemmwise("serve", command=bare)
     assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
     assert "needs uvicorn" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "module", "extra"),
+    [
+        ("measure 64x64x64", "torch", "gpu"),
+        ("bench faults --database postgresql", "psycopg", "postgres"),
+    ],
+)
+def test_a_missing_extra_is_named_with_its_command(run_gemmwise, arguments, module, extra):
+    refused = run_gemmwise(*arguments.split(), command=command_without({module}))
+    assert refused.returncode == 1
+    fix = [sys.executable, "-m", "pip", "install", f"gemmwise[{extra}]"]
+    assert shlex.split(refused.stderr.rpartition("extra: ")[2]) == fix
 
 
 def test_completion_offers_the_public_names_and_no_others():

@@ -1,5 +1,10 @@
 """The exceptions that Gemmwise raises on purpose."""
 
+import shlex
+import sys
+
+_EXTRAS = {"torch": "gpu", "triton": "gpu", "psycopg": "postgres", "playwright": "dev"}
+
 
 class GemmwiseError(Exception):
     """Base of every deliberate error."""
@@ -43,3 +48,11 @@ class OverloadedError(UnavailableError):
 
 class AccessError(GemmwiseError):
     """A token is missing, revoked or lacks the scope."""
+
+
+def how_to_install(module: str) -> str:
+    """The fix for a missing module. It names this Python, whose venv may not be active."""
+    if not (extra := _EXTRAS.get(module.partition(".")[0])):
+        return "install Gemmwise with its dependencies"
+    python = shlex.quote(sys.executable)
+    return f"install the {extra} extra: {python} -m pip install 'gemmwise[{extra}]'"

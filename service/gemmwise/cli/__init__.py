@@ -24,7 +24,7 @@ from gemmwise.cli import (
     worker,
     workloads,
 )
-from gemmwise.errors import GemmwiseError, InputError
+from gemmwise.errors import GemmwiseError, InputError, how_to_install
 
 _OBJECTS_PER_COLLECTION = 50_000
 """At Python's 700, parsing one batch of timings sets off dozens of collections."""
@@ -91,7 +91,7 @@ def main() -> None:
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
     except ModuleNotFoundError as error:
-        _fail(f"this command needs {error.name}; install Gemmwise with its dependencies", 1)
+        _fail(f"this command needs {error.name}; {how_to_install(str(error.name))}", 1)
 
 
 def _fail(message: str, code: int) -> None:

@@ -12,7 +12,7 @@ import typer
 from gemmwise._fields import one_of
 from gemmwise.cli import sources
 from gemmwise.config import Config
-from gemmwise.errors import GemmwiseError, InputError
+from gemmwise.errors import GemmwiseError, InputError, how_to_install
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 from gemmwise.timing import Timing
@@ -75,7 +75,7 @@ def choose_work(
 def require_gpu_extra() -> None:
     for name in ("torch", "triton"):
         if importlib.util.find_spec(name) is None:
-            raise GemmwiseError(f"this needs {name}; install the gpu extra: pip install '.[gpu]'")
+            raise GemmwiseError(f"this command needs {name}; {how_to_install(name)}")
 
 
 def open_measurer(backend: str = "triton") -> AbstractContextManager["BaseMeasurer"]:

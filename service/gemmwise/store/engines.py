@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from gemmwise.errors import UnavailableError
+from gemmwise.errors import UnavailableError, how_to_install
 
 LOCK_TIMEOUT_S = 60
 SILENCE_TIMEOUT_S = 30
@@ -67,10 +67,7 @@ def postgres_engine(url: sa.URL) -> sa.Engine:
             pool_use_lifo=True,
         )
     except ImportError:
-        raise UnavailableError(
-            "PostgreSQL needs psycopg; install Gemmwise with its postgres extra, as in: "
-            'pip install ".[postgres]"'
-        ) from None
+        raise UnavailableError(f"PostgreSQL needs psycopg; {how_to_install('psycopg')}") from None
     sa.event.listen(engine, "connect", _prepare_postgres)
     return engine
 
