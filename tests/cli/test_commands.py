@@ -94,3 +94,8 @@ def test_a_port_in_use_is_named(run_gemmwise, url, database):
     result = run_gemmwise("serve", "--port", url.rpartition(":")[2], "--database", database)
     assert result.returncode == 1
     assert "cannot listen on 127.0.0.1" in result.stderr
+
+
+def test_one_problem_is_counted_in_the_singular(run_gemmwise):
+    printed = run_gemmwise("workload", "64x64x64", "--gpu", "h100").stdout
+    assert printed.startswith("1 problem on H100_SXM")

@@ -45,7 +45,7 @@ def table(
     with questions.answering(context) as (answerer, question):
         pinned = answerer.pin_table(problems, **question, count=count)
     _report(pinned.refused)
-    summary = f"{len(pinned.rankings):,} problems at revision {pinned.revision}"
+    summary = f"{output.counted(len(pinned.rankings), 'problem')} at revision {pinned.revision}"
     output.write(table_text(pinned), path, summary)
 
 
@@ -97,11 +97,11 @@ def triton_configs(
         raise InputError("--kernel", f"no {kernel} config suits any problem; try another")
     comments = (
         f"From `gemmwise export triton-configs`: the best {count} for each of "
-        f"{len(problems) - len(refused):,} problems, for a {kernel} kernel.",
+        f"{output.counted(len(problems) - len(refused), 'problem')}, for a {kernel} kernel.",
         f"GPU {pinned.gpu}, backend {pinned.backend}, revision {pinned.revision}.",
     )
     source = configs_source(chosen, names, comments)
-    output.write(source, path, f"{source.count('triton.Config('):,} configs")
+    output.write(source, path, output.counted(source.count("triton.Config("), "config"))
 
 
 def _suited(rank: Callable[..., Ranking], kernel: str, names: Mapping[str, str]) -> list[Config]:

@@ -114,6 +114,10 @@ def file_name(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def moment(when: datetime) -> str:
     return f"{when:%Y-%m-%d %H:%M:%S}"
 

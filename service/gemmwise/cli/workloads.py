@@ -112,7 +112,7 @@ def _m_arguments(text: str) -> dict[str, Any]:
 
 
 def _print_workload(answer: Workload) -> None:
-    output.print_heading(f"{len(answer.entries):,} problems", answer)
+    output.print_heading(output.counted(len(answer.entries), "problem"), answer)
     totals = answer.totals
     rows = [["problem", "repeat", "best config", "time", "cuBLAS", "share", "basis"]]
     for entry in answer.entries:
