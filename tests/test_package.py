@@ -54,6 +54,12 @@ def test_a_missing_extra_is_named_with_its_command(run_gemmwise, arguments, modu
     assert shlex.split(refused.stderr.rpartition("extra: ")[2]) == fix
 
 
+def test_the_kernels_name_the_extra_that_they_need():
+    code = "import sys; sys.modules['torch'] = None; from gemmwise_kernels import matmul"
+    refused = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "matmul needs torch; install the gpu extra" in refused.stderr
+
+
 def test_completion_offers_the_public_names_and_no_others():
     assert set(dir(gemmwise)) == {*gemmwise.__all__, "__version__"}
 

@@ -14,5 +14,12 @@ def __getattr__(name: str) -> Any:
     # Lazy, so that compile processes start without torch.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"{__name__}._{name}"), name)
+    try:
+        module = importlib.import_module(f"{__name__}._{name}")
+    except ModuleNotFoundError as error:
+        from gemmwise.errors import how_to_install
+
+        fix = how_to_install(str(error.name))
+        raise ModuleNotFoundError(f"{name} needs {error.name}; {fix}", name=error.name) from None
+    value = globals()[name] = getattr(module, name)
     return value

@@ -70,6 +70,9 @@ def test_devices_count_among_the_visible_ones(monkeypatch):
         node.plan_workers(None, [2], "triton", listed)
     with pytest.raises(GemmwiseError, match="needs a GPU"):
         node.plan_workers(None, [], "inductor", {"TRITON_INTERPRET": "1"})
+    monkeypatch.setattr(node.np, "__version__", "2.4.1")
+    with pytest.raises(GemmwiseError, match=r"numpy<2\.4"):
+        node.plan_workers(None, [], "triton", {"TRITON_INTERPRET": "1"})
 
 
 def test_the_pool_outlasts_its_compilers(toy_pool, tmp_path):

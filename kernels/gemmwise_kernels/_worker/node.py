@@ -12,6 +12,8 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
+import numpy as np
+
 from gemmwise.client.leases import LeaseClient
 from gemmwise.errors import GemmwiseError, InputError
 from gemmwise_kernels._worker.child_process import ChildProcess
@@ -89,6 +91,8 @@ def plan_workers(
     if environment.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y"):
         if backend != "triton":
             raise InputError("--backend", f"{backend} needs a GPU; unset TRITON_INTERPRET")
+        if np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+            raise GemmwiseError("Triton's interpreter fails on NumPy 2.4; pip install 'numpy<2.4'")
         chosen = {f"cpu{index}": "" for index in devices or [0]}
     else:
         visible = _visible_devices(environment)
