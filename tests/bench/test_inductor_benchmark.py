@@ -14,7 +14,7 @@ from gemmwise.bench.inductor.results import (
     read_results,
 )
 
-SETTING = "top 3, fresh"
+TOP_K = 3
 
 
 def gemm(subject, ours_s):
@@ -41,9 +41,9 @@ def test_it_reports_from_its_results_without_running_them_again(run_gemmwise, tm
     )
     results = [gemm("64x64x64 TST TN", 4), gemm("32x64x64 TST TN", 1), block]
     for result in results:
-        append_result(path, result, SETTING)
-    append_result(path, gemm("64x64x64 TST TN", 100), "top 3, warm")
-    assert read_results(path, SETTING) == results
+        append_result(path, result, TOP_K)
+    append_result(path, gemm("64x64x64 TST TN", 100), 8)
+    assert read_results(path, TOP_K) == results
 
     ran = run_gemmwise(
         "bench", "inductor", "64x64x64", "32x64x64", "--results", path, COLUMNS="200"
@@ -63,4 +63,4 @@ def split(line):
 def test_another_file_is_refused(tmp_path):
     (path := tmp_path / "notes.txt").write_text("my notes\n")
     with pytest.raises(ValueError, match="name a new file"):
-        read_results(path, SETTING)
+        read_results(path, TOP_K)

@@ -23,9 +23,6 @@ def inductor(
     ] = Path("inductor-results.jsonl"),
     top_k: Annotated[int, typer.Option(min=1, help="Configs for Inductor to time.")] = 3,
     block: Annotated[bool, typer.Option(help="Also compile a transformer block.")] = True,
-    warm: Annotated[
-        bool, typer.Option(help="First start Inductor's compile workers, on work with no GEMM.")
-    ] = False,
 ) -> None:
     """Compile GEMMs from cold caches with stock max-autotune, and with the plug-in's two modes."""
     from gemmwise.bench.inductor.report import render
@@ -34,14 +31,13 @@ def inductor(
 
     problems = read_problems(sources or [_MODELS])
     subjects = [*problems, *([None] if block else [])]
-    setting = f"top {top_k}, {'warm' if warm else 'fresh'}"
-    done = {result.subject: result for result in read_results(results, setting)}
+    done = {result.subject: result for result in read_results(results, top_k)}
     wanted = [each for each in subjects if name_of(each) not in done]
     if wanted:
         require_gpu_extra()
-    for subject, outcome in zip(wanted, run(wanted, top_k, warm), strict=True):
+    for subject, outcome in zip(wanted, run(wanted, top_k), strict=True):
         if not isinstance(outcome, GemmwiseError):
-            append_result(results, outcome, setting)
+            append_result(results, outcome, top_k)
             done[outcome.subject] = outcome
             print(f"Compiled {outcome.subject}", file=sys.stderr)
         elif done:

@@ -14,7 +14,7 @@ _LIMIT_S = 900
 
 
 class Child:
-    def __init__(self, context: Any, problem: Problem | None, arm: str, warm: bool) -> None:
+    def __init__(self, context: Any, problem: Problem | None, arm: str) -> None:
         # Here, so that the process starts with none of the model loaded.
         from gemmwise.backends.inductor.operation import operation
 
@@ -22,7 +22,7 @@ class Child:
         self._arm = arm
         self._caches = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         self._pipe, theirs = context.Pipe()
-        arguments = theirs, self._caches.name, gemm, arm, warm
+        arguments = theirs, self._caches.name, gemm, arm
         self._process = context.Process(target=_serve, args=arguments)
         self._process.start()
         theirs.close()
@@ -62,9 +62,7 @@ class Child:
         return answer
 
 
-def _serve(
-    pipe: Connection, caches: str, gemm: tuple[Problem, str] | None, arm: str, warm: bool
-) -> None:
+def _serve(pipe: Connection, caches: str, gemm: tuple[Problem, str] | None, arm: str) -> None:
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{caches}/inductor"
     os.environ["TRITON_CACHE_DIR"] = f"{caches}/triton"
     contestant = None
@@ -73,7 +71,7 @@ def _serve(
         try:
             from gemmwise.bench.inductor.contestant import Contestant
 
-            contestant = contestant or Contestant(gemm, arm, warm)
+            contestant = contestant or Contestant(gemm, arm)
             pipe.send(getattr(contestant, method)(*arguments))
         except GemmwiseError as error:
             pipe.send(GemmwiseError(str(error)))

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 import triton
-from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.runtime.benchmarking import benchmarker
 from torch._inductor.select_algorithm import (
     AlgorithmSelectorCache,
@@ -28,20 +27,15 @@ from gemmwise_kernels._device_info import cuda_device
 
 
 class Contestant:
-    """Making one starts CUDA and cuBLAS; if `warm`, also Triton and the compile workers."""
+    """Making one starts CUDA and cuBLAS."""
 
-    def __init__(self, gemm: tuple[Problem, str] | None, arm: str, warm: bool) -> None:
+    def __init__(self, gemm: tuple[Problem, str] | None, arm: str) -> None:
         self._arm, device = arm, cuda_device()
         torch.manual_seed(0)
         self._subject = subjects.gemm(*gemm, device) if gemm else subjects.block(device)
         # Every compile imports this, but with the plug-in that would happen on the clock.
         importlib.import_module("torch._inductor.compile_fx")
         importlib.import_module("torch._inductor.fx_passes.pad_mm")
-        if warm:
-            # Or else the workers would be dismissed while this process awaits its turn.
-            torch._inductor.config.quiesce_async_compile_pool = False
-            AsyncCompile.wait_pool_ready()
-            torch.compile(lambda x: x.sin() + 1)(torch.ones(1024, device=device))
         torch.cuda.synchronize()
         self._seconds: dict[str, float] = defaultdict(float)
         self._running: set[str] = set()
@@ -126,7 +120,8 @@ class Contestant:
 
     @contextlib.contextmanager
     def _clock(self, name: str) -> Iterator[None]:
-        if name in self._running:
+        is_untuned_start = name == "starting" and "tuning" not in self._running
+        if name in self._running or is_untuned_start:
             yield
             return
         self._running.add(name)

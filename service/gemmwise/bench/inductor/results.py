@@ -59,13 +59,13 @@ class Result:
     """Of each arm's block from stock's, relative."""
 
 
-def read_results(path: Path, setting: str) -> list[Result]:
-    """Those that were taken with this setting."""
+def read_results(path: Path, top_k: int) -> list[Result]:
+    """Those that were taken with this `top_k`."""
     lines = path.read_text().splitlines() if path.exists() else []
     try:
         records = [json.loads(line) for line in lines]
         if all(record.pop("version") == VERSION for record in records):
-            return [_result(**record) for record in records if record.pop("setting") == setting]
+            return [_result(**record) for record in records if record.pop("top_k") == top_k]
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
     raise InputError(str(path), "holds no results that this release wrote; name a new file")
@@ -79,7 +79,7 @@ def _result(compiles: dict[str, Any], **fields: Any) -> Result:
     return Result(compiles=read, **fields)
 
 
-def append_result(path: Path, result: Result, setting: str) -> None:
+def append_result(path: Path, result: Result, top_k: int) -> None:
     with path.open("a") as file:
-        record = {"version": VERSION, "setting": setting} | dataclasses.asdict(result)
+        record = {"version": VERSION, "top_k": top_k} | dataclasses.asdict(result)
         print(json.dumps(record), file=file)

@@ -23,7 +23,7 @@ def name_of(subject: Subject) -> str:
     return str(subject or BLOCK)
 
 
-def run(subjects: Sequence[Subject], top_k: int, warm: bool) -> Iterator[Result | GemmwiseError]:
+def run(subjects: Sequence[Subject], top_k: int) -> Iterator[Result | GemmwiseError]:
     context = multiprocessing.get_context("forkserver")
     # Importing this much touches neither CUDA nor any cache.
     context.set_forkserver_preload(["torch._dynamo"])
@@ -31,7 +31,7 @@ def run(subjects: Sequence[Subject], top_k: int, warm: bool) -> Iterator[Result 
         group = subjects[start : start + _SUBJECTS_AT_ONCE]
         with contextlib.ExitStack() as running:
             teams = [
-                {arm: running.enter_context(Child(context, subject, arm, warm)) for arm in ARMS}
+                {arm: running.enter_context(Child(context, subject, arm)) for arm in ARMS}
                 for subject in group
             ]
             children = [child for team in teams for child in team.values()]
