@@ -245,7 +245,7 @@ VARIED = [
     Problem(263, 518, 1030),
     Problem(264, 528, 1040, precision="fp8"),
     Problem(264, 528, 1040, precision="int8"),
-    Problem(264, 520, 1032, precision="tf32"),
+    *(Problem(264, 520, 1032, precision="tf32", layout=each) for each in ("TN", "NN", "NT")),
 ]
 
 

@@ -14,6 +14,12 @@
 
 namespace gemmwise {
 
+// The builder for operands that pass through registers takes its count from `bytes`.
+template <int count>
+struct Stages : cutlass::gemm::collective::StageCount<count> {
+  static constexpr int bytes = count;
+};
+
 template <class Spec>
 struct Gemm {
   using Tile = cute::Shape<cute::Int<Spec::tile_m>, cute::Int<Spec::tile_n>, cute::Int<Spec::tile_k>>;
@@ -31,8 +37,7 @@ struct Gemm {
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp,
       typename Spec::A, typename Spec::LayoutA, Spec::alignment_a,
       typename Spec::B, typename Spec::LayoutB, Spec::alignment_b,
-      typename Spec::Accumulator, Tile, Cluster,
-      cutlass::gemm::collective::StageCount<Spec::stages>,
+      typename Spec::Accumulator, Tile, Cluster, Stages<Spec::stages>,
       typename Spec::Schedule>::CollectiveOp;
 
   using Kernel = cutlass::gemm::kernel::GemmUniversal<
