@@ -43,3 +43,12 @@ def test_nvfuser_fits_its_tile_to_a_small_problem():
     assert best(Problem(65536, 8, 64), "h100", "nvfuser").config.tile_n == 16
     c = best(Problem(64, 64, 64, 4096), "h100", "nvfuser").config
     assert (c.tile_m, c.tile_n, c.stages) == (64, 64, 3)
+
+
+def test_cutlass3_is_calibrated_only_for_what_was_timed():
+    plain = best(Problem(4096, 4096, 4096), "h100", "cutlass3")
+    assert plain.basis == "calibrated"
+    for other in ({"k": 4100}, {"layout": "NT"}, {"batch": 2}, {"precision": "fp8"}):
+        pick = best(Problem(**{"m": 4096, "n": 4096, "k": 4096} | other), "h100", "cutlass3")
+        assert pick.basis == "transferred"
+        assert pick.runtime_range_s[1] / pick.runtime_s > plain.runtime_range_s[1] / plain.runtime_s

@@ -54,6 +54,14 @@ class Correction:
         noise = np.exp(np.minimum(np.maximum(log_noise, -_MAX_LOG_NOISE), _MAX_LOG_NOISE))
         return Adjustment(log_factor * (OUTPUT_SCALE * trust), noise, trust)
 
+    def has_met(self, variety: str) -> bool:
+        """Whether it has a range for such problems, in any precision class."""
+        return variety.partition(":")[2] in self._parts
+
+    @cached_property
+    def _parts(self) -> set[str]:
+        return {name.partition(":")[2] for name in self.spreads}
+
     @cached_property
     def knob_features(self) -> tuple[str, ...]:
         return tuple(filter(knobs.is_feature, self.features))

@@ -77,8 +77,11 @@ class Predictor:
     def predict(self, backend: Backend, lineup: Lineup) -> Prediction:
         calibration, kind = self.calibration, self._kind
         basis = calibration.basis(self.gpu, backend, kind)
+        correction = calibration.correction_for(kind)
+        if correction and not correction.has_met(self.variety):
+            basis = "transferred"
         spread: Floats | float = calibration.spread if basis == "calibrated" else UNFITTED_SPREAD
-        if correction := calibration.correction_for(kind):
+        if correction:
             runtime, features = self.features(lineup, correction.knob_features)
             log_factor, noise, trust = correction.apply(features)
             runtime = runtime * np.exp(log_factor)
