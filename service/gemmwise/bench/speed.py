@@ -15,6 +15,8 @@ from gemmwise.bench.reporting import new_table
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
+BACKENDS = ("triton", "cutlass", "cutlass3", "nvfuser", "generic")
+"""Those for which the peer has a target of the same name."""
 _COUNT = 8
 _TURN = 20
 """Shapes that one side answers before the other, so that both meet the same load on the machine."""
@@ -28,14 +30,15 @@ class Speed(NamedTuple):
     """All that the warm-up took: loading the model, and compiling its loops."""
 
 
-def measure_speed(problems: Sequence[Problem], gpu: Gpu) -> Speed:
+def measure_speed(problems: Sequence[Problem], gpu: Gpu, backend: str = "triton") -> Speed:
     """Each side sees each problem once. Its problem object is built beforehand."""
 
     def ours(problem: Problem) -> Callable[[], object]:
-        return functools.partial(gemmwise.rank, dataclasses.replace(problem), gpu, count=_COUNT)
+        fresh = dataclasses.replace(problem)
+        return functools.partial(gemmwise.rank, fresh, gpu, backend=backend, count=_COUNT)
 
     def peer(problem: Problem) -> Callable[[], object]:
-        return nvmmh.question(problem, gpu, _COUNT)
+        return nvmmh.question(problem, gpu, _COUNT, backend.upper())
 
     sides = (ours, peer) if nvmmh.is_installed() and gpu.number else (ours,)
     warm_up_s = [sum(_seconds(side(problem)) for problem in _WARM_UP) for side in sides]

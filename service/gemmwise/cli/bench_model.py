@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gemmwise._fields import one_of
 from gemmwise.cli import options
 from gemmwise.cli.output import print_report
 from gemmwise.cli.sources import read_problems
@@ -100,13 +101,15 @@ def speed(
         list[str] | None, typer.Argument(help="Lists of shapes.", show_default="bf16.csv")
     ] = None,
     gpu: Annotated[str, typer.Option(help="The GPU to ask about.")] = "H100_SXM",
+    backend: options.Backend = "triton",
 ) -> None:
     """Time uncached answers in this process, beside nvMatmulHeuristics' if that is installed."""
     from gemmwise.bench import nvmmh
-    from gemmwise.bench.speed import measure_speed, render
+    from gemmwise.bench.speed import BACKENDS, measure_speed, render
 
     problems = read_problems(sources or [str(_RECORDED.parent / "shapes/bf16.csv")])
-    print_report(render(measure_speed(problems, find_gpu(gpu))))
+    backend = one_of("backend", backend, BACKENDS)
+    print_report(render(measure_speed(problems, find_gpu(gpu), backend)))
     if not nvmmh.is_installed():
         print(nvmmh.INSTALL_HINT)
 
