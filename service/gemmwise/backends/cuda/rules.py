@@ -9,6 +9,7 @@ from gemmwise.backends.cuda.kernels import Design, instruction_depth, is_fp4, wa
 from gemmwise.backends.cuda.resources import accumulator_registers
 from gemmwise.backends.table import STREAM_K, UNSPLIT, Bools, ConfigTable, Ints
 from gemmwise.backends.triton.access import access_bytes
+from gemmwise.backends.triton.kind import MAX_TILE
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
@@ -20,7 +21,6 @@ MAX_SPLIT_K = 256
 MAX_GRID_SIDE = 65535
 """Of a launch's second and third axes."""
 _MAX_CLUSTER = 16
-_MAX_TILE = 512
 _MAX_TMA_SIDE = 256
 _MAX_WARPS = 32
 
@@ -65,7 +65,7 @@ def hardware_rules(problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Ite
 
 def _tile_rules(problem: Problem, t: ConfigTable, d: Design) -> Iterator[Rule]:
     g, longest = t.geometry, np.maximum(np.maximum(t.tile_m, t.tile_n), t.tile_k)
-    yield longest > _MAX_TILE, f"a tile's sides must be at most {_MAX_TILE}"
+    yield longest > MAX_TILE, f"a tile's sides must be at most {MAX_TILE}"
     yield (
         (longest > _MAX_TMA_SIDE) & (d.tma > 0),
         f"TMA copies at most {_MAX_TMA_SIDE} elements a side; use a smaller tile",

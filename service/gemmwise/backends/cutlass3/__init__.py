@@ -10,7 +10,7 @@ from gemmwise.backends.cuda.backend import CudaBackend, Refusal
 from gemmwise.backends.cuda.kernels import Design, Shape, instruction_depth, is_fp4, wide_shapes
 from gemmwise.backends.cuda.rules import MAX_STAGES, Rule, grid_rule, narrowest_load
 from gemmwise.backends.cutlass3 import rules
-from gemmwise.backends.cutlass3.designs import DESIGNS, SM120_WARP_ROWS
+from gemmwise.backends.cutlass3.designs import DESIGNS, SM120_WARP_ROWS, sm120_shape
 from gemmwise.backends.cutlass3.refusals import refusals
 from gemmwise.backends.table import OUT_OF_PLACE, STREAM_K, Bools, ConfigTable, Floats, Ints
 from gemmwise.backends.triton.access import tma_obstacle
@@ -62,9 +62,8 @@ class Cutlass3Backend(CudaBackend):
                 yield from wide_shapes(kernel, DESIGNS[kernel], problem, rows, widths)
         step = instruction_depth(problem)
         tiles = _SM120_FP4_TILES if is_fp4(problem) else _SM120_TILES
-        for kernel, warp_rows in SM120_WARP_ROWS.items():
-            for (m, n), k in itertools.product(tiles, (2 * step, 4 * step)):
-                yield Shape(kernel, (m, n, k), (m // warp_rows, n // 2, k), (16, 8, step))
+        for kernel, (m, n), k in itertools.product(SM120_WARP_ROWS, tiles, (2 * step, 4 * step)):
+            yield sm120_shape(kernel, (m, n, k), problem)
 
     def has_fixed_order(self, t: ConfigTable) -> Bools:
         is_plain_grid: Bools = self.designs_of(t).persistent == 0

@@ -4,7 +4,7 @@ from typing import Any
 
 from gemmwise.backends.base import WGMMA_ROWS, Instruction
 from gemmwise.backends.cuda import kernels
-from gemmwise.backends.cuda.kernels import Triple, instruction_depth, warp_instruction
+from gemmwise.backends.cuda.kernels import Shape, Triple, instruction_depth, warp_instruction
 from gemmwise.problem import Problem
 
 DESIGNS = {
@@ -22,17 +22,23 @@ SM120_WARP_ROWS = {"sm120_cooperative": 4, "sm120_pingpong": 2}
 """The builder lays a tile's warps out in so many rows, and two columns."""
 
 
+def sm120_shape(kernel: str, tile: Triple, problem: Problem) -> Shape:
+    m, n, k = tile
+    return Shape(kernel, tile, (m // SM120_WARP_ROWS[kernel], n // 2, k), warp_instruction(problem))
+
+
 def derived_fields(kernel: str, tile: Triple, problem: Problem) -> dict[str, Any]:
     """A config's warps, and its warp's and instruction's tiles. No caller can choose these."""
     design, (m, n, k) = DESIGNS[kernel], tile
-    if rows := SM120_WARP_ROWS.get(kernel):
-        columns, instr = 2, warp_instruction(problem)
+    if kernel in SM120_WARP_ROWS:
+        _, _, warp, instr = sm120_shape(kernel, tile, problem)
+        warp_tiles = 2 * SM120_WARP_ROWS[kernel]
     else:
-        rows, columns = 2 if kernel.endswith("cooperative") else 1, 1
+        warp_tiles = 2 if kernel.endswith("cooperative") else 1
         instr_m = WGMMA_ROWS if design.instruction == Instruction.WGMMA else m * design.ctas
-        instr = instr_m, n, instruction_depth(problem)
+        warp, instr = (m // warp_tiles, n, k), (instr_m, n, instruction_depth(problem))
     return {
-        "warps": rows * columns * design.unit_warps * design.teams,
-        "warp_m": m // rows, "warp_n": n // columns, "warp_k": k,
+        "warps": warp_tiles * design.unit_warps * design.teams,
+        "warp_m": warp[0], "warp_n": warp[1], "warp_k": warp[2],
         "instr_m": instr[0], "instr_n": instr[1], "instr_k": instr[2],
     }  # fmt: skip

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmwise.backends.table import COLUMNS, GEOMETRY, Bools, ConfigTable, Ints
+from gemmwise.backends.triton.kind import MAX_TILE
 from gemmwise.config import RASTERS, SPLIT_K_KINDS
 from gemmwise.options import Options
 from gemmwise.options.constraints import CONFIG_FIELDS, Allowed, Bounds, json_form
@@ -17,7 +18,6 @@ _ORDERS: dict[str, tuple[str, Bounds | Allowed]] = {
     "triton": ("raster", frozenset({"along_n"})),
 }
 """The orders of tiles that each swizzler is limited to."""
-_WIDEST_TILE = 512
 
 
 class Limit(NamedTuple):
@@ -76,7 +76,7 @@ def multiples_of(options: Options) -> Iterator[Limit]:
     """The sides that a tile can be moved to, under the properties that they divide."""
     for axis in "mn":
         step = options.get(name := f"cta_tile_{axis}_div_requirement")
-        if step and (sides := range(step, _WIDEST_TILE + 1, step)):
+        if step and (sides := range(step, MAX_TILE + 1, step)):
             yield Limit(f"properties.{name}", f"tile_{axis}", frozenset(sides))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import Backend
+from gemmwise.backends.base import WGMMA_ROWS, Backend
 from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.cuda.schedule import workspace_bytes
 from gemmwise.backends.custom import base_of
@@ -15,8 +15,6 @@ from gemmwise.backends.tailored.occupancy import Occupancy, occupy
 from gemmwise.gpus import Gpu
 from gemmwise.options import Options
 from gemmwise.problem import Problem
-
-WIDE_INSTRUCTION_ROWS = 64
 
 
 class Fault(NamedTuple):
@@ -104,6 +102,6 @@ def _has_chosen_warp_tile(table: ConfigTable) -> Bools:
     g = table.geometry
     is_tall = (g.warp_m > 2 * g.warp_n) & (g.warp_n < table.tile_n)
     is_flat = (g.warp_n > 2 * g.warp_m) & (g.warp_m < table.tile_m)
-    is_free = g.instr_m < WIDE_INSTRUCTION_ROWS
+    is_free = g.instr_m < WGMMA_ROWS
     chosen: Bools = is_free & (is_tall | is_flat | (g.warp_k < table.tile_k))
     return chosen

@@ -10,10 +10,10 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from gemmwise.backends.base import Backend
+from gemmwise.backends.base import WGMMA_ROWS, Backend
 from gemmwise.backends.table import SEGMENT_K, STREAM_K, UNSPLIT, Bools, ConfigTable, Ints
 from gemmwise.backends.tailored.limits import FIELDS, Limit, column, multiples_of, splitting
-from gemmwise.backends.tailored.rules import WIDE_INSTRUCTION_ROWS, Fault, Rules
+from gemmwise.backends.tailored.rules import Fault, Rules
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.options.flags import DISABLE_OPT_PIPELINE, MAFI_SEEDS, REDUCE_OUTPUT_SPACE
@@ -100,7 +100,7 @@ def _resize(table: ConfigTable, axis: str, sides: Ints) -> None:
     warp[:] = np.maximum(warp * sides // tile, 1)
     tile[:] = sides
     g = table.geometry
-    g.instr_n[:] = np.where(g.instr_m >= WIDE_INSTRUCTION_ROWS, g.warp_n, g.instr_n)
+    g.instr_n[:] = np.where(g.instr_m >= WGMMA_ROWS, g.warp_n, g.instr_n)
 
 
 def _admitted(table: ConfigTable, limits: Sequence[Limit]) -> Bools:
