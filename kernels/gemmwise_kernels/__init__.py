@@ -14,6 +14,9 @@ def __getattr__(name: str) -> Any:
     # Lazy, so that compile processes start without torch.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from gemmwise_kernels._releases import refuse_old_triton
+
+    refuse_old_triton()
     try:
         module = importlib.import_module(f"{__name__}._{name}")
     except ModuleNotFoundError as error:

@@ -6,7 +6,7 @@ import torch
 import triton
 
 from gemmwise.problem import Problem
-from gemmwise_kernels._device.harness import count_wrong_and_poison
+from gemmwise_kernels._device.harness import OPTIONS, count_wrong_and_poison
 from gemmwise_kernels._launcher import Launcher
 from gemmwise_kernels._reference import INT_POISON, checkable_inputs, poison_for, reference
 from gemmwise_kernels._tensors import TORCH_DTYPES, Operands, storage_elements, view_as
@@ -53,7 +53,7 @@ class Checker:
             limits = limits.clone()
             limits[1] += limits[0] * largest * math.sqrt(roundings - 1)
         count_wrong_and_poison[(triton.cdiv(size, _BLOCK),)](
-            self._output, self._expected, limits, wrong, size, self._poison, _BLOCK
+            self._output, self._expected, limits, wrong, size, self._poison, _BLOCK, **OPTIONS
         )
 
     def count_wrong(self, roundings: int = 1) -> int:

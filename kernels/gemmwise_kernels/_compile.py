@@ -1,10 +1,5 @@
 """Compiling a binary for any architecture. Needs no GPU."""
 
-import contextlib
-import re
-import threading
-import zlib
-from collections.abc import Iterator
 from typing import Any
 
 import triton
@@ -15,15 +10,11 @@ from triton.compiler import ASTSource
 from gemmwise.backends.triton.resources import TENSOR_MEMORY_COLUMNS
 from gemmwise_kernels._binary import Binary
 from gemmwise_kernels._device.gemm import gemm, reduce_splits
+from gemmwise_kernels._device.harness import OPTIONS
 from gemmwise_kernels._pool import Compiled
 from gemmwise_kernels._spec import ReduceSpec, Spec
 from gemmwise_kernels._usage import usage_of
-
-_WAIT = "wgmma.wait_group.sync.aligned 0;"
-# Between them stand only comments, debug marks and register moves.
-_FILLER = r"\s*+(?:(?://|\.loc|\$L__tmp|mov\.).*+\s*+)*+"
-_WAITS_IN_A_ROW = re.compile(f"{re.escape(_WAIT)}(?:{_FILLER}{re.escape(_WAIT)})+")
-_hooking = threading.Lock()
+from gemmwise_kernels._waits import CACHE_KEY, dropping_redundant_waits
 
 
 class Constants:
@@ -39,7 +30,7 @@ class Constants:
 
     def __repr__(self) -> str:
         # Triton's cache key, which must also change with what is done to the PTX.
-        return f"{self._spec!r}{zlib.crc32(_WAITS_IN_A_ROW.pattern.encode())}"
+        return f"{self._spec!r}{CACHE_KEY}"
 
 
 def kernel_of(binary: Binary) -> Any:
@@ -58,12 +49,12 @@ def compile_binary(binary: Binary, arch: int) -> Any:
             if p.divisibility > 1
         },
     )
-    options = {
+    options = OPTIONS | {
         "num_warps": binary.warps,
         "num_stages": binary.stages,
         "launch_pdl": isinstance(binary.spec, ReduceSpec) and binary.spec.dependent_launch,
     }
-    with _merging_waits():
+    with dropping_redundant_waits():
         return triton.compile(source, target=GPUTarget("cuda", arch, 32), options=options)
 
 
@@ -74,31 +65,3 @@ def build(binary: Binary, arch: int, usage: bool) -> Compiled:
     if (metadata.tmem_size or 0) > TENSOR_MEMORY_COLUMNS:
         return Compiled(failure=f"needs {metadata.tmem_size} columns of tensor memory")
     return Compiled(metadata.shared, usage=usage_of(kernel.asm["cubin"]) if usage else None)
-
-
-def merge_waits(ptx: str) -> str:
-    """Drop each wait for all tensor-core work that directly follows another such wait.
-
-    Triton emits one for each accumulator. Given two in a row in a persistent loop, ptxas
-    serialises every wgmma of that loop, which costs up to half its speed.
-    """
-    return _WAITS_IN_A_ROW.sub(lambda run: _WAIT + run[0].replace(_WAIT, ""), ptx)
-
-
-@contextlib.contextmanager
-def _merging_waits() -> Iterator[None]:
-    def hook(backend: object, stages: dict[str, Any], *_: object) -> None:
-        if threading.get_ident() == thread:
-            make_ptx = stages["ptx"]
-            stages["ptx"] = lambda source, metadata: merge_waits(make_ptx(source, metadata))
-        elif previous:
-            previous(backend, stages, *_)
-
-    # The hook is one for the whole process, whose other threads may be compiling too.
-    with _hooking:
-        thread, previous = threading.get_ident(), triton.knobs.runtime.add_stages_inspection_hook
-        triton.knobs.runtime.add_stages_inspection_hook = hook
-        try:
-            yield
-        finally:
-            triton.knobs.runtime.add_stages_inspection_hook = previous

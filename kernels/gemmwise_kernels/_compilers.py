@@ -121,10 +121,7 @@ class _Compiler:
             process.pipe.recv()
         except PIPE_CLOSED:
             self._kill()
-            raise CannotCompileError(
-                "could not start a compiler; its error is above. "
-                "The kernels need Triton 3.6, and Inductor's templates torch 2.11"
-            ) from None
+            raise CannotCompileError("could not start a compiler; its error is above") from None
         return process
 
     def _kill(self) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+import triton
 
 from gemmwise.backends.base import Backend
 from gemmwise.config import Config
@@ -17,13 +18,14 @@ from gemmwise.errors import GemmwiseError
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 from gemmwise.timing import WRONG_RESULT, Conditions, Timing
+from gemmwise_kernels import _known_good
 from gemmwise_kernels._check import Checker
 from gemmwise_kernels._device_info import cuda_device, environment, gpu_of
 from gemmwise_kernels._launcher import Launcher
 from gemmwise_kernels._loading import device_arch, load
 from gemmwise_kernels._plan import BACKEND, Plan, make_plans
 from gemmwise_kernels._pool import CompilePool
-from gemmwise_kernels._reasons import is_out_of_memory
+from gemmwise_kernels._reasons import is_out_of_memory, reason_for
 from gemmwise_kernels._reference import random_inputs
 from gemmwise_kernels._tensors import dense_batch_strides
 from gemmwise_kernels._timer import Timer
@@ -90,6 +92,25 @@ class BaseMeasurer(abc.ABC):
             kernel_version=self.backend.kernel_version,
             environment=environment(self._device),
         )
+
+    def check_health(self) -> None:
+        """Raise unless a known-good kernel compiles, runs and is right."""
+        configs = [self._known_good_config()]
+        try:
+            failures = self.prepare(_known_good.PROBLEM, configs, with_vendor=False).failures
+            reason = failures[0].failure if failures else None
+        except GemmwiseError:
+            raise
+        except Exception as error:  # A broken toolchain raises any type.
+            reason = reason_for("crash", error)
+        if reason:
+            raise GemmwiseError(
+                f"a known-good kernel failed with torch {torch.__version__} and Triton "
+                f"{triton.__version__}, so nothing was measured: {reason}"
+            )
+
+    def _known_good_config(self) -> Config:
+        return _known_good.CONFIG
 
     def measure_all(
         self, work: Mapping[Problem, Sequence[Config]]

@@ -7,7 +7,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from gemmwise.errors import GemmwiseError
-from gemmwise_kernels._device.harness import displace_l2
+from gemmwise_kernels._device.harness import OPTIONS, displace_l2
 
 # Reading less than about three times the L2 leaves some of the operands in it.
 _BALLAST_PER_L2 = 3.2
@@ -24,7 +24,7 @@ class Timer:
         l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
         blocks = int(l2_bytes * _BALLAST_PER_L2) // (4 * _BLOCK)
         self._ballast = torch.zeros(blocks * _BLOCK, dtype=torch.int32, device=device)
-        compiled = displace_l2[(blocks,)](self._ballast, _BLOCK, num_warps=8)
+        compiled = displace_l2[(blocks,)](self._ballast, _BLOCK, num_warps=8, **OPTIONS)
         self._displace = compiled[(blocks, 1, 1)]
 
     def time(self, runs: Sequence[Run]) -> list[float]:

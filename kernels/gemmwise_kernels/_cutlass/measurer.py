@@ -11,8 +11,10 @@ from gemmwise.backends import find_backend
 from gemmwise.config import Config
 from gemmwise.errors import GemmwiseError
 from gemmwise.gpus import Gpu
+from gemmwise.local import rank
 from gemmwise.problem import Problem
 from gemmwise.timing import Conditions, Timing
+from gemmwise_kernels import _known_good
 from gemmwise_kernels._check import Checker
 from gemmwise_kernels._cutlass.library import Call, Entry, load_entry
 from gemmwise_kernels._cutlass.pool import LibraryPool
@@ -94,6 +96,11 @@ class CutlassMeasurer(BaseMeasurer):
                 if guilty:
                     yield problem, [Timing(problem, config, failure=reason) for config in guilty]
             raise
+
+    def _known_good_config(self) -> Config:
+        """Its kernels differ by architecture, so no one config serves."""
+        ranking = rank(_known_good.PROBLEM, self.gpu, backend=self.backend.name, count=1)
+        return ranking.configs[0].config
 
     def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> None:
         self._pool.order(self._kernels(problem, configs))

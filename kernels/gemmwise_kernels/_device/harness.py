@@ -3,6 +3,9 @@
 import triton
 import triton.language as tl
 
+OPTIONS = {"enable_fp_fusion": True}
+"""For every kernel of ours. Triton 3.9 warns unless it is told, since its default will change."""
+
 
 @triton.jit
 def displace_l2(ballast, BLOCK: tl.constexpr):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from gemmwise_kernels._device.harness import watch_clock
+from gemmwise_kernels._device.harness import OPTIONS, watch_clock
 
 # NVML's reasons for a lower clock: hardware slowdown, heat as software and as hardware see it,
 # and the power brake. The software power cap, 0x4, is how every large GEMM runs.
@@ -31,7 +31,7 @@ class Lookout:
         return judge(self._clock_reasons, self.lost_share)
 
     def lost_share(self, span_s: float) -> float:
-        watch_clock[(1,)](self._share, int(span_s * 1e9), _LEAST_GAP_NS, num_warps=1)
+        watch_clock[(1,)](self._share, int(span_s * 1e9), _LEAST_GAP_NS, num_warps=1, **OPTIONS)
         return float(self._share)
 
 

@@ -14,11 +14,12 @@ from typing import Any, Protocol
 from gemmwise.config import Config
 from gemmwise.problem import Problem
 from gemmwise.timing import WRONG_RESULT, Timing
+from gemmwise_kernels import _known_good
 from gemmwise_kernels._worker.child_process import ChildError
 from gemmwise_kernels._worker.executor import Device, Outcome, Task, UnhealthyError
 from gemmwise_kernels._worker.messages import Examine, Measure, Open, Request, Watch
 
-KNOWN_GOOD = Task(Problem(64, 64, 64, precision="fp16"), (Config("tiled", 64, 64, 32, 2, 4),))
+KNOWN_GOOD = Task(_known_good.PROBLEM, (_known_good.CONFIG,))
 MOST_CRASHES = 16
 """For one problem. Each costs a new child, which takes seconds."""
 # One for each attempt at a task. What looked like a hang may just have been slow.

@@ -13,9 +13,11 @@ from gemmwise._fields import one_of
 from gemmwise.cli import sources
 from gemmwise.config import Config
 from gemmwise.errors import GemmwiseError, InputError, how_to_install
+from gemmwise.failures import is_toolchain_failure
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 from gemmwise.timing import Timing
+from gemmwise_kernels._releases import refuse_old_triton
 
 if TYPE_CHECKING:
     from gemmwise_kernels._measure import BaseMeasurer
@@ -76,6 +78,7 @@ def require_gpu_extra() -> None:
     for name in ("torch", "triton"):
         if importlib.util.find_spec(name) is None:
             raise GemmwiseError(f"this command needs {name}; {how_to_install(name)}")
+    refuse_old_triton()
 
 
 def open_measurer(backend: str = "triton") -> AbstractContextManager["BaseMeasurer"]:
@@ -99,13 +102,19 @@ def record(
 ) -> None:
     """Measure what the file lacks, and append each problem's timings as soon as they exist."""
     from gemmwise.cli.progress import console, progress_bar
-    from gemmwise.formats.timings_file import TimingsWriter
+    from gemmwise.formats.timings_file import TimingsWriter, read_timings
 
+    measurer.check_health()
     with TimingsWriter(output, measurer.conditions) as writer:
+        done = {
+            (timing.problem, timing.config)
+            for timing in read_timings(output).timings
+            if not is_toolchain_failure(timing.failure or "")
+        }
         todo = {
             problem: missing
             for problem, configs in work.items()
-            if (missing := [c for c in configs if (problem, c) not in writer.done])
+            if (missing := [c for c in configs if (problem, c) not in done])
         }
         start, rows, failures = time.perf_counter(), 0, 0
         with progress_bar() as progress:
