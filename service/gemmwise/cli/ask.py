@@ -8,9 +8,10 @@ import typer
 
 from gemmwise._arguments import DEFAULT_COUNT
 from gemmwise.cli import options, output, questions, tailoring
+from gemmwise.cli.typed_config import parse_config
 from gemmwise.errors import InputError
 from gemmwise.formats.shape_lists import parse_shape
-from gemmwise.formats.typed import parse_config, problem_fields
+from gemmwise.formats.typed import problem_fields
 from gemmwise.problem import Problem
 
 Shape = Annotated[list[str], typer.Argument(metavar="M N K", help="Or one word: MxNxK.")]
@@ -59,7 +60,8 @@ def estimate(
         typer.Option(
             "--config",
             "-c",
-            help="JSON, or words: 'tma 128x256x64 stages=3 warps=8'.",
+            help="JSON, words such as 'tma 128x256x64 stages=3 warps=8', or a triton.Config as "
+            "it is written or printed.",
             show_default="the best",
         ),
     ] = None,

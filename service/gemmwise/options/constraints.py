@@ -1,10 +1,10 @@
 """Limits on configs that can be sent and stored, where callbacks cannot."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gemmwise import _fields
-from gemmwise.config import MAX_VALUE, RASTERS, SPLIT_K_KINDS, Config
+from gemmwise.config import MAX_VALUE, RASTERS, SPLIT_K_KINDS, Config, field_spelled
 from gemmwise.errors import InputError
 from gemmwise.options.formula import read_formula
 from gemmwise.options.spelling import member, named, normalised, read_each
@@ -32,7 +32,7 @@ def read_constraints(given: object) -> tuple[tuple[str, Constraint], ...]:
         raise InputError(
             "constraints", f"got {_fields.shown(given)}; map fields to bounds or to lists of values"
         )
-    return read_each("constraints", given, CONSTRAINTS, named, _constraint)
+    return read_each("constraints", given, CONSTRAINTS, _constrained, _constraint)
 
 
 def json_form(constraint: Constraint) -> Any:
@@ -40,6 +40,11 @@ def json_form(constraint: Constraint) -> Any:
         ends = constraint._asdict().items()
         return {end: value for end, value in ends if value != Bounds._field_defaults[end]}
     return sorted(constraint) if isinstance(constraint, frozenset) else constraint
+
+
+def _constrained(field: str, name: object, names: Sequence[str]) -> str:
+    spelled = field_spelled(name) if isinstance(name, str) else None
+    return named(field, spelled or name, names)
 
 
 def _constraint(name: str, raw: object) -> Constraint:

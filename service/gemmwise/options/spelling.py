@@ -51,10 +51,13 @@ def read_each(
 ) -> tuple[tuple[str, T], ...]:
     """In the order of `names`. A null is left out, as if it were not given."""
     found: dict[str, T] = {}
+    keys: dict[str, object] = {}
     for key, raw in given.items():
         name = read_name(field, key, names)
         if raw is not None:
             value = read_value(name, raw)
+            first = keys.setdefault(name, key)
             if found.setdefault(name, value) != value:
-                raise InputError(f"{field}.{name}", "has two values; give one")
+                both = f"{shown(first)} and {shown(key)}"
+                raise InputError(f"{field}.{name}", f"has two values, as {both}; give one")
     return tuple((name, found[name]) for name in names if name in found)

@@ -10,7 +10,7 @@ from gemmwise.api import limits
 from gemmwise.api.schemas.common import (
     CONFIG,
     PROBLEM,
-    Config,
+    GivenConfig,
     Layout,
     Precision,
     Problem,
@@ -41,13 +41,13 @@ class RankRequest(Searching, Question):
         problem=PROBLEM, gpu="h100", candidates=[CONFIG, CONFIG | {"stages": 50}]
     )
     problem: Problem
-    candidates: list[Config] = Field(max_length=limits.MAX_CANDIDATES)
+    candidates: list[GivenConfig] = Field(max_length=limits.MAX_CANDIDATES)
 
 
 class EstimateRequest(Tailoring, Question):
     model_config = example(problem=PROBLEM, gpu="h100", config=CONFIG)
     problem: Problem
-    config: Config
+    config: GivenConfig
 
 
 class WorkloadRequest(Searching, Question):

@@ -94,6 +94,26 @@ class Config(Closed):
     knobs: dict[str, int] = Field({}, max_length=MAX_KNOBS, description="A custom kernel's.")
 
 
+class TritonConfig(BaseModel):
+    """A config in Triton's spellings. `BLOCK_SIZE_M`, `BM` and the like are understood too.
+
+    Further integers are its `knobs`, which only a custom backend takes.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    kernel: str = "tiled"
+    BLOCK_M: Size
+    BLOCK_N: Size
+    BLOCK_K: Size
+    num_stages: int = Field(ge=0)
+    num_warps: Size
+    GROUP_M: int = Field(8, ge=0)
+    SPLIT_K: int = Field(1, ge=0)
+
+
+GivenConfig = Config | TritonConfig
+
+
 class Subject(Closed):
     gpu: GpuName
     backend: str = "triton"
@@ -128,6 +148,6 @@ class Timing(Closed):
     """Either `runtime_s` or a `failure`."""
 
     problem: Problem
-    config: Config | None = Field(None, description="Required; null means the vendor library.")
+    config: GivenConfig | None = Field(None, description="Required; null means the vendor library.")
     runtime_s: float | None = Field(None, gt=0)
     failure: str | None = Field(None, max_length=MAX_FAILURE_LENGTH, description="The reason.")
