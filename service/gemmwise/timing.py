@@ -38,6 +38,12 @@ class Timing:
             check_text("failure", self.failure, MAX_FAILURE_LENGTH)
 
 
+class WorkerTiming(Timing):
+    """One from a lease. Its worker checked the output, and the GPU, and repeated the run."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True)
 class Conditions:
     """What a batch of timings shares. Only timings that agree on all but `environment` compare."""

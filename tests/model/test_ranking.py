@@ -22,15 +22,15 @@ def ask(h100, triton, fitted):
 
 
 def test_the_median_of_measurements_overrides_an_estimate(ask, h100, triton, fitted):
-    last = ask(count=None).configs[-1].config
-    timings = [Timing(PROBLEM, last, runtime) for runtime in (3e-5, 9e-3, 2e-5)]
+    last = ask(count=100).configs[-1].config
+    timings = [Timing(PROBLEM, last, runtime) for runtime in (5e-5, 9e-3, 4.5e-5)]
     everything = ask(timings=timings, count=None).configs
     first = everything[0]
-    assert (first.config, first.runtime_s, first.basis) == (last, 3e-5, "measured")
-    assert first.runtime_range_s[0] < 3e-5 < first.runtime_range_s[1]
+    assert (first.config, first.runtime_s, first.basis) == (last, 5e-5, "measured")
+    assert first.runtime_range_s[0] < 5e-5 < first.runtime_range_s[1]
     assert [entry.config for entry in everything].count(last) == 1
     detail = estimate(PROBLEM, h100, triton, fitted, last, timings=timings)
-    assert (detail.metrics.runtime_s, detail.basis) == (3e-5, "measured")
+    assert (detail.metrics.runtime_s, detail.basis) == (5e-5, "measured")
 
 
 def test_a_slow_measurement_demotes_the_favourite(ask):
@@ -39,8 +39,9 @@ def test_a_slow_measurement_demotes_the_favourite(ask):
 
 
 def test_a_measured_config_is_ranked_though_never_proposed_unless_it_is_illegal(ask):
-    timings = [Timing(PROBLEM, UNUSUAL, 2e-5), Timing(PROBLEM, ILLEGAL, 1e-5)]
-    assert ask(timings=timings).configs[0].config == UNUSUAL
+    timings = [Timing(PROBLEM, UNUSUAL, 2e-3), Timing(PROBLEM, ILLEGAL, 5e-5)]
+    ranked = ask(timings=timings, count=None).configs
+    assert [entry.config for entry in ranked if entry.basis == "measured"] == [UNUSUAL]
 
 
 def test_a_config_that_only_ever_failed_is_not_recommended(ask):
@@ -49,7 +50,7 @@ def test_a_config_that_only_ever_failed_is_not_recommended(ask):
     assert favourite not in [entry.config for entry in ask(timings=[failure], count=None).configs]
     refused = ask(timings=[failure], candidates=[favourite])
     assert not refused.configs and "wrong result" in refused.rejected[0].reason
-    assert ask(timings=[failure, Timing(PROBLEM, favourite, 2e-5)]).configs[0].config == favourite
+    assert ask(timings=[failure, Timing(PROBLEM, favourite, 6e-5)]).configs[0].config == favourite
 
 
 def test_all_candidates_come_back_with_their_index_or_a_reason(ask):
@@ -76,10 +77,10 @@ def test_estimates_that_meet_at_the_roofline_keep_the_models_order(h100, triton,
 
 def test_measured_and_estimated_candidates_keep_their_own_times_and_places(ask):
     first, second, third = ask(count=3).configs
-    timings = [Timing(PROBLEM, third.config, 1e-5), Timing(PROBLEM, first.config, 1.0)]
+    timings = [Timing(PROBLEM, third.config, 6e-5), Timing(PROBLEM, first.config, 1.0)]
     ranking = ask(candidates=[first.config, ILLEGAL, second.config, third.config], timings=timings)
     assert [(entry.index, entry.runtime_s) for entry in ranking.configs] == [
-        (3, 1e-5),
+        (3, 6e-5),
         (2, second.runtime_s),
         (0, 1.0),
     ]

@@ -7,12 +7,13 @@ from gemmwise._fields import defaults_of
 from gemmwise.answers import Estimate, Roofline, TimeBreakdown
 from gemmwise.backends.base import Backend, lineup_of
 from gemmwise.backends.table import ConfigTable
+from gemmwise.backends.tailored.backend import Tailored
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.explanation import Explanation
-from gemmwise.model.measurements import summarise
+from gemmwise.model.measurements import weigh
 from gemmwise.model.metrics import silicon_metrics
 from gemmwise.model.physics import price
 from gemmwise.model.prediction import Predictor
@@ -45,7 +46,8 @@ def estimate(
     predictor = Predictor(problem, gpu, calibration, scale)
     prediction = predictor.predict(backend, lineup)
     runtime, bounds = float(prediction.runtime_s[0]), prediction.range_s(0)
-    if measurement := summarise(timings).configs.get(config):
+    plain = backend.plain if isinstance(backend, Tailored) else backend
+    if measurement := weigh(predictor, plain, timings).configs.get(config):
         runtime, bounds = measurement.runtime_s, measurement.range_s
     setting, (tiling, footprint) = predictor.setting, lineup.entry(0)
     work = count_work(setting, tiling, footprint, lineup.geometry(0))

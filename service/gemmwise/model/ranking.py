@@ -42,8 +42,8 @@ def rank(
 ) -> Ranking:
     """Rank the backend's best `count` configs (None for all), or else all of `candidates`.
 
-    `timings` are this very problem's, taken with this method and cache state. Their medians
-    override estimates, and a config that has only ever failed is left out or rejected.
+    `timings` are this very problem's, taken with this method and cache state. Those that
+    `weigh` believes override estimates, and a config that fails is left out or rejected.
     """
     scale = scale_name(method, cache)
     predictor, measured = evidence(problem, gpu, backend, calibration, scale, timings)
@@ -173,9 +173,7 @@ def _best(
         for entry in estimates
         if entry.config not in measured.configs and entry.config not in measured.failures
     ]
-    illegal = backend.rejections(predictor.problem, predictor.gpu, list(measured.configs))
-    timed = [pair for i, pair in enumerate(measured.configs.items()) if i not in illegal]
-    timed.sort(key=lambda pair: (pair[1].runtime_s, pair[0].key))
+    timed = sorted(measured.configs.items(), key=lambda pair: (pair[1].runtime_s, pair[0].key))
     merged = heapq.merge(itertools.starmap(_measured, timed), estimates, key=_runtime)
     return tuple(itertools.islice(merged, count))
 

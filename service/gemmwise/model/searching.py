@@ -12,7 +12,7 @@ from gemmwise.backends.tailored.backend import Tailored
 from gemmwise.gpus import Gpu
 from gemmwise.model.calibration import UNFITTED_SPREAD, Calibration
 from gemmwise.model.features import precision_class
-from gemmwise.model.measurements import Measurements, summarise
+from gemmwise.model.measurements import Measurements, summarise, weigh
 from gemmwise.model.prediction import Predictor, predict
 from gemmwise.model.repertoire import proposals
 from gemmwise.options.flags import (
@@ -37,12 +37,14 @@ def evidence(
     """Check the problem, and gather what prices it."""
     if not isinstance(backend, Tailored):
         backend.check_problem(problem, gpu)
-        return Predictor(problem, gpu, calibration, scale), summarise(timings)
+        predictor = Predictor(problem, gpu, calibration, scale)
+        return predictor, weigh(predictor, backend, timings)
 
     options = backend.options
     problem = options.settle(problem)
     backend.check_problem(problem, gpu)
-    measured = summarise(applicable(problem, gpu, backend, timings))
+    timings = applicable(problem, gpu, backend, timings)
+    measured = weigh(Predictor(problem, gpu, calibration, scale), backend.plain, timings)
     if options.has(DISABLE_OPT_PIPELINE) and not options.has(PERF_MODEL):
         calibration = variant(
             calibration, corrections=(), kernel_factors={}, classes=(), spread=UNFITTED_SPREAD

@@ -68,6 +68,12 @@ class Setting(NamedTuple):
         """The least that any kernel takes. With a warm cache, only the arithmetic is certain."""
         return self.arithmetic_s if self.warm else max(self.arithmetic_s, self.memory_s)
 
+    @property
+    def certain_s(self) -> float:
+        """What no true timing beats. Unlike the roofline, it lets the output stay in L2."""
+        reading_s = (self.a_bytes + self.b_bytes) / self.dram_bytes_per_s
+        return self.arithmetic_s if self.warm else max(self.arithmetic_s, reading_s)
+
 
 def setting_of(problem: Problem, gpu: Gpu, cache: str = "cold") -> Setting:
     p, types, order = problem, problem.types, problem.order
