@@ -57,10 +57,19 @@ def put_gpu(
     body: WritingBody,
     advisor: AnAdvisor,
 ) -> Json:
-    """Register a GPU by its figures, which can never be changed afterwards."""
+    """Register a GPU by its figures, or correct those of one that has no timings."""
     query_fields(request)
     gpu, is_new = advisor.catalog.gpus.define(name, **json_fields(body, schemas.GpuRequest))
     return Json(gpu, 201 if is_new else 200)
+
+
+@router.delete("/gpus/{name}", **operation(Gpu, errors=(409,)))
+def delete_gpu(
+    request: Request, name: Annotated[str, _name("H100_HALF")], advisor: AnAdvisor
+) -> Json:
+    """Delete a custom GPU that has no timings. The answer is the GPU as it was."""
+    query_fields(request)
+    return Json(advisor.catalog.gpus.delete(name))
 
 
 @router.get("/backends", **operation(BackendList))
@@ -101,3 +110,12 @@ def put_backend(
         read_options(fields),
     )
     return Json(backend, 201 if is_new else 200)
+
+
+@router.delete("/backends/{name}", **operation(BackendInfo, errors=(409,)))
+def delete_backend(
+    request: Request, name: Annotated[str, _name("my_kernel")], advisor: AnAdvisor
+) -> Json:
+    """Delete a custom backend that has no timings. The answer is the backend as it was."""
+    query_fields(request)
+    return Json(advisor.catalog.backends.delete(name))

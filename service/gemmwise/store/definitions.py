@@ -7,8 +7,17 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from gemmwise.errors import ConflictError
 from gemmwise.store.database import Database
-from gemmwise.store.schema import custom_backends, custom_gpus, series, timings
+from gemmwise.store.schema import (
+    batches,
+    calibrations,
+    custom_backends,
+    custom_gpus,
+    jobs,
+    series,
+    timings,
+)
 
 Kind = Literal["gpu", "backend"]
 Documents = dict[str, dict[str, Any]]
@@ -25,10 +34,28 @@ class Draft:
         self._kind = kind
         self.documents = _read(connection, kind)
 
-    def has_timings(self, name: str) -> bool:
-        own = sa.select(series.c.id).where(series.c[self._kind] == name)
-        query = sa.select(sa.exists().where(timings.c.series_id.in_(own)))
-        return bool(self._connection.scalar(query))
+    def dependants(self, name: str) -> str | None:
+        """In words, whatever is stored that would lose its meaning if the definition changed."""
+        counted = sa.exists().where(
+            series.c[self._kind] == name,
+            timings.c.series_id == series.c.id,
+            batches.c.id == timings.c.batch_id,
+            batches.c.retraction_id.is_(None),
+        )
+        tests = {
+            "timings": counted,
+            "stored revisions": sa.exists().where(calibrations.c[self._kind] == name),
+            "unfinished jobs": sa.exists().where(
+                jobs.c[self._kind] == name, jobs.c.outcome.is_(None)
+            ),
+        }
+        return next((n for n, t in tests.items() if self._connection.scalar(sa.select(t))), None)
+
+    def delete(self, name: str) -> None:
+        if dependants := self.dependants(name):
+            raise ConflictError("name", f"{name} has {dependants}, so it cannot be deleted")
+        table = _TABLES[self._kind]
+        self._connection.execute(table.delete().where(table.c.name == name))
 
     def last_timing_id(self) -> int:
         return self._connection.scalar(sa.select(sa.func.max(timings.c.id))) or 0

@@ -71,10 +71,10 @@ class Backends(Registry):
                 check_room(draft, "backends")
             elif held["version"] != DEFINITION_VERSION:
                 raise ConflictError("name", f"a newer Gemmwise defined {name}; upgrade this one")
-            elif held["base"] != document["base"] and draft.has_timings(name):
+            elif held["base"] != document["base"] and (kept := draft.dependants(name)):
                 raise ConflictError(
                     "base",
-                    f"{name} has timings that follow the rules of {held['base']}; keep that base, "
+                    f"{name} has {kept} that follow the rules of {held['base']}; keep that base, "
                     "or choose another name",
                 )
             document |= option_fields(options, held, draft)
@@ -82,6 +82,11 @@ class Backends(Registry):
                 draft.put(name, document)
         self.refresh()
         return _custom_backend(name, document).info, held is None
+
+    def delete(self, name: object) -> BackendInfo:
+        info = self.describe(name)
+        self._delete(info.name, info.custom)
+        return info
 
     def definition(self, name: object) -> Definition:
         if _lowered(name) not in self._backends:

@@ -1,5 +1,6 @@
 """The listed GPUs and a store's custom ones."""
 
+import dataclasses
 from typing import Any
 
 from gemmwise._fields import shown
@@ -37,18 +38,30 @@ class Gpus(Registry):
         return self.put(custom_gpu(name, like=parent, **figures))
 
     def put(self, gpu: Gpu) -> tuple[Gpu, bool]:
-        """The registered GPU, and whether it is new. Its figures never change: a pinned answer
-        depends on them even before the GPU has a timing."""
+        """The registered GPU, and whether it is new. Its figures can be corrected until timings
+        depend on them."""
         held, is_new = self._add(gpu)
         for field in ("device_name", *FIGURES):
             before, now = getattr(held, field), getattr(gpu, field)
             if before != now and (before, now) != (held.name, gpu.name):
-                raise ConflictError(
-                    field,
-                    f"is {shown(now)}, but {held.name} is registered with {shown(before)}, and "
-                    "answers that are pinned must not change; give the new figures a new name",
-                )
+                corrected = dataclasses.replace(gpu, name=held.name)
+                with self._definitions.editing("gpu") as draft:
+                    if kept := draft.dependants(held.name) if held.custom else "built-in figures":
+                        raise ConflictError(
+                            field,
+                            f"is {shown(now)}, but {held.name} is registered with {shown(before)} "
+                            f"and has {kept}; give the new figures a new name",
+                        )
+                    draft.put(held.name, _document(corrected))
+                self.refresh()
+                return corrected, False
         return held, is_new
+
+    def delete(self, name: object) -> Gpu:
+        self.refresh()
+        gpu = self.find(name)
+        self._delete(gpu.name, gpu.custom)
+        return gpu
 
     def match(self, detected: Gpu, named: object = None) -> Gpu:
         """The registered GPU that a device's timings belong to; with none, the device itself."""
@@ -78,12 +91,16 @@ class Gpus(Registry):
             held = _spellings(gpus).get(spelling_of(gpu.name))
             if held is None and gpu.name not in draft.documents:
                 check_room(draft, "GPUs")
-                draft.put(gpu.name, {"version": DEFINITION_VERSION, **to_json(gpu)})
+                draft.put(gpu.name, _document(gpu))
             elif held is None or spelling_of(held.name) != spelling_of(gpu.name):
                 owner = held.name if held else "a GPU that a newer Gemmwise defined"
                 raise ConflictError("name", f"{gpu.name} means {owner}; choose another name")
         self.refresh()
         return held or gpu, held is None
+
+
+def _document(gpu: Gpu) -> dict[str, Any]:
+    return {"version": DEFINITION_VERSION, **to_json(gpu)}
 
 
 def _gpus(documents: Documents) -> tuple[Gpu, ...]:

@@ -31,6 +31,13 @@ class Registry(ABC):
                 self._load(readable(documents))
                 self._documents = documents
 
+    def _delete(self, name: str, is_custom: bool) -> None:
+        if not is_custom:
+            raise ConflictError("name", f"{name} is built in, so it cannot be deleted")
+        with self._definitions.editing(self._kind) as draft:
+            draft.delete(name)
+        self.refresh()
+
     @abstractmethod
     def _load(self, documents: Documents) -> None: ...
 
@@ -46,6 +53,6 @@ def check_room(draft: Draft, noun: str) -> None:
     if len(draft.documents) >= MAX_DEFINITIONS:
         raise ConflictError(
             "name",
-            f"this store has {MAX_DEFINITIONS} custom {noun}, the most that it holds; use one of "
-            "them, or another database",
+            f"this store has {MAX_DEFINITIONS} custom {noun}, the most that it holds; delete "
+            "one that has no timings, or use another database",
         )
