@@ -32,6 +32,8 @@ class StoredTiming:
     worker: str | None = None
     disturbance: str | None = None
     retracted: bool = False
+    import_id: str | None = None
+    """Of the import or commit that brought it."""
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,15 @@ class ImportReport:
     """
 
     format: str
+    import_id: str | None = None
+    """Retracts what this import added, and nothing else. A file of shapes has none."""
     gpu: str | None = None
     backend: str | None = None
     kernel_version: str | None = None
     outdated: bool = False
     """Whether the file timed other kernels than the current ones, which no answer uses."""
+    suspect: bool = False
+    """Whether its times are far from what a calibrated model expects. `notes` has the cause."""
     accepted: int = 0
     vendor: int = 0
     failures: int = 0

@@ -137,17 +137,37 @@ def test_a_definition_from_a_newer_release_is_neither_used_nor_replaced(client, 
         client.put_gpu(custom_gpu("next", like="l4"))
 
 
-def test_a_gpu_is_listed_found_and_never_changed(http, client):
+def test_a_gpu_is_listed_found_and_fixed_by_its_timings(http, client):
     body = {"like": "h100", "sms": 66, "device_name": "NVIDIA H100 Half-Size"}
     puts = [http.put(f"/v1/gpus/{name}", json=body) for name in ("Half_1", "half-1")]
     assert [response.status_code for response in puts] == [201, 200]
     gpu = custom_gpu("half_1", **body)
     assert client.gpus()[-1] == client.gpu("nvidia h100 half-size") == client.put_gpu(gpu) == gpu
     assert client.rank(PROBLEM, "HALF 1") == gemmwise.rank(PROBLEM, gpu)
+    client.commit(one_timing(gpu))
     refused = http.put("/v1/gpus/half_1", json=body | {"sms": 64})
     assert (refused.status_code, refused.json()["field"]) == (409, "sms")
     assert http.put("/v1/gpus/h100halfsize", json=body).status_code == 409
     assert http.put("/v1/gpus/quarter", json={"like": "half_1", "l2_mib": 9}).json()["sms"] == 66
+
+
+@pytest.mark.both_databases
+def test_a_definition_without_timings_is_corrected_and_deleted(client):
+    client.put_gpu(custom_gpu(HALF.name, like="h100", sms=6))
+    assert client.put_gpu(HALF) == client.gpu(HALF.name) == HALF
+    assert client.rank(PROBLEM, HALF.name) == gemmwise.rank(PROBLEM, HALF)
+    mine = client.put_backend("mine")
+    client.commit(one_timing(HALF, backend="mine"))
+    for delete, name in ((client.delete_gpu, HALF.name), (client.delete_backend, "mine")):
+        with pytest.raises(ConflictError, match="has timings"):
+            delete(name)
+    for delete, name in ((client.delete_gpu, "h100"), (client.delete_backend, "triton")):
+        with pytest.raises(ConflictError, match="is built in"):
+            delete(name)
+
+    client.retract(import_id=client.timings(backend="mine").timings[0].import_id)
+    assert (client.delete_gpu(HALF.name), client.delete_backend("MINE")) == (HALF, mine)
+    assert not any(each.custom for each in (*client.gpus(), *client.backends()))
 
 
 def test_a_device_name_never_takes_over_a_listed_gpu(client):

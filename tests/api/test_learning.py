@@ -64,7 +64,8 @@ def test_an_import_adds_only_what_is_new_and_reports_what_it_skips(client, tmp_p
     report = client.import_file(path, "h100")
     assert (report.accepted, [(s.line, s.count) for s in report.skipped]) == (2, [(2, 1)])
     assert "implausible" in report.skipped[0].reason
-    assert client.import_file(path) == dataclasses.replace(report, accepted=0, duplicates=2)
+    again = client.import_file(path)
+    assert again == dataclasses.replace(report, accepted=0, duplicates=2, import_id=again.import_id)
 
     with TimingsWriter(path, batch.conditions) as writer:
         writer.append([Timing(PROBLEM, None, BEST.runtime_s), *measured(3).timings])

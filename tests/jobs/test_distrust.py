@@ -104,10 +104,10 @@ def test_a_retraction_spares_other_gpus_fits_and_rollbacks_pass_over_its_own(dat
     with closing(Store(database)) as store:
         elsewhere = dataclasses.replace(CONDITIONS, gpu="L4")
         store.timings.add(TimingBatch(elsewhere, batch(runtime_s=1e-3).timings), "other")
-        promote("before", lambda: store.retractions.add("other", None, "admin"))
+        promote("before", lambda: store.retractions.add({"source": "other"}, "admin"))
         store.timings.add(batch(runtime_s=2e-3), "bad")
         promote("tainted")
-        store.retractions.add("bad", None, "admin")
+        store.retractions.add({"source": "bad"}, "admin")
         promote("after")
         assert store.calibrations.roll_back(TARGET, None, "shipped").revision == "before"
 
@@ -132,7 +132,7 @@ def test_a_fit_that_saw_retracted_timings_is_never_promoted(database):
         store.timings.add(batch(runtime_s=1e-3), "kept")
         store.timings.add(batch(runtime_s=2e-3), "bad")
         fit = StoredCalibration("a", b"", store.samples.for_fit(TARGET).horizon)
-        assert store.retractions.add("bad", None, "admin") == {TARGET: 1}
+        assert store.retractions.add({"source": "bad"}, "admin") == {TARGET: 1}
         report = RefitReport(*TARGET, True, "a", "better", {}, 2, datetime.now(UTC))
         report = store.calibrations.record(report, fit, 0, "shipped")
         assert (report.promoted, report.revision, store.calibrations.served()) == (

@@ -20,6 +20,11 @@ PROBLEM = Problem(64, 64, 64)
 TIMING = Timing(PROBLEM, Config("tma", 64, 64, 64, 3, 4), 1e-5)
 
 
+def of_problem(store, *horizon):
+    runs = store.timings.of_problem(PROBLEM, TARGET, "profiler", "cold", *horizon)
+    return [run.timing for run in runs]
+
+
 @pytest.fixture
 def store(database):
     with closing(Store(database)) as opened:
@@ -36,8 +41,8 @@ def test_a_problem_sees_only_its_own_series_in_commit_order(store):
     for other in ({"gpu": "L4"}, {"method": "events"}, {"cache": "warm"}, {"kernel_version": "2"}):
         store.timings.add(batch(TIMING, **other), "test")
     store.timings.add(batch(*own[1:]), "test")
-    assert store.timings.of_problem(PROBLEM, TARGET, "profiler", "cold") == own
-    assert store.timings.of_problem(PROBLEM, TARGET, "profiler", "cold", Horizon(1, 0)) == own[:1]
+    assert of_problem(store) == own
+    assert of_problem(store, Horizon(1, 0)) == own[:1]
     batches, (last_id, _) = store.samples.for_fit(TARGET)
     assert [each.conditions.method for each in batches] == ["profiler", "events", "profiler"]
     assert last_id == store.timings.page({}, 100, 0).timings[-1].id
@@ -100,13 +105,16 @@ def test_a_large_commit_is_stored_exactly_and_in_order(store, monkeypatch):
     timings += [Timing(PROBLEM, None, failure=text) for text in ("NULL", '{"a\\", b}', " é\n")]
     rng.shuffle(timings)
     store.timings.add(batch(*timings), "test")
-    assert store.timings.of_problem(PROBLEM, TARGET, "profiler", "cold") == timings
+    assert of_problem(store) == timings
 
 
 def test_only_missing_timings_are_added_and_repeats_count(store):
-    assert len(store.timings.add_missing(batch(TIMING, TIMING), "test")) == 2
-    assert len(store.timings.add_missing(batch(TIMING, TIMING, TIMING), "test")) == 1
-    assert len(store.timings.add_missing(batch(TIMING, environment={"node": "b"}), "test")) == 1
+    assert len(store.timings.add_missing(batch(TIMING, TIMING), "test", "an id")) == 2
+    assert len(store.timings.add_missing(batch(TIMING, TIMING, TIMING), "test", "an id")) == 1
+    assert (
+        len(store.timings.add_missing(batch(TIMING, environment={"node": "b"}), "test", "an id"))
+        == 1
+    )
 
 
 def test_a_revision_is_immutable_and_an_older_fit_never_displaces_a_newer(store):

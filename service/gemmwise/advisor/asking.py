@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from gemmwise import _fields, model
 from gemmwise._arguments import ConfigLike, rank_candidates
-from gemmwise.advisor.barred import Barred, Release, triton_release
+from gemmwise.advisor.barred import Barred
 from gemmwise.advisor.catalog import Catalog, Subject
 from gemmwise.advisor.revisions import Revisions
+from gemmwise.advisor.toolchains import Release, relevant, triton_release
 from gemmwise.answers import DiscoveryEntry, Estimate, Ranking
 from gemmwise.backends.tailored.backend import Tailored, options_of, tailor
 from gemmwise.backends.tailored.budget import search_budget
@@ -24,6 +25,7 @@ from gemmwise.precision import parse_precision
 from gemmwise.problem import Problem
 from gemmwise.store import Horizon, Store
 from gemmwise.store.schema import NOW
+from gemmwise.store.timings import Run
 from gemmwise.sweeps import Grid, Paddings, Sweep
 from gemmwise.timing import CACHE_STATES, METHODS, Timing
 from gemmwise.workloads import RangeCover, Span, Workload
@@ -95,10 +97,10 @@ class Asking:
         evidence = self._evidence(question)
         if options_of(evidence.subject.backend) is not NO_OPTIONS:
             return None
-        stored = self._stored(evidence, problem, limit=_QUICK_TIMINGS)
-        if len(stored) == _QUICK_TIMINGS:
+        runs = self._runs(evidence, problem, limit=_QUICK_TIMINGS)
+        if len(runs) == _QUICK_TIMINGS:
             return None
-        timings = self._with_bars(evidence, problem, stored)
+        timings = self._with_bars(evidence, problem, relevant(runs, evidence.triton))
         return model.rank(problem, **evidence.arguments(), timings=timings, count=count)
 
     def rank(
@@ -198,9 +200,10 @@ class Asking:
     def _timings(self, evidence: _Evidence, problem: Problem) -> list[Timing]:
         return self._with_bars(evidence, problem, self._stored(evidence, problem))
 
-    def _stored(
-        self, evidence: _Evidence, problem: Problem, limit: int | None = None
-    ) -> list[Timing]:
+    def _stored(self, evidence: _Evidence, problem: Problem) -> list[Timing]:
+        return relevant(self._runs(evidence, problem), evidence.triton)
+
+    def _runs(self, evidence: _Evidence, problem: Problem, limit: int | None = None) -> list[Run]:
         subject, _, method, cache, horizon, _ = evidence
         return self._store.timings.of_problem(
             evidence.settle(problem), subject.target, method, cache, horizon, limit

@@ -2,16 +2,14 @@
 
 import dataclasses
 import functools
-import re
 import threading
 from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from gemmwise._fields import shown
+from gemmwise.advisor.toolchains import Release, release_of
 from gemmwise.backends.table import ConfigTable
 from gemmwise.config import Config
-from gemmwise.errors import InputError
 from gemmwise.problem import Problem
 from gemmwise.store import Horizon, Store, Target
 from gemmwise.store.schema import BEGINNING
@@ -19,7 +17,6 @@ from gemmwise.store.wrong_results import WrongResult
 from gemmwise.timing import WRONG_RESULT, Timing
 
 _ByKind = dict[Hashable, list[WrongResult]]
-Release = tuple[int, int]
 
 
 class Bars:
@@ -86,23 +83,9 @@ class Barred:
                 for each in of_target.get(_kind(problem), ())
                 if each.timing_id <= horizon.last_timing_id
                 and (each.retraction_id is None or each.retraction_id > horizon.last_retraction_id)
-                and (triton is None or _release(each.triton or "") in (None, triton))
+                and (triton is None or release_of(each.triton) in (None, triton))
             ),
         )
-
-
-def triton_release(version: str | None) -> Release | None:
-    if version is None:
-        return None
-    if release := _release(version):
-        return release
-    raise InputError("triton_version", f"got {shown(version)}; give one such as 3.6.0, or omit it")
-
-
-def _release(version: str) -> Release | None:
-    """`3.6`, `3.6.0` and `3.6.0+git1a2b` are all one."""
-    found = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", version)
-    return (int(found[1]), int(found[2])) if found else None
 
 
 def _kind(problem: Problem) -> Hashable:

@@ -66,17 +66,26 @@ class Calibrating:
                 return self._queue.submit(self._ordered(subject, automatic=True))
         return None
 
-    def retract(self, source: str | None, worker: str | None, by: str) -> Retraction:
-        """Withdraw a sender's timings, and queue a refit of whatever no rollback holds."""
-        if source is None and worker is None:
-            raise InputError("source", "is missing; give a source, a worker or both")
-        if not (counts := self._store.retractions.add(source, worker, by)):
-            named = worker or source or ""
-            near = nearest(named, self._store.retractions.senders())
-            hint = f"; senders include {', '.join(near)}" if near else ""
-            field = "worker" if worker else "source"
-            under = f" from the source {shown(source)}" if worker and source else ""
-            raise NotFoundError(field, f"{shown(named)} has no timings{under} to retract{hint}")
+    def retract(
+        self,
+        by: str,
+        source: str | None = None,
+        worker: str | None = None,
+        import_id: str | None = None,
+    ) -> Retraction:
+        """Withdraw the timings that match, and queue a refit of whatever no rollback holds."""
+        given = {"source": source, "worker": worker, "import_id": import_id}
+        if not (named := {name: value for name, value in given.items() if value is not None}):
+            raise InputError("source", "is missing; give a source, a worker or an import_id")
+        if not (counts := self._store.retractions.add(named, by)):
+            field, value = named.popitem()
+            under = "".join(f" from the {name} {shown(other)}" for name, other in named.items())
+            if field == "import_id":
+                hint = "; GET /v1/timings shows each timing's import_id, and if it is retracted"
+            else:
+                near = nearest(value, self._store.retractions.senders())
+                hint = f"; senders include {', '.join(near)}" if near else ""
+            raise NotFoundError(field, f"{shown(value)} has no timings{under} to retract{hint}")
         self._revisions.refresh()
         self._barred.refresh()
         refits = []
@@ -107,9 +116,11 @@ class Calibrating:
             for target in (*self._queue.unfinished(), *self._store.refit_turns.running())
         )
         stored = self._store.calibrations
+        refits = stored.latest_refits(gpu, backend, LISTED_EVENTS)
         revisions = stored.revisions(gpu, backend)
+        # Only now, so that whatever is listed as promoted is being served.
+        self._revisions.refresh()
         if gpu is not None:
-            self._revisions.refresh()
             subject = self._catalog.subject(gpu, backend)
             served, held = self._revisions.served(subject).revision, stored.is_held(subject.target)
             shipped = model.shipped_calibration(*subject).revision
@@ -121,7 +132,7 @@ class Calibrating:
             ]
         return CalibrationHistory(
             calibrations=tuple(revisions),
-            refits=tuple(stored.latest_refits(gpu, backend, LISTED_EVENTS)),
+            refits=tuple(refits),
             refitting=refitting,
             rollbacks=tuple(stored.latest_rollbacks(gpu, backend, LISTED_EVENTS)),
         )

@@ -71,9 +71,11 @@ class Dispatching:
         environment = batch.conditions.environment or held.environment
         conditions = dataclasses.replace(batch.conditions, environment=environment)
         batch = TimingBatch(conditions, batch.timings)
-        self._intake.check(batch, self._catalog.subject(conditions.gpu, conditions.backend))
+        subject = self._catalog.subject(conditions.gpu, conditions.backend)
+        self._intake.check(batch, subject)
         self._store.leases.finish(lease, held, batch, skipped, digest, source)
         self._intake.take_note(batch.timings)
+        self._intake.review().add_result(subject, batch)
 
     def status(self) -> FleetStatus:
         workers = self._store.workers

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gemmwise import model
-from gemmwise._fields import shown
 from gemmwise.advisor.catalog import Subject
+from gemmwise.advisor.review import Remarks
 from gemmwise.errors import InputError
 from gemmwise.formats.source import Facts, Note
 from gemmwise.model.calibration import Calibration
@@ -18,10 +18,6 @@ from gemmwise.timing import Conditions, Timing, TimingBatch
 MAX_FAULTS_PER_PROBLEM = 16
 MAX_LISTED = 1000
 MAX_LISTED_PER_REASON = 100
-_OUTDATED = (
-    "Kernel version {} is not the current one, so no answer or refit will use its timings; "
-    "measure again."
-)
 _LOCATION = re.compile(r"timings\[(\d+)\]\.?(.*)")
 _FIGURE = re.compile(r"[0-9][0-9.,e+-]*")
 
@@ -60,7 +56,12 @@ class Tally:
         )
 
     def report(
-        self, form: str, facts: Facts, settled: Sequence[Conditions], subjects: Sequence[Subject]
+        self,
+        form: str,
+        facts: Facts,
+        settled: Sequence[Conditions],
+        import_id: str,
+        remarks: Remarks,
     ) -> ImportReport:
         fields: dict[str, Any] = dict(self._counts)
         for name in ("gpu", "backend", "kernel_version"):
@@ -70,19 +71,10 @@ class Tally:
             stated = {getattr(conditions, name) for conditions in settled}
             if stated and (given := getattr(facts, name)) and given.strip().lower() not in stated:
                 self.add(Note(f"The file has its own {name}, so the option `{name}` was not used."))
-        outdated = {
-            str(conditions.kernel_version)
-            for conditions, subject in zip(settled, subjects, strict=True)
-            if conditions.kernel_version != subject.backend.kernel_version
-        }
-        if outdated:
-            self.add(Note(_OUTDATED.format(shown(min(outdated)))))
         places = sorted(self._listed, key=lambda place: place[0])
         skipped = tuple(Skipped(*place, self._listed[place]) for place in places)
-        notes = tuple(self._notes)
-        return ImportReport(
-            format=form, outdated=bool(outdated), skipped=skipped, notes=notes, **fields
-        )
+        fields |= remarks._asdict() | {"notes": (*self._notes, *remarks.notes)}
+        return ImportReport(format=form, import_id=import_id, skipped=skipped, **fields)
 
 
 def sift(

@@ -8,6 +8,7 @@ from gemmwise.advisor import imports
 from gemmwise.advisor.backlog import Backlog
 from gemmwise.advisor.barred import Barred
 from gemmwise.advisor.catalog import Catalog, Subject
+from gemmwise.advisor.review import Remarks, Review
 from gemmwise.advisor.revisions import Revisions
 from gemmwise.backends.custom import CustomBackend
 from gemmwise.custom_gpus import from_environment
@@ -18,6 +19,7 @@ from gemmwise.formats.source import Facts, Found, Source
 from gemmwise.gpus import Gpu
 from gemmwise.records import ImportReport
 from gemmwise.store import Store
+from gemmwise.store.timings import new_import_id
 from gemmwise.timing import Conditions, Timing, TimingBatch
 
 
@@ -30,7 +32,9 @@ class Intake:
         self._revisions = revisions
         self._barred = barred
 
-    def commit(self, batch: TimingBatch, source: str, idempotency_key: str | None = None) -> None:
+    def commit(
+        self, batch: TimingBatch, source: str, idempotency_key: str | None = None
+    ) -> Remarks:
         """Store every timing, or raise for the first bad one and store none."""
         subject = self._subject(batch.conditions)
         batch = TimingBatch(_settled(batch.conditions, subject), batch.timings)
@@ -41,6 +45,12 @@ class Intake:
             self.check(batch, subject)
             self._store.timings.add(self._registered(batch, subject.gpu), source, idempotency_key)
             self.take_note(batch.timings)
+        review = self.review()
+        review.add(subject, batch)
+        return review.remarks()
+
+    def review(self) -> Review:
+        return Review(self._store, self._revisions)
 
     def check(self, batch: TimingBatch, subject: Subject) -> None:
         _check_device(batch.conditions, subject.gpu)
@@ -72,15 +82,17 @@ class Intake:
                 tally.add(finding)
         subjects = [self._imported(each, form, facts) for each in backlog.conditions]
         settled = list(map(_settled, backlog.conditions, subjects))
+        import_id, review = new_import_id(), self.review()
         for number, part in backlog.parts(settled):
             subject, conditions = subjects[number], settled[number]
             calibration = self._revisions.served(subject)
             if sound := imports.sift(part, conditions, subject, calibration, tally):
                 batch = self._registered(TimingBatch(conditions, tuple(sound)), subject.gpu)
-                added = self._store.timings.add_missing(batch, source)
+                added = self._store.timings.add_missing(batch, source, import_id)
                 self.take_note(added)
+                review.add(subject, batch)
                 tally.count(sound, added)
-        return tally.report(form, facts, settled, subjects)
+        return tally.report(form, facts, settled, import_id, review.remarks())
 
     def _imported(self, conditions: Conditions, form: str, facts: Facts) -> Subject:
         subject = self._subject(conditions, facts.gpu)

@@ -24,6 +24,9 @@ _MAX_REMEMBERED_BYTES = 512
 @dataclass(frozen=True)
 class Receipt:
     accepted: int
+    suspect: bool | None = None
+    """True if the times are far from what a calibrated model expects. `notes` has the cause."""
+    notes: tuple[str, ...] | None = None
 
 
 def read_conditions(fields: dict[str, Any]) -> Conditions:

@@ -62,8 +62,8 @@ def roll_back(request: Request, body: WritingBody, advisor: AnAdvisor) -> Json:
 
 @router.post("/retractions", **operation(Retraction, body=schemas.RetractionRequest, errors=(404,)))
 def retract(request: Request, body: WritingBody, advisor: AnAdvisor) -> Json:
-    """Withdraw all that a source or a worker has committed so far, and refit without it."""
+    """Withdraw one import, or all that a source or a worker has sent, and refit without it."""
     query_fields(request)
     fields = json_fields(body, schemas.RetractionRequest)
-    source, worker = (optional_name(name, fields[name]) for name in ("source", "worker"))
-    return Json(advisor.calibrating.retract(source, worker, source_of(request)))
+    named = {name: optional_name(name, value) for name, value in fields.items()}
+    return Json(advisor.calibrating.retract(source_of(request), **named))

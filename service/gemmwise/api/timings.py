@@ -51,8 +51,8 @@ def commit_timings(
     if key is not None:
         printable("Idempotency-Key", key, limits.MAX_IDEMPOTENCY_KEY)
     batch = read_batch(json_fields(body, schemas.CommitRequest))
-    advisor.intake.commit(batch, source_of(request), key)
-    return Json(Receipt(len(batch.timings)))
+    remarks = advisor.intake.commit(batch, source_of(request), key)
+    return Json(Receipt(len(batch.timings), remarks.suspect or None, remarks.notes or None))
 
 
 @router.get("/timings", **operation(TimingPage, query=schemas.TimingsQuery))
@@ -84,7 +84,7 @@ def _filter(name: str, text: str, catalog: Catalog) -> str | int:
             return str(parse_precision(text))
         case "layout":
             return str(parse_layout(text))
-        case "kernel_version" | "source" | "worker":
+        case "kernel_version" | "source" | "worker" | "import_id":
             return printable(name, text)
         case "failed":
             return read_flag(name, text)

@@ -14,8 +14,10 @@ from gemmwise.gpus import Gpu
 from gemmwise.options import default_properties
 from gemmwise.records import BackendInfo
 
-gpus = typer.Typer(help="List GPUs, or register a custom one.", no_args_is_help=True)
-backends = typer.Typer(help="List backends, or define a custom one.", no_args_is_help=True)
+gpus = typer.Typer(help="List GPUs, and register or delete custom ones.", no_args_is_help=True)
+backends = typer.Typer(
+    help="List backends, and define or delete custom ones.", no_args_is_help=True
+)
 
 
 @gpus.command("list")
@@ -51,7 +53,7 @@ def add_gpu(
     database: options.Database = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Register a GPU by its figures, which can never be changed afterwards."""
+    """Register a GPU by its figures, or correct those of one that has no timings."""
     given: dict[str, Any] = _figures(figures or []) | {"device_name": device_name}
     with options.opened(context) as to:
         parent: Gpu | str | None = like
@@ -65,6 +67,15 @@ def add_gpu(
     _print_gpus([gpu])
     if gpu.unconfirmed:
         print(f"\nEstimated: {', '.join(gpu.unconfirmed)}")
+
+
+@gpus.command("delete")
+def delete_gpu(
+    context: typer.Context, name: str, url: options.Url = None, database: options.Database = None
+) -> None:
+    """Delete a custom GPU that has no timings."""
+    with options.opened(context) as to:
+        print(f"Deleted {to.delete_gpu(name).name}")
 
 
 @backends.command("list")
@@ -112,6 +123,15 @@ def add_backend(
         output.print_json(backend)
     else:
         _print_backends([backend])
+
+
+@backends.command("delete")
+def delete_backend(
+    context: typer.Context, name: str, url: options.Url = None, database: options.Database = None
+) -> None:
+    """Delete a custom backend that has no timings."""
+    with options.opened(context) as to:
+        print(f"Deleted {to.delete_backend(name).name}")
 
 
 def _figures(words: Sequence[str]) -> dict[str, Any]:

@@ -47,9 +47,9 @@ class Direct:
     def roll_back(self, gpu: str, revision: str | None, *, backend: str) -> Rollback:
         return self._advisor.calibrating.roll_back(gpu, backend, revision)
 
-    def retract(self, *, source: str | None, worker: str | None) -> Retraction:
+    def retract(self, **named: str | None) -> Retraction:
         """Waits for the refits, since no server is left to run them."""
-        done = self._advisor.calibrating.retract(source, worker, "command line")
+        done = self._advisor.calibrating.retract("command line", **named)
         self._advisor.calibrating.wait()
         return done
 
@@ -61,6 +61,12 @@ class Direct:
 
     def put_gpu(self, gpu: Gpu) -> Gpu:
         return self._advisor.catalog.gpus.put(gpu)[0]
+
+    def delete_gpu(self, name: str) -> Gpu:
+        return self._advisor.catalog.gpus.delete(name)
+
+    def delete_backend(self, name: str) -> BackendInfo:
+        return self._advisor.catalog.backends.delete(name)
 
     def backends(self) -> tuple[BackendInfo, ...]:
         return self._advisor.catalog.backends.all()

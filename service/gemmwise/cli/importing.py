@@ -176,6 +176,8 @@ def _print_report(path: Path, report: ImportReport) -> None:
             f"{report.failures:,} failures{subject}; {report.duplicates:,} already stored, "
             f"{report.total_skipped:,} skipped"
         )
+        if report.accepted + report.vendor + report.failures:
+            print(f"  to undo it: gemmwise retract --import-id {report.import_id}")
     lines: dict[str, list[int]] = {}
     for skip in report.skipped:
         lines.setdefault(skip.reason, []).append(skip.line)

@@ -69,13 +69,14 @@ def retract(
     context: typer.Context,
     source: Annotated[str | None, typer.Option(help="Such as token:ci or file:a.jsonl.")] = None,
     worker: Annotated[str | None, typer.Option(help="A worker's name.")] = None,
+    import_id: Annotated[str | None, typer.Option(help="As the import reported it.")] = None,
     url: options.Url = None,
     database: options.Database = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Withdraw all that a source or a worker has committed, and refit without it."""
+    """Withdraw one import, or all that a source or a worker has sent, and refit without it."""
     with options.opened(context) as to:
-        done = to.retract(source=source, worker=worker)
+        done = to.retract(source=source, worker=worker, import_id=import_id)
     if as_json:
         output.print_json(done)
         return

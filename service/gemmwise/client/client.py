@@ -1,5 +1,6 @@
 """The client for people who ask, commit and queue jobs."""
 
+import logging
 import math
 import os
 import time
@@ -41,6 +42,7 @@ from gemmwise.workloads import (
 )
 
 _LONGEST_POLL_S = 30
+_log = logging.getLogger(__name__)
 
 
 class Client(Asker):
@@ -82,10 +84,16 @@ class Client(Asker):
         return [from_json(DiscoveryEntry, entry) for entry in answer["entries"]]
 
     def commit(self, batch: TimingBatch, *, idempotency_key: str | None = None) -> int:
-        """Store all of the timings or none, and count them. With a key, retrying is safe."""
+        """Store all of the timings or none, and count them. With a key, retrying is safe.
+
+        The server's notes, such as that the times are suspect, are logged as warnings.
+        """
         body = to_json(batch.conditions) | timings_body(batch.timings)
         headers = {} if idempotency_key is None else _key_header(idempotency_key)
-        return int(self._send("POST", "/v1/timings", json=body, headers=headers)["accepted"])
+        receipt = self._send("POST", "/v1/timings", json=body, headers=headers)
+        for note in receipt.get("notes", ()):
+            _log.warning("%s", note)
+        return int(receipt["accepted"])
 
     def timings(
         self,
@@ -171,8 +179,12 @@ class Client(Asker):
         return from_json(Gpu, self._send("GET", _path("gpus", name)))
 
     def put_gpu(self, gpu: Gpu) -> Gpu:
-        """Register what `custom_gpu` built. Its figures can never be changed afterwards."""
+        """Register what `custom_gpu` built. Until it has timings, this corrects it too."""
         return from_json(Gpu, self._send("PUT", _path("gpus", gpu.name), json=figures_of(gpu)))
+
+    def delete_gpu(self, name: str) -> Gpu:
+        """Delete a custom GPU that has no timings, and give it as it was."""
+        return from_json(Gpu, self._send("DELETE", _path("gpus", name)))
 
     def backends(self) -> tuple[BackendInfo, ...]:
         listed = self._send("GET", "/v1/backends")["backends"]
@@ -196,6 +208,10 @@ class Client(Asker):
         body = given(base=base, kernel_version=kernel_version, description=description)
         body |= as_options(properties, flags, constraints).to_dict()
         return from_json(BackendInfo, self._send("PUT", _path("backends", name), json=body))
+
+    def delete_backend(self, name: str) -> BackendInfo:
+        """Delete a custom backend that has no timings, and give it as it was."""
+        return from_json(BackendInfo, self._send("DELETE", _path("backends", name)))
 
     def validate(
         self,
@@ -249,9 +265,11 @@ class Client(Asker):
     def fleet(self) -> FleetStatus:
         return from_json(FleetStatus, self._send("GET", "/v1/fleet"))
 
-    def retract(self, *, source: str | None = None, worker: str | None = None) -> Retraction:
-        """Withdraw all that a source or a worker has sent, and start refits without it."""
-        body = given(source=source, worker=worker)
+    def retract(
+        self, *, source: str | None = None, worker: str | None = None, import_id: str | None = None
+    ) -> Retraction:
+        """Withdraw one import, or all that a source or a worker has sent, and start refits."""
+        body = given(source=source, worker=worker, import_id=import_id)
         return from_json(Retraction, self._send("POST", "/v1/retractions", json=body))
 
     def _submit(self, body: dict[str, Any]) -> Job:

@@ -1,5 +1,6 @@
-"""Withdraws what one sender committed. The rows stay, for the revisions that saw them."""
+"""Withdraws an import, or a sender's timings. The rows stay, for the revisions that saw them."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
@@ -13,9 +14,12 @@ class Retractions:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, source: str | None, worker: str | None, by: str) -> dict[Target, int]:
-        """How many timings of each target were withdrawn. No fit that saw one is served now."""
-        sent = (*matching(batches, source=source, worker=worker), batches.c.retraction_id.is_(None))
+    def add(self, named: Mapping[str, str], by: str) -> dict[Target, int]:
+        """Withdraw the batches with all the `named` values, and count each target's timings.
+
+        No fit that saw one of them is served afterwards.
+        """
+        sent = (*matching(batches, **named), batches.c.retraction_id.is_(None))
         affected = (
             sa.select(*series.c[Target._fields], sa.func.count())
             .select_from(timings.join(series))
@@ -23,7 +27,7 @@ class Retractions:
             .group_by(*series.c[Target._fields])
         )
         record = retractions.insert().values(
-            source=source, worker=worker, retracted_by=by, retracted_at=datetime.now(UTC)
+            **named, retracted_by=by, retracted_at=datetime.now(UTC)
         )
         with self._database.writing() as connection:
             counts = {Target(*names): count for *names, count in connection.execute(affected)}

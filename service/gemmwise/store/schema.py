@@ -98,6 +98,7 @@ retractions = sa.Table(
     sa.Column("worker", sa.Text),
     _required("retracted_by", sa.Text),
     _required("retracted_at", sa.DateTime(timezone=True)),
+    sa.Column("import_id", sa.Text),
 )
 
 batches = sa.Table(
@@ -113,6 +114,8 @@ batches = sa.Table(
     sa.Column("worker", sa.Text),
     sa.Column("disturbance", sa.Text),
     sa.Column("retraction_id", _ID, sa.ForeignKey("retractions.id")),
+    # Shared by the batches of one file. A worker's result has none.
+    sa.Column("import_id", sa.Text),
     sa.UniqueConstraint("idempotency_key", "source"),
 )
 

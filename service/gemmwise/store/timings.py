@@ -1,11 +1,13 @@
 """Append-only timings. Conditions arrive here canonical, with their kernel version filled in."""
 
+import functools
 import json
+import secrets
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -32,7 +34,7 @@ from gemmwise.store.schema import (
     tasks,
     timings,
 )
-from gemmwise.timing import Conditions, Timing, TimingBatch
+from gemmwise.timing import Conditions, Timing, TimingBatch, WorkerTiming
 
 _SERIES_COLUMNS = (*Target._fields, "method", "cache")
 _ROWS_PER_INSERT = 10_000
@@ -48,12 +50,28 @@ _OF_ONE_PROBLEM = (
     )
     .order_by(timings.c.id)
 )
+_OF_ITS_BATCH = (
+    sa.select(column).where(batches.c.id == timings.c.batch_id).scalar_subquery()
+    for column in (sa.cast(batches.c.environment, sa.Text), batches.c.worker)
+)
 _ASKED = Prepared(
-    _OF_ONE_PROBLEM.where(
+    _OF_ONE_PROBLEM.add_columns(*_OF_ITS_BATCH)
+    .where(
         timings.c.id <= sa.bindparam("last_timing_id"),
         is_usable(sa.bindparam("last_retraction_id")),
-    ).limit(sa.bindparam("limit", type_=sa.BigInteger))
+    )
+    .limit(sa.bindparam("limit", type_=sa.BigInteger))
 )
+
+
+class Run(NamedTuple):
+    timing: Timing
+    triton: str | None
+    """The version that its batch gave."""
+
+
+def new_import_id() -> str:
+    return secrets.token_hex(8)
 
 
 class Timings:
@@ -66,18 +84,19 @@ class Timings:
             if idempotency_key is None or not _is_replay(
                 connection, batch, source, idempotency_key
             ):
-                insert_batch(connection, batch, source, idempotency_key)
+                insert_batch(connection, batch, source, idempotency_key, import_id=new_import_id())
 
     def is_replay(self, batch: TimingBatch, source: str, idempotency_key: str) -> bool:
         with self._database.reading() as connection:
             return _is_replay(connection, batch, source, idempotency_key)
 
-    def add_missing(self, batch: TimingBatch, source: str) -> Sequence[Timing]:
+    def add_missing(self, batch: TimingBatch, source: str, import_id: str) -> Sequence[Timing]:
         """Store and return the timings that are not yet held under the very same conditions."""
         with self._database.writing() as connection:
             missing = _missing(connection, batch)
             if missing:
-                insert_batch(connection, TimingBatch(batch.conditions, missing), source)
+                new = TimingBatch(batch.conditions, missing)
+                insert_batch(connection, new, source, import_id=import_id)
         return missing
 
     def of_problem(
@@ -88,7 +107,7 @@ class Timings:
         cache: str,
         horizon: Horizon = NOW,
         limit: int | None = None,
-    ) -> list[Timing]:
+    ) -> list[Run]:
         """One problem's usable timings in commit order, by one indexed read."""
         parameters = target._asdict() | {
             "method": method,
@@ -98,7 +117,11 @@ class Timings:
             "limit": _NO_LIMIT if limit is None else limit,
         }
         rows = self._database.fetch(_ASKED, parameters)
-        return [Timing(problem, keys.config_or_vendor(key), time, why) for key, time, why in rows]
+        return [
+            Run(kind(problem, keys.config_or_vendor(key), time, why), _triton_in(environment))
+            for key, time, why, environment, worker in rows
+            for kind in [WorkerTiming if worker else Timing]
+        ]
 
     def timed_m(self, largest: Problem, m_min: int, target: Target) -> list[int]:
         """Each M from `m_min` up at which a problem with the other sizes of `largest` was timed."""
@@ -123,6 +146,7 @@ class Timings:
                 *_OUTCOME,
                 *series.c[_SERIES_COLUMNS],
                 *batches.c["environment", "source", "committed_at", "worker", "disturbance"],
+                batches.c.import_id,
                 batches.c.retraction_id.is_not(None).label("retracted"),
             )
             .select_from(timings.join(series).join(problems).outerjoin(configs))
@@ -136,6 +160,12 @@ class Timings:
             return TimingPage(connection.execute(count).scalar_one(), page)
 
 
+@functools.lru_cache(maxsize=256)
+def _triton_in(environment: str) -> str | None:
+    version: str | None = json.loads(environment).get("triton")
+    return version
+
+
 def _tests(filters: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
     tests: list[sa.ColumnElement[bool]] = []
     # Failures are rare, so the arithmetic makes SQLite start from their index instead.
@@ -144,7 +174,7 @@ def _tests(filters: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
     for table, names, reference in (
         (series, _SERIES_COLUMNS, series_id),
         (problems, keys.PROBLEM_COLUMNS, timings.c.problem_id),
-        (batches, ("source", "worker"), timings.c.batch_id),
+        (batches, ("source", "worker", "import_id"), timings.c.batch_id),
     ):
         if chosen := matching(table, **{name: filters.get(name) for name in names}):
             tests.append(reference.in_(sa.select(table.c.id).where(*chosen)))
@@ -259,6 +289,7 @@ def insert_batch(
     source: str,
     idempotency_key: str | None = None,
     worker: str | None = None,
+    import_id: str | None = None,
 ) -> int:
     """Store a batch and give its id. The caller holds the write lock."""
     in_series = _series_of(batch.conditions)
@@ -270,6 +301,7 @@ def insert_batch(
         environment=dict(batch.conditions.environment),
         source=source,
         worker=worker,
+        import_id=import_id,
         disturbance=batch.conditions.disturbance,
         committed_at=datetime.now(UTC),
         idempotency_key=idempotency_key,

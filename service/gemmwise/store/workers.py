@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from gemmwise.errors import OverloadedError
 from gemmwise.fleet import Incident, IncidentKind, Worker
 from gemmwise.store.database import Database
-from gemmwise.store.schema import in_utc, incidents, tasks, workers
+from gemmwise.store.schema import Target, in_utc, incidents, matching, tasks, workers
 from gemmwise.timing import Conditions
 
 MAX_WORKERS = 10_000
@@ -67,6 +67,13 @@ class Workers:
                 Worker(**{**row, "seen_at": datetime.fromtimestamp(row["seen_at"], UTC)})
                 for row in connection.execute(query).mappings()
             )
+
+    def serve(self, target: Target) -> bool:
+        """Whether any live worker takes its work."""
+        own = matching(workers, gpu=target.gpu, backend=target.backend)
+        with self._database.reading() as connection:
+            query = sa.select(sa.exists().where(*own, is_alive(self._database)))
+            return bool(connection.scalar(query))
 
     def latest_incidents(self, limit: int) -> tuple[Incident, ...]:
         query = incidents.select().order_by(incidents.c.id.desc()).limit(limit)

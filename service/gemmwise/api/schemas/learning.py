@@ -49,6 +49,7 @@ class TimingsQuery(Closed):
     cache: Cache | None = None
     source: str | None = Field(None, description="Who committed them.")
     worker: str | None = None
+    import_id: str | None = None
     job: int | None = Field(None, ge=1, description="The results that this job waited for.")
     failed: bool | None = Field(None, description="Only failures, or only runtimes.")
     order: Annotated[str, one_of(ORDERS, "Which come first.")] = "oldest"
@@ -94,11 +95,12 @@ class RollbackRequest(Subject):
 
 
 class RetractionRequest(Closed):
-    """With both, only what that worker sent as that source."""
+    """With several fields, only the timings that match them all."""
 
     model_config = example(worker="node7-gpu0")
     source: str | None = Field(None, description="As `GET /v1/timings` shows it.")
     worker: str | None = None
+    import_id: str | None = Field(None, description="From an import's report, or a listed timing.")
 
 
 class RefitQuery(Closed):

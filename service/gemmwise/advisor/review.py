@@ -1,0 +1,181 @@
+"""Compares an upload with the served model: warns its sender, and has surprises timed again."""
+
+import contextlib
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gemmwise import model
+from gemmwise._fields import shown
+from gemmwise.advisor.catalog import Subject
+from gemmwise.advisor.revisions import Revisions
+from gemmwise.config import Config
+from gemmwise.errors import InputError, UnavailableError
+from gemmwise.model import suspects
+from gemmwise.model.fitting.observations import shape_lot
+from gemmwise.model.measurements import weigh
+from gemmwise.model.prediction import Predictor
+from gemmwise.model.scales import REFERENCE
+from gemmwise.problem import Problem
+from gemmwise.store import Store
+from gemmwise.timing import Conditions, Timing, TimingBatch
+
+_COMPARED_PROBLEMS = 32
+_COMPARED_TIMINGS_EACH = 16
+_MOST_COMPARISONS = 16
+"""Of one file, which may hold timings under thousands of conditions."""
+_MOST_CHECKED_PROBLEMS = 256
+_MOST_RETIMED = 256
+
+_CAUSES: dict[suspects.Cause, str] = {
+    "slower GPU": "another GPU, or a power cap or lower clock on this one",
+    "faster GPU": "another GPU, a faster one",
+    "launch": "launch time included in them; if CUDA events timed them, their method is events",
+    "warm cache": "a warm cache; if L2 was not emptied before each run, their cache is warm",
+    "units": "wrong units, or totals over several runs",
+}
+
+
+class Remarks(NamedTuple):
+    notes: tuple[str, ...] = ()
+    suspect: bool = False
+    outdated: bool = False
+
+
+class Review:
+    """Of one upload, whose batches are added as they are stored."""
+
+    def __init__(self, store: Store, revisions: Revisions) -> None:
+        self._store = store
+        self._revisions = revisions
+        self._samples: dict[tuple[Subject, Conditions], dict[Problem, list[Timing]]] = {}
+        self._outdated: dict[str, None] = {}
+        self._checked = 0
+        self._retimed = 0
+
+    def add(self, subject: Subject, batch: TimingBatch) -> None:
+        given, backend = batch.conditions, subject.backend
+        if given.kernel_version != backend.kernel_version:
+            self._outdated[
+                f"Kernel version {shown(given.kernel_version)} is not the current one of "
+                f"{backend.name}, {shown(backend.kernel_version)}, so no answer or refit will use "
+                "these timings; measure again."
+            ] = None
+        elif not given.disturbance:
+            by_problem = _by_problem(batch)
+            self._sample(subject, given, by_problem)
+            self._retime(subject, batch, by_problem, slow_too=True)
+
+    def add_result(self, subject: Subject, batch: TimingBatch) -> None:
+        """A worker's times are checked already, so only those that no answer believes run again."""
+        given = batch.conditions
+        if given.kernel_version == subject.backend.kernel_version and not given.disturbance:
+            self._retime(subject, batch, _by_problem(batch), slow_too=False)
+
+    def remarks(self) -> Remarks:
+        warnings = []
+        for (subject, conditions), sample in self._samples.items():
+            upload = TimingBatch(conditions, tuple(t for own in sample.values() for t in own))
+            [compared] = suspects.compare(*subject, self._revisions.served(subject), [upload])
+            for noun, deviations in (
+                ("times", compared.configs),
+                ("cuBLAS times", compared.vendor),
+            ):
+                if suspects.is_suspect(deviations):
+                    warnings.append(_warning(subject, upload, noun, deviations))
+                    break
+        retimed = [f"Workers will time the surprising ones again: {self._retimed:,}."]
+        notes = (*self._outdated, *warnings, *retimed * bool(self._retimed))
+        return Remarks(notes, suspect=bool(warnings), outdated=bool(self._outdated))
+
+    def _sample(
+        self, subject: Subject, given: Conditions, by_problem: dict[Problem, list[Timing]]
+    ) -> None:
+        key = subject, Conditions(given.gpu, given.backend, given.method, given.cache)
+        if key in self._samples or len(self._samples) < _MOST_COMPARISONS:
+            both = self._samples.get(key, {}) | by_problem
+            kept = heapq.nsmallest(_COMPARED_PROBLEMS, both, key=lambda p: shape_lot(p, "review"))
+            self._samples[key] = {problem: _thinned(both[problem]) for problem in kept}
+
+    def _retime(
+        self,
+        subject: Subject,
+        batch: TimingBatch,
+        by_problem: dict[Problem, list[Timing]],
+        slow_too: bool,
+    ) -> None:
+        # A worker's time could not be compared with one taken by another method.
+        if suspects.scale_of(batch) != REFERENCE or not self._store.workers.serve(subject.target):
+            return
+        work: dict[Problem, list[Config]] = {}
+        room = _MOST_RETIMED - self._retimed
+        for problem in list(by_problem)[: _MOST_CHECKED_PROBLEMS - self._checked]:
+            self._checked += 1
+            if configs := self._doubted(subject, problem, by_problem[problem], slow_too)[:room]:
+                work[problem] = configs
+                room -= len(configs)
+        # The timings are stored by now, so a full queue must not fail their upload.
+        with contextlib.suppress(UnavailableError):
+            if work:
+                self._retimed += self._store.jobs.add(
+                    "validate", subject.target, work, "server"
+                ).total
+
+    def _doubted(
+        self, subject: Subject, problem: Problem, new: Sequence[Timing], slow_too: bool
+    ) -> list[Config]:
+        calibration = self._revisions.served(subject)
+        predictor = Predictor(problem, subject.gpu, calibration)
+        if not weigh(predictor, subject.backend, new).doubted:
+            return []
+        runs = self._store.timings.of_problem(problem, subject.target, "profiler", "cold")
+        stored = [run.timing for run in runs]
+        weighed = weigh(predictor, subject.backend, stored)
+        # Only a first time, or a worker that keeps reporting the impossible would never rest.
+        wanted = [
+            timing.config
+            for timing in new
+            if timing.config in weighed.doubted
+            and (slow_too or timing.config not in weighed.configs)
+            and (slow_too or sum(other.config == timing.config for other in stored) == 1)
+        ]
+        if configs := list(dict.fromkeys(filter(None, wanted))):
+            return configs
+        # Workers time cuBLAS beside any config.
+        with contextlib.suppress(InputError):
+            if wanted and slow_too:
+                ranking = model.rank(problem, *subject, calibration, count=1, timings=stored)
+                return [entry.config for entry in ranking.configs]
+        return []
+
+
+def _by_problem(batch: TimingBatch) -> dict[Problem, list[Timing]]:
+    # By key, whose hash is kept, unlike a problem's.
+    by_key: defaultdict[str, list[Timing]] = defaultdict(list)
+    for timing in batch.timings:
+        if timing.runtime_s is not None:
+            by_key[timing.problem.key].append(timing)
+    return {own[0].problem: own for own in by_key.values()}
+
+
+def _thinned(timings: list[Timing]) -> list[Timing]:
+    configs = [timing for timing in timings if timing.config]
+    vendor = [timing for timing in timings if not timing.config]
+    return [t for own in (configs, vendor) for t in own[:: len(own) // _COMPARED_TIMINGS_EACH + 1]]
+
+
+def _warning(
+    subject: Subject, upload: TimingBatch, noun: str, deviations: Sequence[suspects.Deviation]
+) -> str:
+    far = sum(each.is_far for each in deviations)
+    factor = math.exp(suspects.typical_log_ratio(deviations))
+    cause = suspects.likely_cause(subject.gpu, suspects.scale_of(upload), deviations)
+    return (
+        f"These {noun} are suspect: on {far} of {len(deviations)} problems compared, they are "
+        f"about {factor:.3g} times what the model expects of {subject.backend.name} on "
+        f"{subject.gpu.name}, far outside its range. The likely cause is {_CAUSES[cause]}. They "
+        "are stored, but teach nothing about other shapes unless a well-spread set agrees with "
+        "them, such as the one that `gemmwise discover` times."
+    )
