@@ -22,7 +22,6 @@ from typer.testing import CliRunner
 
 import gemmwise
 from gemmwise.cli import app
-from gemmwise.store import Store
 
 # A `gemmwise` command among these is still parsed, so that its options cannot vanish.
 NOT_RUN = {
@@ -254,7 +253,7 @@ def test_the_page_on_storage(reader, release, database, postgres, client):
     restored = postgres.create_database()
     server = r"postgresql://gemmwise@db\.example\.org"
     reader.places |= {rf"{server}/gemmwise(\?\S+e)?": database, f"{server}/restored": restored}
-    Store(str(release.unpack_store(Path("gemmwise.db")))).close()
+    release.unpack_store(Path("gemmwise.db"))
 
     reader.follow("storage.md")
 

@@ -67,6 +67,14 @@ def test_it_says_all_that_the_release_said(release, released_url):
             assert_holds(stored_part(now, then), stored_part(then, then), path)
 
 
+def test_a_backup_is_restored_without_being_changed(release, database, request, tmp_path):
+    backup = release.unpack_store(tmp_path / "monday.db")
+    saved = backup.read_bytes()
+    CliRunner().invoke(app, ["db", "copy", str(backup), database], catch_exceptions=False)
+    assert backup.read_bytes() == saved
+    test_it_says_all_that_the_release_said(release, request.getfixturevalue("url"))
+
+
 def test_its_tokens_keep_their_scopes(release, released_database, released_url):
     listed = CliRunner().invoke(app, ["token", "list", "--json", "--database", released_database])
     assert_holds(json.loads(listed.stdout), release.token_list, "tokens")

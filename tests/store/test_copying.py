@@ -233,8 +233,11 @@ def test_a_backup_that_cannot_finish_leaves_no_file(database, tmp_path, monkeypa
 
 
 def test_upgrade_and_status_tell_the_versions(target):
-    assert "from empty to schema version 0001" in gemmwise_db("upgrade", "--database", target)
-    assert "already has schema version 0001" in gemmwise_db("upgrade", "--database", target)
+    first, second = (gemmwise_db("upgrade", "--database", target) for _ in range(2))
+    with closing(Database(target)) as database:
+        latest = database.versions().latest
+    assert f"from empty to schema version {latest}" in first
+    assert f"already has schema version {latest}" in second
     with closing(Store(target)) as store:
         commit(store, 1e-5, 2e-5)
     assert " 2  timings\n" in gemmwise_db("status", "--database", target)

@@ -19,6 +19,7 @@ from gemmwise.errors import (
     TooLargeError,
     UnavailableError,
 )
+from gemmwise.store.faults import DatabaseFaultError
 
 MEDIA_TYPE = "application/problem+json"
 _log = logging.getLogger(__name__)
@@ -79,6 +80,9 @@ def refused(refusal: Refusal) -> Json:
 def unavailable(error: UnavailableError) -> Json:
     _log.error("%s", error)
     # The message names the database, which is no business of a client's.
+    if isinstance(error, DatabaseFaultError):
+        cause, fix = error.fault.cause, error.fault.fix
+        return _document(503, f"the database cannot be used: {cause}; its operator must {fix}")
     detail = "the database is busy or failing; try again" if error.__cause__ else str(error)
     return _document(503, detail, {"Retry-After": "5"})
 

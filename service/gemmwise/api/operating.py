@@ -1,5 +1,7 @@
 """Routes for probes and for Prometheus."""
 
+import asyncio
+
 from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 
@@ -16,8 +18,9 @@ async def check_health() -> dict[str, str]:
 
 @router.get("/readyz", responses=documented_errors(503))
 async def check_readiness(request: Request) -> dict[str, str]:
-    """Answers 503 while the database cannot be read."""
+    """Answers 503 while the database cannot be read, or is found full, read-only or damaged."""
     await request.app.state.access.catch_up()
+    await asyncio.to_thread(request.app.state.advisor.store.database.check)
     return {"status": "ok"}
 
 

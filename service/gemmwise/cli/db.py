@@ -16,9 +16,10 @@ app = typer.Typer(help="Inspect, upgrade, back up and copy the database.", no_ar
 @app.command()
 def status(database: options.Database = None) -> None:
     """Show the schema's version and each table's rows. Changes nothing."""
-    from gemmwise.store.copying import count_rows, open_source
+    from gemmwise.store.copying import count_rows
+    from gemmwise.store.sources import open_source
 
-    with closing(open_source(database, "database")) as opened:
+    with open_source(database, "database") as opened:
         versions = opened.versions()
         print(f"{opened} has schema version {versions.found}")
         if not versions.is_current:
@@ -48,9 +49,9 @@ def backup(
 ) -> None:
     """Save the database as an SQLite file. Safe while servers run."""
     from gemmwise.store.backups import back_up
-    from gemmwise.store.copying import open_source
+    from gemmwise.store.sources import open_source
 
-    with closing(open_source(database, "database")) as source:
+    with open_source(database, "database") as source:
         back_up(source, destination)
     print(f"Backed up {source} to {destination} ({destination.stat().st_size / 1e6:,.1f} MB)")
 
@@ -61,13 +62,14 @@ def copy(
     target: Annotated[str, typer.Argument(help="A new file, or the URL of an empty database.")],
 ) -> None:
     """Copy a whole database: to move to PostgreSQL or back, or to restore a backup."""
-    from gemmwise.store.copying import copy_database, open_source
+    from gemmwise.store.copying import copy_database
+    from gemmwise.store.sources import open_source
 
     for field, text in (("source", source), ("target", target)):
         # As from an unset variable, which must not come to mean the default database.
         if not text:
             raise InputError(field, "is empty; give a file's path or a database URL")
-    with closing(open_source(source, "source")) as opened:
+    with open_source(source, "source") as opened:
         counts = copy_database(opened, target)
     print(f"Copied {sum(counts.values()):,} rows from {opened}")
     _print_counts(counts)

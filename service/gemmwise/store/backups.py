@@ -8,6 +8,7 @@ from pathlib import Path
 from gemmwise.errors import ConflictError, InputError
 from gemmwise.store.copying import copy_database
 from gemmwise.store.database import Database
+from gemmwise.store.sources import save_sqlite, writing_to
 
 
 def back_up(source: Database, destination: Path) -> None:
@@ -16,13 +17,15 @@ def back_up(source: Database, destination: Path) -> None:
     if not folder.is_dir():
         raise InputError("destination", "is not in an existing folder; give a new file's path")
     _require_free(destination)
-    with tempfile.TemporaryDirectory(prefix=".gemmwise-backup-", dir=folder) as scratch:
+    with (
+        writing_to(f"the backup {destination}", source),
+        tempfile.TemporaryDirectory(prefix=".gemmwise-backup-", dir=folder) as scratch,
+    ):
         draft = Path(scratch, "draft")
         draft.touch(mode=0o600)
         if source.is_local:
             # Quicker than a copy, and it suits a schema that is yet to be upgraded.
-            with source.taking_the_blame(), source.reading() as connection:
-                connection.exec_driver_sql("VACUUM INTO ?", (str(draft),))
+            save_sqlite(source, draft)
         else:
             copy_database(source, str(draft))
         _sync(draft, os.O_RDWR)

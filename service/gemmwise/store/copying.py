@@ -6,11 +6,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from gemmwise.errors import ConflictError, InputError, UnavailableError
+from gemmwise.errors import ConflictError, UnavailableError
 from gemmwise.store.database import Database
-from gemmwise.store.migrate import Versions
 from gemmwise.store.rows import insert_columns
 from gemmwise.store.schema import in_utc, metadata
+from gemmwise.store.sources import at_latest_schema
 
 _ROWS_AT_ONCE = 10_000
 _ROWS_WITH_BYTES_AT_ONCE = 200
@@ -19,19 +19,10 @@ _ROWS_WITH_BYTES_AT_ONCE = 200
 _sqlite_sequence = sa.table("sqlite_sequence", sa.column("name"), sa.column("seq"))
 
 
-def open_source(url: str | None, field: str) -> Database:
-    """An existing Gemmwise database, left exactly as it is."""
-    source = Database(url, create=False, upgrade=False, field=field)
-    if source.versions().found is None:
-        source.close()
-        raise InputError(field, f"{source} holds no Gemmwise database")
-    return source
-
-
-def copy_database(source: Database, target_url: str) -> dict[str, int]:
+def copy_database(original: Database, target_url: str) -> dict[str, int]:
     """Copy one moment of a source that may be in use, or nothing. Gives each table's rows."""
-    _require_current(source, source.versions())
     with (
+        at_latest_schema(original) as source,
         closing(Database(target_url, upgrade=False, field="target")) as target,
         source.snapshot() as reader,
     ):
@@ -62,15 +53,6 @@ def count_rows(connection: sa.Connection) -> dict[str, int]:
         name: connection.execute(sa.select(sa.func.count()).select_from(table)).scalar_one()
         for name, table in sorted(metadata.tables.items())
     }
-
-
-def _require_current(source: Database, versions: Versions) -> None:
-    if not versions.is_current:
-        raise UnavailableError(
-            f"the database {source} has schema version {versions.found}, and only "
-            f"{versions.latest} can be copied; use the Gemmwise that made it, or first run: "
-            "gemmwise db upgrade"
-        )
 
 
 def _require_empty(target: Database, connection: sa.Connection) -> None:

@@ -1,25 +1,31 @@
 """Connections and transactions."""
 
+import shutil
 import sqlite3
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from gemmwise.errors import InputError, UnavailableError
 from gemmwise.store import engines
+from gemmwise.store.faults import DatabaseFaultError, Fault, fault_of
 from gemmwise.store.migrate import Versions, migrate, versions
 from gemmwise.store.urls import parse_url, without_secrets
 
 _POSTGRES_WRITE_LOCK = int.from_bytes(b"gemmwise")
 _SQLITE_NOW = "((julianday('now') - 2440587.5) * 86400)"
 _POSTGRES_NOW = "date_part('epoch', clock_timestamp())"
-_NO_PRIVILEGE = "42501"
+RECHECK_S = 1
+"""How long a fault stands before `check` tries whether it has been mended."""
+_LEAST_FREE_BYTES = 64 * 1024
+_TRIAL_KIB = 256
 
 
 class Prepared:
@@ -32,11 +38,29 @@ class Prepared:
         self.constants = dict(compiled.params)
 
 
+class _Seen(NamedTuple):
+    fault: Fault
+    reported: str
+    at: float
+
+
 class Database:
     def __init__(
-        self, url: str | None, *, create: bool = True, upgrade: bool = True, field: str = "database"
+        self,
+        url: str | None,
+        *,
+        create: bool = True,
+        upgrade: bool = True,
+        field: str = "database",
+        name: str | None = None,
     ) -> None:
-        """Opening changes nothing if `create` and `upgrade` are off. Errors name the `field`."""
+        """Opening changes nothing if `create` and `upgrade` are off.
+
+        Errors name the `field`, and the database by its `name`, or else by its URL.
+        """
+        self._name = name
+        self._fault: _Seen | None = None
+        self._recheck_lock = threading.Lock()
         with ExitStack() as resources:
             self._url = parse_url(url, field)
             self.is_local = self._url.get_backend_name() == "sqlite"
@@ -62,7 +86,7 @@ class Database:
             self._resources = resources.pop_all()
 
     def __str__(self) -> str:
-        return without_secrets(self._url)
+        return self._name or without_secrets(self._url)
 
     @property
     def url_with_password(self) -> str:
@@ -70,6 +94,28 @@ class Database:
 
     def close(self) -> None:
         self._resources.close()
+
+    def check(self) -> None:
+        """Raise while a fault lasts that this process has met, or an SQLite file has no room.
+
+        A server that is not ready gets no requests, so it must find out here that all is well
+        again. Nothing quick can show that of damage, which therefore stands until a restart.
+        """
+        if (seen := self._fault) and seen.fault is not Fault.DAMAGED:
+            is_due = time.monotonic() - seen.at >= RECHECK_S
+            if is_due and self._recheck_lock.acquire(blocking=False):
+                try:
+                    self._try_writing()
+                    if self._fault is seen:
+                        self._fault = None
+                finally:
+                    self._recheck_lock.release()
+        if self.is_local and not self._fault:
+            disk = shutil.disk_usage(Path(self._url.database or "").parent)
+            if disk.total and disk.free < _LEAST_FREE_BYTES:  # Some file systems give no sizes.
+                self._note(Fault.FULL, f"{disk.free:,} bytes are free")
+        if seen := self._fault:
+            raise DatabaseFaultError(str(self), seen.fault, seen.reported)
 
     def versions(self) -> Versions:
         with self.taking_the_blame(), self.reading() as connection:
@@ -164,8 +210,36 @@ class Database:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_local else "BEGIN")
             yield connection
 
+    def _try_writing(self) -> None:
+        """Take up some room on the disk, and give it back."""
+        if self.is_local:
+            # A commit that did not fit has left the write-ahead log holding all the room there was.
+            with self.reading() as connection:
+                # Waiting for a backup's reader would hold up every writer.
+                connection.exec_driver_sql("PRAGMA busy_timeout = 0")
+                connection.detach()  # The pool must not keep such a setting.
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        with self.writing() as connection:
+            if self.is_local:
+                # Or the pages would wait in memory for a commit.
+                connection.exec_driver_sql("PRAGMA cache_size = 0")
+                connection.detach()
+                trial = f"CREATE TABLE trial AS SELECT zeroblob({_TRIAL_KIB * 1024})"
+            else:
+                rows = f"SELECT repeat('x', 1024) FROM generate_series(1, {_TRIAL_KIB})"
+                trial = f"CREATE UNLOGGED TABLE gemmwise_trial AS {rows}"
+            connection.exec_driver_sql(trial)
+            connection.rollback()
+
+    def _note(self, fault: Fault, reported: str) -> None:
+        if not ((seen := self._fault) and seen.fault is Fault.DAMAGED):
+            self._fault = _Seen(fault, reported, time.monotonic())
+
     def _unusable(self, cause: object) -> UnavailableError:
         reason = " ".join(str(cause).split())
+        if fault := fault_of(cause):
+            self._note(fault, reason)
+            return DatabaseFaultError(str(self), fault, reason)
         return UnavailableError(f"the database {self} cannot be used: {reason}")
 
 
@@ -178,7 +252,5 @@ def _sqlite_file(url: sa.URL, resources: ExitStack) -> Path:
 
 def _is_our_mistake(error: sa.exc.DBAPIError) -> bool:
     """Such errors keep their traceback, and are not passed off as an outage."""
-    return (
-        isinstance(error, sa.exc.IntegrityError | sa.exc.ProgrammingError | sa.exc.DataError)
-        and getattr(error.orig, "sqlstate", None) != _NO_PRIVILEGE
-    )
+    mistakes = sa.exc.IntegrityError | sa.exc.ProgrammingError | sa.exc.DataError
+    return isinstance(error, mistakes) and not fault_of(error.orig)
