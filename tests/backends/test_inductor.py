@@ -103,7 +103,7 @@ def test_a_rejection_gives_its_reason(problem, config, reason):
         ({"activation": "gelu"}, "activation"),
         ({"layout": "TN_COL_MAJOR"}, "layout"),
         ({"ldd": 520}, "ldd"),
-        ({"batch": 70_000, "m": 16}, "batch"),
+        ({"precision": "int8", "batch": 2}, "batch"),
         ({"precision": "int8", "bias": True}, "bias"),
         ({"precision": "fp8", "layout": "TT"}, "layout"),
         ({"precision": "fp8", "k": 520}, "k"),
@@ -125,7 +125,25 @@ def test_defaults_leave_out_what_does_not_fit():
 
 def test_splits_of_a_huge_k_fit_a_config():
     assert k_splits(Problem(1, 1, 2**31 - 1)) == []
-    assert k_splits(Problem(1, 1, 2**30)) == [2**i for i in range(1, 16)]
+    assert k_splits(Problem(1, 1, 2**30), (2, 11)) == [2**i for i in range(1, 16)]
+
+
+def test_no_split_is_proposed_whose_parts_the_newest_torch_finds_too_long():
+    problem = Problem(256, 256, 524_288)
+    ranking = rank(problem, H100, backend="inductor", count=None)
+    splits = {e.config.split_k for e in ranking.configs if e.config.kernel == "decompose_k"}
+    assert min(splits) == 32
+    # Torch 2.11 times them, and its timings still count.
+    assert BACKEND.rejections(problem, H100, [decompose_k(16)]) == {}
+
+
+def test_more_batches_than_one_dimension_of_a_grid_holds_are_ranked():
+    assert rank(Problem(16, 64, 64, batch=70_000), H100, backend="inductor").configs
+
+
+def test_the_default_list_follows_the_release():
+    counts = [len(listed_configs(SQUARE, H100, (2, minor))) for minor in (11, 12, 13, 16)]
+    assert counts == [20, 20, 21, 21]
 
 
 def test_the_persistent_template_has_one_cta_an_sm_and_stores_through_pointers():

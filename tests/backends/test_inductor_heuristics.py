@@ -5,19 +5,21 @@ import pickle
 import random
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
 from gemmwise import Config, Problem, find_gpu
 from gemmwise.backends.inductor.decompose_k import decompose_k, is_deep, k_splits
 from gemmwise.backends.inductor.defaults import listed_configs
+from gemmwise.backends.inductor.releases import release_of
 from gemmwise.backends.inductor.space import exhaustive
 
+RELEASE = release_of(version("torch"))
 ASK_INDUCTOR = """
 import pathlib, pickle, sys
 from torch._inductor import config, utils
-from torch._inductor.template_heuristics.registry import get_template_heuristic
-from gemmwise_kernels._inductor.render import Lowering
+from gemmwise_kernels._inductor.render import Lowering, heuristic_of
 
 def listed(problem, gpu, space):
     config.max_autotune_gemm_search_space = space
@@ -29,8 +31,7 @@ def listed(problem, gpu, space):
             (t.name, {key: int(value) for key, value in options.to_kwargs().items()
                       if key.startswith(("BLOCK", "num_", "GROUP", "k_split"))})
             for t in templates if "contiguous" not in t.name and "blackwell" not in t.name
-            for options in get_template_heuristic(t.uid, "cuda", name).get_template_configs(
-                inputs, name)
+            for options in heuristic_of(t, name).get_template_configs(inputs, name)
         ]
 
 path = pathlib.Path(sys.argv[1])
@@ -54,6 +55,8 @@ def seeded_cases():
         yield Problem(m, n, k, **fields), h100
     for sizes in [(32, 48, 1536), (20, 64, 30_000), (8, 8, 1_441_440), (16, 16, 10_007)]:
         yield Problem(*sizes), h100
+    yield Problem(256, 256, 524_288), h100
+    yield Problem(16, 16, 2 * 20_011), h100
     for precision in ("bf16", "fp8", "int8"):
         yield Problem(4096, 4096, 4096, precision=precision), h100
     for name in ("a100", "b200", "5090"):
@@ -85,14 +88,14 @@ def theirs(tmp_path_factory):
 
 def test_the_default_list_is_inductors(theirs):
     for (problem, gpu), lists in zip(CASES, theirs, strict=True):
-        ours = listed_configs(problem, gpu, tma=True)
+        ours = listed_configs(problem, gpu, RELEASE, tma=True)
         assert sorted(ours, key=str) == sorted(lists["DEFAULT"], key=str), problem
 
 
 def test_the_exhaustive_space_is_inductors(theirs):
     for (problem, gpu), lists in zip(CASES, theirs, strict=True):
-        ours = list(map(decompose_k, k_splits(problem)))
-        # For the deepest problems Inductor withholds its Triton templates, which we still rank.
-        if not is_deep(problem, times=2):
+        ours = list(map(decompose_k, k_splits(problem, RELEASE)))
+        # For the deepest problems, older releases withhold the templates that we still rank.
+        if RELEASE >= (2, 15) or not is_deep(problem, times=2):
             ours += exhaustive(problem, gpu)
         assert sorted(ours, key=str) == sorted(lists["EXHAUSTIVE"], key=str), problem

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gemmwise.backends.base import Backend
 from gemmwise.backends.inductor.defaults import default_configs
 from gemmwise.backends.inductor.legality import check_problem
+from gemmwise.backends.inductor.releases import OLDEST_TORCH
 from gemmwise.bench import nvmmh
 from gemmwise.config import Config
 from gemmwise.errors import InputError
@@ -56,7 +57,8 @@ def _default_list(problem: Problem, gpu: Gpu, backend: Backend) -> list[Config]:
         check_problem(problem, gpu)
     except InputError:
         return []
-    configs = default_configs(problem, gpu)
+    # The recorded sweeps timed all of that release's list, but not all of a later one's.
+    configs = default_configs(problem, gpu, OLDEST_TORCH)
     if any(config.kernel not in backend.kernels for config in configs):
         return []
     illegal = backend.rejections(problem, gpu, configs)

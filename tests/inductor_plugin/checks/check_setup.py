@@ -176,7 +176,7 @@ def test_a_table_answers_without_a_server(warnings):
 
 def test_a_hook_that_breaks_costs_one_warning(warnings):
     gemmwise.inductor.enable()
-    with mock.patch("gemmwise.integrations.inductor.templates.GemmConfig", side_effect=TypeError):
+    with mock.patch("gemmwise.integrations.inductor.templates.tile_params", side_effect=TypeError):
         assert len(timed_configs()) > 15
         assert len(timed_configs()) > 15
     [warning] = warnings()

@@ -124,5 +124,7 @@ def shared_memory_of(code):
     kernels = list(kernels_of(code))
     if not kernels:  # Later releases define them in the module itself.
         defined = vars(PyCodeCache.load(code.partition("async_compile.wait")[0]))
-        kernels = [kernel for name, kernel in defined.items() if name.startswith("triton_tem_")]
+        kernels = [
+            kernel for name, kernel in defined.items() if re.match("triton_(tem|unk)_", name)
+        ]
     return [compile_kernel(k, k.configs[0]).metadata.shared for k in kernels if len(k.configs) == 1]

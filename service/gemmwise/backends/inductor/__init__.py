@@ -1,4 +1,4 @@
-"""The `inductor` backend: the rules of the GEMM templates in PyTorch 2.11."""
+"""The `inductor` backend: the rules of PyTorch's GEMM templates."""
 
 from gemmwise.backends.base import Work
 from gemmwise.backends.inductor import footprint, legality, operation, space

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from gemmwise.backends.inductor.operation import operation
+from gemmwise.backends.inductor.releases import NEWEST_TESTED_TORCH, Release, longest_part
 from gemmwise.config import Config
 from gemmwise.problem import Problem
 
@@ -27,7 +28,7 @@ def is_deep(problem: Problem, times: int = 1) -> bool:
     return problem.k >= least_k and operation(problem) == "mm"
 
 
-def k_splits(problem: Problem) -> list[int]:
+def k_splits(problem: Problem, release: Release = NEWEST_TESTED_TORCH) -> list[int]:
     """The splits that Inductor offers, in its order: first parts of 2^i, then multiples of 32."""
     if not is_deep(problem):
         return []
@@ -37,4 +38,6 @@ def k_splits(problem: Problem) -> list[int]:
     trials = np.arange(2, min(most, math.isqrt(k)) + 1)
     small = trials[k % trials == 0].tolist()
     splits = {*small, *(k // split for split in small if k // split <= most)}
+    if longest := longest_part(release):
+        splits = {split for split in splits if k // split <= longest}
     return sorted(splits, key=lambda s: ((k // s).bit_count() > 1, k // s % 32 > 0, s))

@@ -1,8 +1,10 @@
 """The configs that stock max-autotune times, to which benchmarks compare our picks."""
 
+from gemmwise.backends.inductor import releases
 from gemmwise.backends.inductor.decompose_k import decompose_k, is_deep, k_splits
 from gemmwise.backends.inductor.legality import rejections
 from gemmwise.backends.inductor.operation import offers_persistent, operation
+from gemmwise.backends.inductor.releases import NEWEST_TESTED_TORCH, Release
 from gemmwise.backends.inductor.space import INT8_VARIANTS, Variant, clamped
 from gemmwise.config import Config
 from gemmwise.gpus import Gpu
@@ -21,6 +23,7 @@ _TILED: _Tiles = {
     (128, 64, 32): [(3, 4), (4, 8)], (128, 128, 32): [(2, 8), (3, 4)],
     (128, 128, 64): [(3, 4), (5, 8)], (128, 128, 128): [(4, 8)],
 }  # fmt: skip
+_WIDE: _Tiles = {(128, 256, 64): [(4, 8)]}
 _PERSISTENT: _Tiles = {
     (128, 128, 64): [(3, 8), (4, 8), (5, 4), (5, 8)], (128, 128, 128): [(3, 4), (3, 8)],
     (128, 256, 64): [(3, 8)], (256, 128, 64): [(4, 8)],
@@ -45,25 +48,28 @@ _FP8_PERSISTENT: _Tiles = {
 }  # fmt: skip
 
 
-def default_configs(problem: Problem, gpu: Gpu) -> list[Config]:
-    """Those that fit the GPU.
-
-    A k that is far above m and n, but has no suitable divisor, leaves only cuBLAS: an empty list.
-    """
-    configs = listed_configs(problem, gpu)
+def default_configs(
+    problem: Problem, gpu: Gpu, release: Release = NEWEST_TESTED_TORCH
+) -> list[Config]:
+    """Those that fit the GPU. An empty list leaves only cuBLAS."""
+    configs = listed_configs(problem, gpu, release)
     rejected = rejections(problem, gpu, configs)
     return [config for index, config in enumerate(configs) if index not in rejected]
 
 
-def listed_configs(problem: Problem, gpu: Gpu, *, tma: bool = False) -> list[Config]:
+def listed_configs(
+    problem: Problem, gpu: Gpu, release: Release = NEWEST_TESTED_TORCH, *, tma: bool = False
+) -> list[Config]:
     """All that Inductor tries to compile, fit or not. `tma` is its switch for that template."""
-    decomposed = [decompose_k(split) for split in k_splits(problem)[:_MOST_SPLITS]]
-    if is_deep(problem, times=2):
+    decomposed = [decompose_k(split) for split in k_splits(problem, release)[:_MOST_SPLITS]]
+    if is_deep(problem, times=2) and (
+        decomposed or not releases.tiles_what_it_cannot_split(release)
+    ):
         return decomposed
     name = operation(problem)
-    tiled, persistent = (
-        (_FP8_TILED, _FP8_PERSISTENT) if name == "scaled_mm" else (_TILED, _PERSISTENT)
-    )
+    tiled, persistent = _TILED | (_WIDE if releases.lists_wide_tile(release) else {}), _PERSISTENT
+    if name == "scaled_mm":
+        tiled, persistent = _FP8_TILED, _FP8_PERSISTENT
     lists = {"tiled": list(INT8_VARIANTS) if name == "int_mm" else _variants(tiled)}
     if tma and offers_persistent(problem, gpu):
         lists["persistent"] = _variants(persistent)

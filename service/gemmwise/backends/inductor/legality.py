@@ -24,7 +24,6 @@ from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 
 _PRECISIONS = ("TST", "HSH", "SFS", "SSS", "BII")
-_MAX_BATCH = 65535
 _MAX_TMA_SIDE = 256
 _MAX_ACCUMULATORS_PER_THREAD = 1024
 
@@ -62,11 +61,6 @@ def _refusals(problem: Problem) -> Iterator[tuple[str, object, str]]:
     )
     yield "ldd", problem.ldd, "Inductor's output is always dense; omit it"
     yield "beta", problem.beta and problem.bias, "addmm adds either a bias or C; omit one"
-    yield (
-        "batch",
-        problem.batch > _MAX_BATCH,
-        f"Inductor's bmm template launches at most {_MAX_BATCH:,} batches; reduce it",
-    )
     if types.multiplied.bits == 8:
         name = operation(problem)
         yield "batch", problem.batch > 1, f"Inductor's {name} has no batches; set it to 1"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Iterable
 from importlib.metadata import PackageNotFoundError
@@ -86,7 +87,8 @@ class Guide:
         count = 1 if self.pins else count or self.top_k
 
         def best(ranking: Ranking) -> tuple[RankedConfig, ...]:
-            return tuple(entry for entry in ranking.configs if is_usable(entry.config))[:count]
+            usable = (entry for entry in ranking.configs if is_usable(entry.config))
+            return tuple(itertools.islice(usable, count))
 
         ranking = self._tabled(problem, gpu)
         if ranking is None or not best(ranking):

@@ -1,12 +1,11 @@
 """Putting the hooks into the installed torch, if it is one that has them."""
 
 import contextlib
-import re
 
+from gemmwise.backends.inductor.releases import NEWEST_TESTED_TORCH, OLDEST_TORCH, release_of
 from gemmwise.integrations.inductor.guide import Guide
 from gemmwise.integrations.notices import log, warn_once
 
-OLDEST_TORCH, NEWEST_TESTED_TORCH = (2, 11), (2, 16)
 _undo = contextlib.ExitStack()
 
 
@@ -15,7 +14,7 @@ def install(guide: Guide) -> None:
     try:
         import torch
 
-        release = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
+        release = release_of(torch.__version__)
         if release < OLDEST_TORCH:
             needed = ".".join(map(str, OLDEST_TORCH))
             warn_once("torch", f"torch {torch.__version__} is left alone; {needed} is the oldest.")

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from torch._inductor import config as inductor_config
+
 from gemmwise._operands import Operand, problem_of
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
@@ -17,7 +19,7 @@ _LAUNCH_S = 3e-6
 
 
 def is_worthwhile(guide: Guide, a: Any, b: Any) -> bool | None:
-    if not (guide.pins and (gpu := gpu_of(a.device))):
+    if inductor_config.force_shape_pad or not (guide.pins and (gpu := gpu_of(a.device))):
         return None
     # Padding a dynamic size would be decided by its first value.
     if not all(type(size) is int for t in (a, b) for size in (*t.shape, *t.stride())):

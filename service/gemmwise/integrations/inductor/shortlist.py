@@ -1,15 +1,18 @@
 """The few configs that take the place of Inductor's list for one operation."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import torch
 from torch._inductor import config as inductor_config
 from torch._inductor.utils import use_aten_gemm_kernels
-from torch._inductor.virtualized import V
 
 from gemmwise.answers import Ranking
+from gemmwise.backends.inductor.releases import batch_obstacle, release_of
 from gemmwise.config import Config
+from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu
 from gemmwise.integrations.inductor import templates as known
 from gemmwise.integrations.inductor.guide import Guide
@@ -40,24 +43,23 @@ class Shortlist:
     templates: list[Any]
     overrides: dict[str, dict[str, Any]]
     picks: list[Pick]
+    params_of: Callable[[int | None, Config], Any]
 
     def instead_of(self, stock: Iterator[Any], template: Any) -> Iterator[Any]:
         if template.uid not in known.KERNELS:
             yield from stock
             return
-        picks = [pick for pick in self.picks if pick.config.kernel == known.KERNELS[template.uid]]
-        if picks and picks[0].config.kernel == "decompose_k":
-            example = next(stock, None)
-            splits = {pick.config.split_k: pick for pick in reversed(picks)} if example else {}
-            for pick in reversed(splits.values()):
-                yield _noted(known.split_choice(example, pick.config.split_k), pick)
-            return
         overrides = self.overrides.get(template.uid, {})
-        for pick in picks:
-            for choice in known.template_choices(
-                self.inputs, template, self.operation, overrides, pick.config, pick.hint
+        picks = [pick for pick in self.picks if pick.config.kernel == known.KERNELS[template.uid]]
+        # A split serves every hint, so two picks can come to the same choice.
+        by_params = {id(self.params_of(pick.hint, pick.config)): pick for pick in reversed(picks)}
+        for pick in sorted(by_params.values(), key=picks.index):
+            params = self.params_of(pick.hint, pick.config)
+            for choice in known.choices_of(
+                self.inputs, template, self.operation, overrides, params
             ):
-                yield _noted(choice, pick)
+                choice.annotations[_NOTE] = pick
+                yield choice
 
     def is_honoured_by(self, choices: list[Any]) -> bool:
         """Inductor can refuse a config, and may have refused them all."""
@@ -77,21 +79,32 @@ def shortlist_for(
     hints = [None] if guide.pins else [None, *inductor_config.multi_kernel_hints]
     problems = {hint: posed_by(inputs, operation, tf32, fast_accum, hint) for hint in hints}
 
+    if obstacle := batch_obstacle(problems[None].problem.batch, release_of(torch.__version__)):
+        raise InputError("batch", obstacle)
+
     usable.pop("persistent", None)
     if guide.tma and (template := known.persistent_template(inputs, problems[None].problem, gpu)):
         usable["persistent"] = template
         if operation == "scaled_mm":
             overrides[template.uid] = tiled_overrides | known.scale_recipes(inputs)
-    k = inputs.mnk_symbolic()[2]
+    splits = {}
+    if "decompose_k" in usable:
+        splits = known.split_params(inputs, usable["decompose_k"], operation)
 
-    def is_usable(config: Config) -> bool:
-        return config.kernel in usable and (
-            config.split_k == 1 or V.graph.sizevars.statically_known_multiple_of(k, config.split_k)
-        )
+    @functools.cache
+    def params_of(hint: int | None, config: Config) -> Any | None:
+        """Torch's own rules have the last word, since they vary with its release and settings."""
+        if config.kernel == "decompose_k":
+            return splits.get(config.split_k)
+        template = usable.get(config.kernel)
+        return template and known.tile_params(inputs, template, operation, config, hint)
+
+    def is_usable(hint: int | None, config: Config) -> bool:
+        return params_of(hint, config) is not None
 
     picks: list[Pick] = []
     for hint, posed in problems.items():
-        ranking = guide.ranking(posed.problem, gpu, is_usable)
+        ranking = guide.ranking(posed.problem, gpu, functools.partial(is_usable, hint))
         if not ranking.configs:
             return None
         if not (guide.pins and use_aten_gemm_kernels() and _favours_vendor(posed, ranking)):
@@ -99,7 +112,7 @@ def shortlist_for(
     chosen = "; ".join(str(pick.config) for pick in picks) or "cuBLAS"
     log.info("Gemmwise, for %s %s: %s", operation, problems[None].problem, chosen)
     added = [template for template in usable.values() if template not in templates]
-    return Shortlist(inputs, operation, [*templates, *added], overrides, picks)
+    return Shortlist(inputs, operation, [*templates, *added], overrides, picks, params_of)
 
 
 def _favours_vendor(posed: Posed, ranking: Ranking) -> bool:
@@ -107,8 +120,3 @@ def _favours_vendor(posed: Posed, ranking: Ranking) -> bool:
     if not posed.is_exact or ranking.vendor is None:
         return True
     return ranking.vendor.runtime_s <= ranking.configs[0].runtime_s
-
-
-def _noted(choice: Any, pick: Pick) -> Any:
-    choice.annotations[_NOTE] = pick
-    return choice

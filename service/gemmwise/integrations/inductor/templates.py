@@ -1,15 +1,15 @@
 """Which of Inductor's templates may run an operation, and their choices for our configs."""
 
 import copy
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
+from torch._inductor import choices
 from torch._inductor import config as inductor_config
 from torch._inductor.kernel import mm
 from torch._inductor.kernel_template_choice import make_ktc_generator
-from torch._inductor.template_heuristics.registry import get_template_heuristic
-from torch._inductor.template_heuristics.triton import GemmConfig
-from torch._inductor.utils import can_use_tma
+from torch._inductor.utils import can_use_tma, get_k_splits
 from torch._inductor.virtualized import V
 
 from gemmwise.backends.inductor.operation import offers_persistent
@@ -62,26 +62,50 @@ def uses_tf32(inputs: Any, template: Any, operation: str) -> bool:
     return bool(_heuristic(template, operation).get_extra_kwargs(inputs, operation)["ALLOW_TF32"])
 
 
-def template_choices(
-    inputs: Any,
-    template: Any,
-    operation: str,
-    overrides: dict[str, Any],
-    config: Config,
-    hint: int | None,
-) -> Iterator[Any]:
-    """Inductor derives every other option from the tile, `EVEN_K` among them."""
+def tile_params(
+    inputs: Any, template: Any, operation: str, config: Config, hint: int | None
+) -> Any | None:
+    """None if Inductor refuses the tile. It derives every other option, `EVEN_K` among them."""
     # The heuristic is a singleton. Its copy must not clamp what the model has already fitted.
     heuristic = copy.copy(_heuristic(template, operation))
-    tile = config.tile_m, config.tile_n, config.tile_k
-    wanted = GemmConfig(
-        *tile, config.stages, config.warps, group_m=config.swizzle, hint_override=hint
+    wanted = dataclasses.replace(
+        heuristic.mm_configs[0],
+        block_m=config.tile_m,
+        block_n=config.tile_n,
+        block_k=config.tile_k,
+        num_stages=config.stages,
+        num_warps=config.warps,
+        group_m=config.swizzle,
+        hint_override=hint,
     )
     heuristic.mm_configs = heuristic.exhaustive_configs = [wanted]
     heuristic.should_scale_configs = False
+    return next(iter(heuristic.get_template_configs(inputs, operation)), None)
+
+
+def split_params(inputs: Any, template: Any, operation: str) -> dict[int, Any]:
+    """By split, all that Inductor's exhaustive search would try with cuBLAS."""
+    # It remembers splits by the sizes alone, whatever the settings were.
+    get_k_splits.cache_clear()
+    try:
+        with inductor_config.patch(max_autotune_gemm_search_space="EXHAUSTIVE"):
+            listed = list(_heuristic(template, operation).get_template_configs(inputs, operation))
+    finally:
+        get_k_splits.cache_clear()
+    return {
+        options["k_split"]: params
+        for params in listed
+        if (options := params.to_kwargs()).get("bmm_backend", "aten") == "aten"
+    }
+
+
+def choices_of(
+    inputs: Any, template: Any, operation: str, overrides: dict[str, Any], params: Any
+) -> Iterator[Any]:
+    heuristic = _heuristic(template, operation)
     return make_ktc_generator(
         template=template,
-        cs=heuristic.get_template_configs(inputs, operation),
+        cs=(each for each in [params]),
         extra_kwargs=heuristic.get_extra_kwargs(inputs, operation),
         overrides=overrides,
         layout=inputs.output_layout(),
@@ -89,14 +113,9 @@ def template_choices(
     )
 
 
-def split_choice(stock: Any, split_k: int) -> Any:
-    """Like one of Inductor's own choices of decompose-K, with another split."""
-    params = type(stock.params)(stock.params.to_kwargs() | {"k_split": split_k})
-    return type(stock)(stock.template, params, stock.extra_kwargs, stock.layout, stock.inputs)
-
-
 def _heuristic(template: Any, operation: str) -> Any:
-    return get_template_heuristic(template.uid, "cuda", operation)
+    # The function's own module moved in torch 2.14.
+    return vars(choices)["get_template_heuristic"](template.uid, "cuda", operation)
 
 
 def _always_suits_tma(matrix: Any) -> bool:
