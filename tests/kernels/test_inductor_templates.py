@@ -2,11 +2,14 @@
 
 import ast
 import random
+import re
 import runpy
+from types import SimpleNamespace
 
 import pytest
+import torch
 
-from gemmwise import Config, InputError, Problem, find_gpu
+from gemmwise import Config, GemmwiseError, InputError, Problem, find_gpu
 from gemmwise.backends import find_backend
 from gemmwise.backends.inductor.decompose_k import decompose_k
 from gemmwise.backends.table import ConfigTable
@@ -43,7 +46,9 @@ def compiled(running_pool, monkeypatch):
 def measurer(device, gpu, running_pool, monkeypatch, tmp_path, request):
     def interpret(kernel, arguments):
         """Inductor's source without its launch decorator, which needs a GPU."""
-        module = ast.parse(kernel.source)
+        # The interpreter's loop counters are plain integers, and it mistypes a scalar mask.
+        source = re.sub(r"(_desc = \w+)\.to\(tl.int32\)", r"\1", kernel.source)
+        module = ast.parse(source.replace("& (idx_q < BATCH)", "& bool(idx_q < BATCH)"))
         functions = [node for node in module.body if isinstance(node, ast.FunctionDef)]
         for function in functions:
             del function.decorator_list[:-1]
@@ -133,6 +138,58 @@ def test_a_refused_launch_is_a_failure(measurer, monkeypatch):
 
     monkeypatch.setattr(loading, "_bind", lambda kernel, arguments: refuse)
     assert "too many resources" in failures(measurer, SMALL, [TILED])[TILED]
+
+
+def test_what_torch_cannot_render_is_no_configs_failure(measurer, tmp_path):
+    # Its lowering refuses this layout, as a later release might refuse anything.
+    problem = Problem(32, 32, 64, precision="fp8", layout="NT")
+    with pytest.raises(GemmwiseError, match=f"torch {re.escape(torch.__version__)} cannot render"):
+        record(measurer, {problem: [TILED]}, tmp_path / "timings.jsonl")
+    with pytest.raises(GemmwiseError, match="cannot render"):
+        measurer.await_compiled(problem, [TILED])
+    assert "cannot render" not in (tmp_path / "timings.jsonl").read_text()
+
+
+def test_many_batches_fit_a_grid_or_are_refused_before_anything_runs(measurer, running_pool):
+    problem = Problem(16, 16, 16, batch=70_000)
+    _, *batches = running_pool.take((problem, H100, TILED)).grid
+    if max(batches) > 65_535:
+        with pytest.raises(InputError, match="at most 65,535 batches; upgrade torch"):
+            measurer.compile_ahead(problem, [TILED])
+    else:
+        assert batches == [35_000, 2]
+        measurer.await_compiled(problem, [TILED])
+
+
+def test_tritons_own_launcher_gets_the_kernel_and_the_same_scratch(running_pool, monkeypatch):
+    """Only its C function is a stand-in. The arguments of that differ between releases."""
+    import triton
+    from triton.backends.nvidia import driver
+
+    launches = []
+    native = SimpleNamespace(
+        launch=lambda *arguments: launches.append(arguments),
+        load_binary=lambda *_: ("module", "function"),
+    )
+    active = SimpleNamespace(
+        utils=native, launcher_cls=driver.CudaLauncher, get_current_stream=lambda _: "stream"
+    )
+    monkeypatch.setattr(triton.runtime, "driver", SimpleNamespace(active=active))
+    monkeypatch.setattr(driver, "compile_module_from_src", lambda **_: native, raising=False)
+    monkeypatch.setattr(driver, "library_dirs", list)
+    for name in ("annotate_arguments", "make_kernel_signature"):
+        monkeypatch.setattr(driver, name, list, raising=False)
+
+    kernel = running_pool.take((SMALL, H100, PERSISTENT))
+    pointers = [torch.empty(1) for _ in range(4)]
+    call = loading._bind(kernel, pointers)
+    call(), call()
+    first, second = (next(filter(torch.is_tensor, launch)) for launch in launches)
+    assert first is second and len(first) == 256 * kernel.grid[0]
+    assert launches[0][:5] == (*kernel.grid, "stream", "function")
+    assert any(each is kernel.packed_metadata for each in launches[0])
+    passed = launches[0][-1] if isinstance(launches[0][-1], tuple) else launches[0][-4:]
+    assert list(map(id, passed)) == list(map(id, pointers))
 
 
 def test_a_slow_compilation_is_cut_off_and_the_pool_goes_on(running_pool, monkeypatch):

@@ -1,6 +1,7 @@
 """What a compile process hands back: enough to launch without Inductor or Triton's compiler."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -14,11 +15,11 @@ class TemplateKernel:
     """Fields of `Operands`."""
     grid: tuple[int, int, int]
     workspace_bytes: int
-    scratch_bytes: int
-    """For each CTA, to hold the TMA descriptors that it makes."""
     smem_bytes: int
     tensor_memory_columns: int
-    launch_metadata: tuple[int, ...]
+    metadata: dict[str, Any] = field(repr=False)
+    """Triton's, from which its launcher is made."""
+    packed_metadata: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -33,4 +34,11 @@ class Failure:
     reason: str
 
 
-Artifact = TemplateKernel | Subgraph | Failure
+@dataclass(frozen=True)
+class Unrendered:
+    """Inductor did not write the kernel, which says nothing of the config."""
+
+    reason: str
+
+
+Artifact = TemplateKernel | Subgraph | Failure | Unrendered

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
 import triton
 from torch._inductor.codecache import PyCodeCache
 from triton.backends.compiler import GPUTarget
@@ -14,24 +15,35 @@ from triton.compiler import ASTSource
 from gemmwise.config import Config
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
-from gemmwise_kernels._inductor.artifacts import Subgraph, TemplateKernel
+from gemmwise_kernels._inductor.artifacts import Subgraph, TemplateKernel, Unrendered
 from gemmwise_kernels._inductor.render import Lowering
+from gemmwise_kernels._reasons import reason_for
 
 _lowering = functools.lru_cache(maxsize=4)(Lowering)
 
 
-def build(problem: Problem, gpu: Gpu, config: Config) -> TemplateKernel | Subgraph:
+def build(problem: Problem, gpu: Gpu, config: Config) -> TemplateKernel | Subgraph | Unrendered:
     # Inductor would keep every module that it has ever rendered.
     PyCodeCache.cache_clear()
-    lowering = _lowering(problem, gpu)
-    if config.kernel == "decompose_k":
-        source = lowering.subgraph(config.split_k)
-        for autotuner in kernels_of(source):
-            for candidate in autotuner.configs:
-                compile_kernel(autotuner, candidate)
-        return Subgraph(source)
+    try:
+        lowering = _lowering(problem, gpu)
+        if config.kernel == "decompose_k":
+            source = lowering.subgraph(config.split_k)
+        else:
+            request = lowering.template(config).bmreq
+    except OSError:
+        raise
+    except Exception as error:  # No telling how a private interface may change.
+        return Unrendered(reason_for(f"torch {torch.__version__} cannot render it", error))
+    if config.kernel != "decompose_k":
+        return _compiled(request, lowering.input_names)
+    for autotuner in kernels_of(source):
+        for candidate in autotuner.configs:
+            compile_kernel(autotuner, candidate)
+    return Subgraph(source)
 
-    request = lowering.template(config).bmreq
+
+def _compiled(request: Any, input_names: tuple[str, ...]) -> TemplateKernel:
     module = PyCodeCache.load_by_key_path(request.module_cache_key, request.module_path)
     autotuner = getattr(module, request.kernel_name)
     compiled = compile_kernel(autotuner, autotuner.configs[0])
@@ -40,13 +52,13 @@ def build(problem: Problem, gpu: Gpu, config: Config) -> TemplateKernel | Subgra
         name=compiled.name,
         source=Path(request.module_path).read_text(),
         cubin=compiled.kernel,
-        inputs=lowering.input_names,
+        inputs=input_names,
         grid=(x, y, z),
         workspace_bytes=int(request.workspace_size or 0),
-        scratch_bytes=compiled.metadata.global_scratch_size,
         smem_bytes=compiled.metadata.shared,
         tensor_memory_columns=compiled.metadata.tmem_size or 0,
-        launch_metadata=tuple(compiled.packed_metadata),
+        metadata=compiled.metadata._asdict(),
+        packed_metadata=tuple(compiled.packed_metadata),
     )
 
 

@@ -1,5 +1,6 @@
-"""Artifacts as calls on the GPU. Like `_loading.py`, this goes straight to Triton's C launcher."""
+"""Artifacts as calls on the GPU. Triton's launcher is called as Inductor calls it."""
 
+import contextvars
 import functools
 import math
 from collections.abc import Callable
@@ -49,28 +50,13 @@ def _bind(kernel: TemplateKernel, arguments: list[torch.Tensor]) -> Call:
     _, function, *_ = driver.utils.load_binary(
         kernel.name, kernel.cubin, kernel.smem_bytes, device.index
     )
-    scratch = None
-    if size := kernel.scratch_bytes * math.prod(kernel.grid):
+    source = SimpleNamespace(signature={f"pointer{i}": "*i8" for i in range(len(arguments))})
+    launcher = driver.launcher_cls(source, SimpleNamespace(**kernel.metadata))
+    # A kernel that makes TMA descriptors asks for memory at each launch, and gets the same.
+    context = contextvars.copy_context()
+    if size := kernel.metadata["global_scratch_size"] * math.prod(kernel.grid):
         scratch = torch.empty(size, dtype=torch.uint8, device=device)
-    # Neither a cooperative nor a dependent launch; no profiling memory, and no hooks.
-    return functools.partial(
-        _launcher(len(arguments)),
-        *(*kernel.grid, driver.get_current_stream(device.index), function, False, False),
-        *(scratch, None, kernel.launch_metadata, None, None, None),
-        *arguments,
-    )
-
-
-@functools.cache
-def _launcher(pointers: int) -> Any:
-    """Sizes are baked in, so all kernels with as many pointers can share one."""
-    source = SimpleNamespace(signature={f"pointer{i}": "*i8" for i in range(pointers)})
-    metadata = SimpleNamespace(
-        global_scratch_size=0,
-        global_scratch_align=1,
-        profile_scratch_size=0,
-        profile_scratch_align=1,
-        launch_cooperative_grid=False,
-        launch_pdl=False,
-    )
-    return triton.runtime.driver.active.launcher_cls(source, metadata).launch
+        context.run(triton.set_allocator, lambda *_: scratch)
+    stream, no_hooks = driver.get_current_stream(device.index), (None, None, None)
+    fixed = (*kernel.grid, stream, function, kernel.packed_metadata, *no_hooks)
+    return functools.partial(context.run, functools.partial(launcher, *fixed, *arguments))

@@ -6,13 +6,21 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from gemmwise.backends import find_backend
+from gemmwise.backends.inductor.releases import batch_obstacle, release_of
 from gemmwise.backends.triton.resources import TENSOR_MEMORY_COLUMNS
 from gemmwise.config import Config
+from gemmwise.errors import GemmwiseError, InputError
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 from gemmwise_kernels._check import Checker
 from gemmwise_kernels._device_info import cuda_device, gpu_of
-from gemmwise_kernels._inductor.artifacts import Artifact, Failure, Subgraph
+from gemmwise_kernels._inductor.artifacts import (
+    Artifact,
+    Failure,
+    Subgraph,
+    TemplateKernel,
+    Unrendered,
+)
 from gemmwise_kernels._inductor.loading import load_subgraph, load_template
 from gemmwise_kernels._inductor.pool import COMPILE_LIMIT_S, TemplatePool
 from gemmwise_kernels._measure import BaseMeasurer, Loaded
@@ -38,19 +46,22 @@ class InductorMeasurer(BaseMeasurer):
             yield cls(device, gpu, pool)
 
     def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> None:
+        # Refused here, or else each config would be blamed for the launch that fails.
+        if obstacle := batch_obstacle(problem.batch, release_of(torch.__version__)):
+            raise InputError(f"{problem}: batch", obstacle)
         self._pool.submit((problem, self.gpu, config) for config in configs)
 
     def await_compiled(self, problem: Problem, configs: Sequence[Config]) -> None:
         self.compile_ahead(problem, configs)
         for config in configs:
-            self._pool.result((problem, self.gpu, config))
+            _rendered(problem, self._pool.result((problem, self.gpu, config)))
 
     def _load(
         self, problem: Problem, configs: Sequence[Config], checker: Checker
     ) -> Iterator[Loaded | str]:
         self.compile_ahead(problem, configs)
         for config in configs:
-            artifact = self._pool.take((problem, self.gpu, config))
+            artifact = _rendered(problem, self._pool.take((problem, self.gpu, config)))
             try:
                 loaded = self._load_one(problem, artifact, checker)
                 if not isinstance(loaded, str):
@@ -65,7 +76,9 @@ class InductorMeasurer(BaseMeasurer):
                 loaded = reason_for("launch error", error)
             yield loaded
 
-    def _load_one(self, problem: Problem, artifact: Artifact, checker: Checker) -> Loaded | str:
+    def _load_one(
+        self, problem: Problem, artifact: TemplateKernel | Subgraph | Failure, checker: Checker
+    ) -> Loaded | str:
         if isinstance(artifact, Failure):
             return artifact.reason
         if isinstance(artifact, Subgraph):
@@ -76,3 +89,9 @@ class InductorMeasurer(BaseMeasurer):
         if artifact.tensor_memory_columns > TENSOR_MEMORY_COLUMNS:
             return f"needs {artifact.tensor_memory_columns} columns of tensor memory"
         return load_template(artifact, checker.operands)
+
+
+def _rendered(problem: Problem, artifact: Artifact) -> TemplateKernel | Subgraph | Failure:
+    if isinstance(artifact, Unrendered):
+        raise GemmwiseError(f"{problem}: {artifact.reason}")
+    return artifact

@@ -5,18 +5,17 @@ All of `torch._inductor` is private, which ties this file to the releases that i
 
 import contextlib
 import copy
+import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
+from torch._inductor import choices
 from torch._inductor import config as inductor_config
-from torch._inductor.choices import InductorChoices
 from torch._inductor.debug import DebugContext
 from torch._inductor.graph import GraphLowering
 from torch._inductor.kernel import bmm, mm
 from torch._inductor.lowering import lowerings
-from torch._inductor.template_heuristics.registry import get_template_heuristic
-from torch._inductor.template_heuristics.triton import GemmConfig
 from torch._inductor.virtualized import V
 from torch._subclasses import FakeTensorMode
 
@@ -41,10 +40,13 @@ class _Offered(Exception):
     pass
 
 
-class _Stop(InductorChoices):
+class _Stop(choices.InductorChoices):
     def get_template_configs(
         self, kernel_inputs: Any, templates: Any, op_name: str, kwarg_overrides: Any = None
     ) -> Any:
+        # Later releases ask about other kernels first, and give those other inputs.
+        if not any(each.uid.startswith(("triton::", "decompose_k")) for each in templates):
+            return []
         raise _Offered(Offer(kernel_inputs, templates, op_name, kwarg_overrides or {}))
 
 
@@ -58,11 +60,13 @@ class Lowering:
         self.input_names = tuple(tensors)
         placeholders = torch.fx.Graph()
         nodes = {name: placeholders.placeholder(name) for name in tensors}
-        placeholders.output(())
+        output = placeholders.output(())
         self._graph = GraphLowering(torch.fx.GraphModule({}, placeholders), is_inference=True)
         with self.active(), V.set_choices_handler(_Stop()):
             self._graph.args_iter = iter(tensors.values())
             boxes = [self._graph.run_node(node) for node in nodes.values()]
+            # A lowering may read the notes on its node.
+            self._graph.current_node = output
             try:
                 _lower(problem, boxes)
             except _Offered as stop:
@@ -81,10 +85,11 @@ class Lowering:
         inputs, _, name, overrides = self.offer
         template = self._template_of(config.kernel)
         # The heuristic is a singleton. Its copy derives the other options, but must not clamp.
-        heuristic: Any = copy.copy(get_template_heuristic(template.uid, DEVICE.type, name))
-        tile = (config.tile_m, config.tile_n, config.tile_k)
-        wanted = GemmConfig(*tile, config.stages, config.warps, group_m=config.swizzle)
-        heuristic.mm_configs = [wanted]
+        heuristic = copy.copy(heuristic_of(template, name))
+        tile = {f"block_{axis}": getattr(config, f"tile_{axis}") for axis in "mnk"}
+        launch = {"num_stages": config.stages, "num_warps": config.warps, "group_m": config.swizzle}
+        wanted = dataclasses.replace(heuristic.mm_configs[0], **tile, **launch)
+        heuristic.mm_configs = heuristic.exhaustive_configs = [wanted]
         heuristic.should_scale_configs = False
         heuristic._filter_configs = list
         # Both fp8 templates get the same overrides, even one that this lowering did not offer.
@@ -102,7 +107,7 @@ class Lowering:
         """The module that Inductor generates to time one split of decompose-K."""
         inputs = self.offer.inputs
         with self.active():
-            choice = mm.decompose_k_subgraph_template.generate(
+            choice = vars(mm)["decompose_k_subgraph_template"].generate(
                 inputs.nodes(), inputs.output_layout(flexible=False), split_k
             )
             graph = GraphLowering(choice.gm, choice.example_inputs, is_inference=True)
@@ -118,6 +123,11 @@ class Lowering:
         if self._problem.types.is_fp8:
             return mm.scaled_mm_device_tma_epilogue_scaling_template
         return mm.persistent_tma_mm_template
+
+
+def heuristic_of(template: Any, operation: str) -> Any:
+    # The function's own module moved in torch 2.14.
+    return vars(choices)["get_template_heuristic"](template.uid, DEVICE.type, operation)
 
 
 def _inputs(problem: Problem) -> dict[str, torch.Tensor]:
