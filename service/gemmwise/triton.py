@@ -15,6 +15,7 @@ from gemmwise.integrations.source import DEFAULT_TIMEOUT_S, Source
 from gemmwise.integrations.triton import arguments
 from gemmwise.integrations.triton.pruning import PRUNERS, ProblemSource, Pruner
 from gemmwise.options.abilities import BUILT_IN_BACKENDS
+from gemmwise.problem import Problem
 from gemmwise.timing import CACHE_STATES, METHODS
 
 __all__ = ["flush", "pruner"]
@@ -40,13 +41,15 @@ def pruner(
 ) -> dict[str, Any]:
     """A value for `prune_configs_by`. It does no I/O until the kernel is launched.
 
+    Bad arguments raise `InputError`. Whatever goes wrong later is logged, and the launch goes on.
+
     Args:
         top_k: How many configs Triton times. None keeps all that can launch.
         names: The kernel's own spellings of tile_m, tile_n, tile_k, swizzle, split_k and
             swap_operands; of the sizes m, n, k and batch; and of the tensors a, b and d.
         problem: Fields of a `Problem` that replace what the arguments say, or a function from
             the launch's arguments to those.
-        kernel: `tiled`, `tma` or `persistent`, where the arguments do not show it.
+        kernel: `tiled`, `tma` or `persistent`, in place of what its source shows.
         early_config_prune: A pruner of your own, which runs first.
         gpu: The GPU to rank for, instead of the current device.
         backend: A built-in backend, or a server's custom one for this kernel.
@@ -67,6 +70,8 @@ def pruner(
         )
     if early_config_prune is not None and not callable(early_config_prune):
         raise InputError("early_config_prune", "give a function of configs and named_args")
+    if not (problem is None or callable(problem) or isinstance(problem, Problem | Mapping)):
+        raise InputError("problem", "give a Problem, a dict of its fields, or a function")
     base, scale = backend if backend in _WRITTEN_IN_TRITON else "triton", _scale(timer)
     ours = Pruner(
         top_k=None if top_k is None else _fields.whole_number("top_k", top_k),
@@ -92,13 +97,11 @@ def pruner(
     PRUNERS[key := hex(id(ours))] = ours
 
     def prune(configs: Sequence[Any], named_args: Mapping[str, Any], /, **kwargs: Any) -> list[Any]:
-        import torch
-
         if early_config_prune:
             configs = list(early_config_prune(configs, named_args, **kwargs))
         if not configs:
             return []  # The user's own verdict, which Triton reports.
-        if torch.compiler.is_dynamo_compiling():
+        if _is_traced():
             from gemmwise.integrations.triton import tracing
 
             return tracing.prune(ours, key, configs, {**named_args, **kwargs})
@@ -111,6 +114,14 @@ def flush() -> bool:
     """Wait up to each pruner's `timeout_s` for its reports, and say whether all have arrived."""
     arrived = [each.reporter.flush() for each in list(PRUNERS.values()) if each.reporter]
     return all(arrived)
+
+
+def _is_traced() -> bool:
+    try:
+        import torch
+    except ImportError:
+        return False
+    return torch.compiler.is_dynamo_compiling()
 
 
 def _scale(timer: object) -> tuple[str, str] | None:

@@ -26,37 +26,6 @@ ROWS = [
 
 
 @pytest.fixture(scope="module")
-def triton():
-    """Interpreted, whichever way another test has imported it."""
-    import triton
-    import triton.language as tl
-    from triton.runtime.interpreter import InterpretedFunction
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TRITON_INTERPRET", "1")
-        for name in ("cdiv", "zeros"):
-            patch.setattr(tl, name, InterpretedFunction(getattr(tl, name).fn))
-        yield triton
-
-
-@pytest.fixture(scope="module")
-def matmuls(triton):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(HERE / "users_triton")
-        import matmuls
-    return matmuls
-
-
-@pytest.fixture(scope="module")
-def tune(triton, matmuls):
-    def tuned(kernel, configs, do_bench=matmuls.run_once, **options):
-        pruner = gemmwise.triton.pruner(**options)
-        return triton.autotune(configs, ["M", "N", "K"], pruner, do_bench=do_bench)(kernel)
-
-    return tuned
-
-
-@pytest.fixture(scope="module")
 def idle(triton, matmuls):
     """The strided kernel's signature around no work, for sizes that the interpreter cannot bear."""
     kernel = matmuls.strided
@@ -157,10 +126,15 @@ def test_a_warmup_with_dtypes_for_tensors_compiles_only_the_best(tune, matmuls, 
     assert kernel.warmup(*[torch.float16] * 3, *sizes, *strides, grid=(1,)) == [16]
 
 
-def test_unknown_knobs_are_an_error_that_names_settles(triton, tune, matmuls, idle):
+def test_unknown_knobs_are_one_error_that_names_settles(triton, tune, matmuls, idle, caplog):
     configs = [triton.Config({"ROWS": m, "BN": 128}, num_stages=4) for m in (16, 128)]
-    with pytest.raises(InputError, match=r"tile_m \(the config has ROWS, BN"):
-        matmuls.launch_strided(tune(idle, configs), *operands(2048, 2048, 512), STEP=64)
+    kernel = tune(idle, configs, top_k=1)
+    for m in (1024, 2048):
+        matmuls.launch_strided(kernel, *operands(m, 2048, 512), STEP=64)
+    assert matmuls.survivors(kernel) == configs
+    [record] = caplog.records
+    assert record.levelname == "ERROR"
+    assert re.search(r"find tile_m .*, tile_k .*the knobs ROWS, BN; .* STEP", record.message)
     kernel = tune(idle, configs, top_k=1, names={"tile_m": "ROWS", "tile_k": "STEP"})
     matmuls.launch_strided(kernel, *operands(2048, 2048, 512), STEP=64)
     assert kernel.best_config is configs[1]
@@ -181,6 +155,53 @@ def test_what_the_model_cannot_price_costs_one_warning(kept, caplog, options, ca
     assert cause in message and message.endswith("times every config of strided.")
 
 
+def test_configs_that_it_cannot_tell_apart_take_one_place(tune, matmuls, idle):
+    def timed(top_k):
+        kernel = tune(idle, configs, top_k=top_k, gpu="h100")
+        # With one row of tiles, their order makes no difference.
+        matmuls.launch_strided(kernel, *operands(16, 4096, 4128))
+        return matmuls.survivors(kernel)
+
+    configs = [
+        matmuls.config(*row, GROUP_SIZE_M=group, HALVES=halves)
+        for row in (*ROWS[:3], ROWS[0])
+        for group in (4, 8)
+        for halves in (True, False)
+    ]
+    assert sorted(map(matmuls.sizes, timed(3))) == ROWS[:3]
+    assert {config.kwargs["HALVES"] for config in timed(2)} == {True, False}
+    assert len(timed(5)) == 5
+
+
+@pytest.mark.parametrize(
+    ("options", "broken", "cause"),
+    [
+        ({"problem": lambda args: args["rows"]}, None, "KeyError('rows')"),
+        ({"problem": lambda args: 3}, None, "must be or return a Problem"),
+        ({"problem": {"dtype": "bf16"}}, None, "has no field 'dtype'"),
+        ({}, "autotuner.Tuning.implied", "cannot prune (TypeError"),
+        ({}, "reading.read_body", "cannot prune (TypeError"),
+    ],
+)
+def test_nothing_that_goes_wrong_fails_a_launch(kept, monkeypatch, caplog, options, broken, cause):
+    if broken:
+        monkeypatch.setattr(f"gemmwise.integrations.triton.{broken}", None)
+    assert kept(ROWS, **options) == ROWS
+    [message] = caplog.messages
+    assert cause in message and message.endswith("times every config of strided.")
+
+
+def test_it_prunes_on_a_triton_without_knobs(triton, kept, monkeypatch, caplog):
+    """Triton 3.3 has none, and adds options of its own to every config."""
+    expected, all_kwargs = kept(ROWS), triton.Config.all_kwargs
+    monkeypatch.delattr(triton, "knobs")
+    monkeypatch.setattr(triton.Config, "all_kwargs", lambda c: all_kwargs(c) | {"groups": 0})
+    with caplog.at_level("INFO", "gemmwise"):
+        assert kept(ROWS) == expected
+    [message] = caplog.messages
+    assert "keeps 3 of 6" in message and "knobs" not in message
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_torch_compile_prunes_static_sizes(triton, tune, matmuls, monkeypatch, caplog, dynamic):
     from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
@@ -193,7 +214,7 @@ def test_torch_compile_prunes_static_sizes(triton, tune, matmuls, monkeypatch, c
     def model(x, w):
         return [matmuls.launch_strided(kernel, rows, w) for rows in (x[:8], x)]
 
-    monkeypatch.setattr("torch.utils._triton.has_triton", lambda: True)
+    monkeypatch.setattr("torch.utils._triton.has_triton", lambda **_: True)
     # With any pruner, torch 2.11 fails on the second launch if these are a list.
     found, configs = [], (matmuls.config(*ROWS[4]), matmuls.config(*ROWS[2]))
     kernel = tune(triton.JITFunction(matmuls.strided.fn), configs, None, top_k=1, gpu="h100")
@@ -256,7 +277,9 @@ def test_reported_timings_change_the_choice(triton, tune, matmuls, idle, url, cl
     assert choice() == ".cg"
 
 
-def test_only_what_this_launch_times_is_reported(triton, tune, matmuls, idle, url, monkeypatch):
+def test_only_what_this_launch_times_is_reported(
+    triton, tune, matmuls, idle, url, monkeypatch, caplog
+):
     from gemmwise.integrations.reporting import Reporter
 
     def reported(do_bench, **options):
@@ -276,8 +299,8 @@ def test_only_what_this_launch_times_is_reported(triton, tune, matmuls, idle, ur
         [batch] = sent
         assert (batch.conditions.method, batch.conditions.cache) == scale
         assert [timing.runtime_s for timing in batch.timings] == pytest.approx([1e-4, 3e-4])
-    with pytest.raises(InputError, match="has a do_bench of its own"):
-        matmuls.launch_strided(reported(matmuls.run_once, **asked), *ab)
+    matmuls.launch_strided(reported(matmuls.run_once, **asked), *ab)
+    assert sent == [] and "has a do_bench of its own" in caplog.messages[-1]
     matmuls.launch_strided(reported(None, **asked | {"report": False}), *ab)
     assert sent == []
 
@@ -297,6 +320,7 @@ def test_only_what_this_launch_times_is_reported(triton, tune, matmuls, idle, ur
         ({"names": {"M": "rows"}}, "its keys are tile_m"),
         ({"kernel": "fast"}, "one of tiled"),
         ({"timer": "events"}, "give a pair"),
+        ({"problem": "64x64x64"}, "give a Problem"),
         ({"early_config_prune": {}}, "give a function"),
         ({"report": True, "backend": " Triton"}, "name a custom backend"),
         *(

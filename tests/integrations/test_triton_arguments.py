@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemmwise import InputError, Problem
-from gemmwise.integrations.triton.arguments import Arguments, UnpricedError, described
-from gemmwise.integrations.triton.knobs import config_of
+from gemmwise.integrations.triton.arguments import Arguments, described, kernel_of
+from gemmwise.integrations.triton.body import Body
+from gemmwise.integrations.triton.knobs import config_of, unnamed_knobs
 
 M, N, K = 48, 256, 4128
 
@@ -99,26 +100,61 @@ def test_names_and_given_fields_cover_the_rest():
 
 
 @pytest.mark.parametrize(
-    ("launch", "options", "kind", "message"),
+    ("launch", "names", "fields", "cause"),
     [
-        (ABC | SIZES | {"m": 1}, {}, InputError, "M and m could each be m"),
-        ({"p": t(M, K)} | SIZES, {}, InputError, r"tensors \(p\) is known to be A"),
-        ({"a": t(9), "b": t(9), "c": t(9)}, {}, InputError, "nor the tensors' shapes give n"),
-        (ABC | SIZES, {"names": {"m": "rows"}}, InputError, "no size rows; it has M, N, K"),
-        (ABC, {"dtype": "bf16"}, InputError, "has no field 'dtype'"),
-        (ABC | {"a_ptr": t(M, 2 * K)[:, ::2]}, {}, UnpricedError, "columns of a_ptr are dense"),
-        (EXPERTS, {}, UnpricedError, "mixture of experts"),
+        (ABC | SIZES | {"m": 1}, {}, "m", "M and m could each be m"),
+        ({"p": t(M, K)} | SIZES, {}, "a b d", "no tensor is known to be A"),
+        ({"p": t(M, K), "q": t(N, K), "out": t(M, N)}, {}, "a b", "no tensor is known to be B"),
+        ({"a": t(9), "b": t(9), "c": t(9)}, {}, "m n k", "nor the tensors' shapes"),
+        (ABC | SIZES, {"m": "rows", "d": "logits"}, "d m", "no integer rows"),
     ],
 )
-def test_a_missing_fact_is_asked_for(launch, options, kind, message):
-    with pytest.raises(InputError, match=message) as raised:
-        read(launch, **options)
-    assert raised.type is kind
+def test_every_missing_name_is_found_at_once(launch, names, fields, cause):
+    unnamed = Arguments(described(launch), names).unnamed({})
+    assert list(unnamed) == fields.split() and cause in str(unnamed)
+
+
+def test_so_is_every_missing_knob():
+    fields = {"BM": 16, "TILE_M": 16, "GROUP_M": 8, "GROUP_SIZE": 64}
+    assert unnamed_knobs(fields, {}, {"split_k": "PARTS"}) == {
+        "tile_m": "BM and TILE_M could each be tile_m",
+        "tile_n": "no knob is known to be it",
+        "tile_k": "no knob is known to be it",
+        "split_k": "there is no knob PARTS",
+    }
+
+
+@pytest.mark.parametrize(
+    ("launch", "message"),
+    [
+        (ABC | {"a_ptr": t(M, 2 * K)[:, ::2]}, "columns of a_ptr are dense"),
+        (EXPERTS, "mixture of experts"),
+    ],
+)
+def test_what_the_model_cannot_price_is_explained(launch, message):
+    with pytest.raises(InputError, match=message):
+        read(launch)
+
+
+@pytest.mark.parametrize(
+    ("more", "layout"),
+    [
+        ({"w": t(N, K)}, "TN"),
+        ({"w": t(2 * N, K)}, "TN"),
+        ({"w": t(K, N)}, "TT"),
+        ({"w": t(K, 2 * N)} | SIZES, "TT"),
+        ({"w": t(2 * N, K)} | SIZES | {"N": 2 * N}, "TN"),
+    ],
+)
+def test_a_gate_and_up_are_one_product_of_twice_the_width(more, layout):
+    arguments = Arguments(described({"x": t(M, K), "out": t(M, N)} | more), {})
+    assert not arguments.unnamed({})
+    assert arguments.problem({}, accumulators=2) == Problem(M, 2 * N, K, layout=layout)
 
 
 def test_descriptors_and_a_count_of_sms_tell_the_kernel():
     launches = (ABC, {"a": descriptor(M, K)}, {"a": descriptor(M, K), "NUM_SMS": 132})
-    kernels = [Arguments(described(launch), {}).kernel() for launch in launches]
+    kernels = [kernel_of(described(launch), Body()) for launch in launches]
     assert kernels == ["tiled", "tma", "persistent"]
 
 

@@ -7,7 +7,7 @@ log = logging.getLogger("gemmwise")
 _given: set[object] = set()
 
 
-def warn_once(key: object, message: str) -> None:
+def warn_once(key: object, message: str, level: int = logging.WARNING) -> None:
     if key not in _given:
         _given.add(key)
-        log.warning("Gemmwise: %s", message)
+        log.log(level, "Gemmwise: %s", message)

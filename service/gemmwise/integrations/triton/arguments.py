@@ -1,11 +1,14 @@
 """The GEMM that a launch computes, read from the kernel's arguments."""
 
+import contextlib
+import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gemmwise.errors import InputError
 from gemmwise.formats.triton_knobs import only_match
+from gemmwise.integrations.triton.body import Body
 from gemmwise.layout import Layout
 from gemmwise.problem import AXES, Problem
 
@@ -30,8 +33,8 @@ _LETTERS = {
 }  # fmt: skip
 
 
-class UnpricedError(InputError):
-    """A launch that the model cannot price, though the pruner was set up well."""
+class UnnamedError(InputError):
+    """`names` could settle it."""
 
 
 class Operand(NamedTuple):
@@ -47,7 +50,7 @@ def described(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments as plain values. torch.compile traces this function."""
     plain: dict[str, Any] = {}
     for name, value in arguments.items():
-        if isinstance(value, (int, str)):
+        if value is None or isinstance(value, (int, str)):
             plain[name] = value
         elif hasattr(value, "stride"):
             plain[name] = Operand(str(value.dtype), (*value.shape,), (*value.stride(),), False)
@@ -61,96 +64,145 @@ def described(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return plain
 
 
+def tensors_of(plain: Mapping[str, Any]) -> dict[str, Operand]:
+    return {name: value for name, value in plain.items() if isinstance(value, Operand)}
+
+
+def kernel_of(plain: Mapping[str, Any], body: Body) -> str:
+    """Which of our kernels this one resembles."""
+    if not (body.loads_by_tma or any(each.is_descriptor for each in tensors_of(plain).values())):
+        return "tiled"
+    counts_sms = any(name.lower() in ("num_sms", "num_sm") for name in plain)
+    return "persistent" if counts_sms or body.strides_by_grid else "tma"
+
+
+def match(field: str, pattern: str, spellings: Iterable[str]) -> str:
+    try:
+        return only_match(field, pattern, spellings)
+    except InputError as error:
+        raise UnnamedError(field, error.reason.partition(";")[0]) from None
+
+
 class Arguments:
     """`names` holds the user's spellings of our `FIELDS`."""
 
-    def __init__(self, plain: Mapping[str, Any], names: Mapping[str, str]) -> None:
-        self._plain, self._names = plain, names
-        self._tensors = {k: v for k, v in plain.items() if isinstance(v, Operand)}
+    def __init__(
+        self, plain: Mapping[str, Any], names: Mapping[str, str], body: Body | None = None
+    ) -> None:
+        self._plain, self._names, self._body = plain, names, body or Body()
+        self._tensors = tensors_of(plain)
         self._integers = {k: v for k, v in plain.items() if type(v) is int}
-        for field in FIELDS:
-            kind, among = ("tensor", self._tensors) if field in _STEMS else ("size", self._integers)
-            if field in names and names[field] not in among:
-                raise InputError(
-                    f"names.{field}",
-                    f"the kernel has no {kind} {names[field]}; it has {', '.join(among) or 'none'}",
-                )
-        self._roles: dict[str, str] = {}
+        self.roles: dict[str, str] = {}
+        """The tensors that have been found to be A, B and D."""
 
-    def kernel(self) -> str:
-        """Which of our kernels this one resembles."""
-        if not any(tensor.is_descriptor for tensor in self._tensors.values()):
-            return "tiled"
-        counts_sms = any(name.lower() in ("num_sms", "num_sm") for name in self._integers)
-        return "persistent" if counts_sms else "tma"
+    def unnamed(self, given: Mapping[str, Any]) -> dict[str, str]:
+        """Each field that is needed and not found, with the cause."""
+        faults = {}
+        needs_tensors = not {"m", "n", "k", "precision", "layout"} <= given.keys()
+        for field in ("a", "b", "d", *_SIZES):
+            try:
+                if field in _SIZES and field not in given:
+                    self._size(field)
+                elif field in _STEMS and needs_tensors:
+                    self._name(field)
+            except UnnamedError as error:
+                # What waits only for a tensor's name needs none of its own.
+                if error.field == field:
+                    faults[field] = error.reason
+        return faults
 
-    def problem(self, given: Mapping[str, Any]) -> Problem:
-        """Only what `given` lacks is looked for."""
+    def problem(self, given: Mapping[str, Any], accumulators: int = 1) -> Problem:
+        """Only what `given` lacks is looked for. Several accumulators lie side by side along n."""
         fields = dict(given)
-        for axis in ("n", "m", "k", "batch"):
+        for axis in ("n", "m", "k"):
             if axis not in fields:
-                fields[axis] = self._size(axis, fields)
+                fields[axis] = self._size(axis)
+        if "batch" not in fields:
+            fields["batch"] = self._size("batch") or self._batch(fields)
+        # The kernel may be told the width of gate and up together.
+        if accumulators > 1 and "n" not in given and "d" in self.roles:
+            share = fields["n"] // accumulators
+            fields["n"] = share if self._operand("d").shape[-1:] == (share,) else fields["n"]
         if "precision" not in fields:
             fields["precision"] = self._precision()
         if "layout" not in fields:
-            fields = self._layout(fields) | fields
-        fields.setdefault("bias", bool(self._tensor_named("bias", "bias")))
-        try:
-            return Problem.from_dict(fields)
-        except InputError as error:
-            is_misspelt = error.field == "problem"
-            raise (InputError if is_misspelt else UnpricedError)(*error.args) from None
+            fields = self._layout(fields, accumulators) | fields
+        with contextlib.suppress(UnnamedError):
+            fields.setdefault("bias", bool(self._tensor_named("bias", "bias", self._tensors)))
+        return _widened(Problem.from_dict(fields), accumulators)
 
-    def _tensor_named(self, field: str, stem: str) -> str:
-        taken = {*self._roles.values(), *self._names.values()}
-        free = [name for name in self._tensors if name not in taken]
-        return only_match(field, _TENSOR.format(stem), free)
+    def _tensor_named(self, field: str, stem: str, among: Iterable[str]) -> str:
+        return match(field, _TENSOR.format(stem), self._free(among))
+
+    def _free(self, among: Iterable[str]) -> list[str]:
+        taken = {*self.roles.values(), *self._names.values()}
+        return [name for name in dict.fromkeys(among) if name in self._tensors.keys() - taken]
 
     def _name(self, role: str) -> str:
-        if role not in self._roles:
-            stems = _STEMS[role]
-            if role == "b" and only_match("a", _TENSOR.format("a"), [self._name("a")]):
-                stems = ("b", *stems)
-            elif role == "d" and "b" not in self._roles and self._tensor_named("d", "y"):
-                self._name("b")  # It has the first claim to y.
-            matches = (self._tensor_named(role, stem) for stem in stems)
-            if not (name := self._names.get(role) or next(filter(None, matches), "")):
-                raise InputError(
-                    "names",
-                    f"none of the tensors ({', '.join(self._tensors) or 'none'}) is known to be "
-                    f"{role.upper()} of D = A @ B; say which, as in names={{{role!r}: 'my_ptr'}}, "
-                    "or give m, n, k, precision and layout in `problem`",
-                )
-            self._roles[role] = name
-        return self._roles[role]
+        if role not in self.roles:
+            name = self._names.get(role) or self._find(role)
+            if name not in self._tensors:
+                raise UnnamedError(role, f"there is no tensor {name}")
+            self.roles[role] = name
+        return self.roles[role]
+
+    def _find(self, role: str) -> str:
+        """By its name, among those that the source uses so. Failing that, by its use alone."""
+        body, stems = self._body, _STEMS[role]
+        used = self._free({"a": body.left, "b": body.right, "d": body.stored}[role])
+        # A kernel that swaps its operands has A on the right.
+        among = (*body.left, *body.right) if role != "d" else body.stored
+        among = among if used else tuple(self._tensors)
+        if role == "b" and match("a", _TENSOR.format("a"), [self.roles.get("a", "")]):
+            stems = ("b", *stems)
+        for stem in stems:
+            if name := self._tensor_named(role, stem, among):
+                return name
+        # Scales and indices flow there too.
+        for name in sorted(used, key=lambda name: len(self._tensors[name].shape) < 2):
+            return name
+        raise UnnamedError(role, f"no tensor is known to be {role.upper()} of D = A @ B")
 
     def _operand(self, role: str) -> Operand:
         return self._tensors[self._name(role)]
 
-    def _size(self, axis: str, known: Mapping[str, Any]) -> int:
-        if name := self._names.get(axis) or only_match(axis, _SIZES[axis], self._integers):
+    def _size(self, axis: str) -> int:
+        """0 for a batch that no argument gives."""
+        if name := self._names.get(axis) or match(axis, _SIZES[axis], self._integers):
+            if name not in self._integers:
+                raise UnnamedError(axis, f"there is no integer {name}")
             return int(self._integers[name])
-        if axis == "batch" and {"precision", "layout"} <= known.keys():
-            return 1
-        a, b, d = (self._operand(role).shape for role in "abd")
         if axis == "batch":
-            return _batch(b, d, known["m"])
-        if min(len(a), len(b), len(d)) >= 2:
-            n = d[-1]
-            m = d[-2] if len(b) > 2 else math.prod(d[:-1])
-            k = b[-2] if b[-1] == n else b[-1]
-            if n in b[-2:] and k in a[-2:]:
-                return {"m": m, "n": n, "k": k}[axis]
-        raise InputError(
-            "names",
-            f"neither an argument nor the tensors' shapes give {axis}; name its argument, as in "
-            f"names={{{axis!r}: 'my_size'}}, or give it in `problem`",
-        )
+            return 0
+        if sum(len(tensor.shape) >= 2 for tensor in self._tensors.values()) >= 3:
+            a, b, d = (self._operand(role).shape for role in "abd")
+            if min(len(a), len(b), len(d)) >= 2:
+                n = d[-1]
+                m = d[-2] if len(b) > 2 else math.prod(d[:-1])
+                # A fused gate and up may be one tensor.
+                for width in (n, 2 * n):
+                    k = b[-2] if b[-1] == width else b[-1]
+                    if width in b[-2:] and k in a[-2:]:
+                        return {"m": m, "n": n, "k": k}[axis]
+        raise UnnamedError(axis, "neither an argument nor the tensors' shapes give it")
+
+    def _batch(self, known: Mapping[str, Any]) -> int:
+        if {"precision", "layout"} <= known.keys():
+            return 1
+        b, d = (self._operand(role).shape for role in "bd")
+        products = math.prod(d[:-2]) if d[-2:-1] == (known["m"],) else 1
+        if (matrices := math.prod(b[:-2])) not in (1, products):
+            raise InputError(
+                "batch",
+                f"B holds {matrices} matrices but D does not, as in a mixture of experts; "
+                "give `batch` and each one's `m` in `problem`",
+            )
+        return products
 
     def _precision(self) -> str:
         dtypes = [self._operand(role).dtype.removeprefix("torch.") for role in "abd"]
         if unknown := [dtype for dtype in dtypes if dtype not in _LETTERS]:
-            raise UnpricedError(
+            raise InputError(
                 "precision", f"the model has no {unknown[0]}; give the nearest one in `problem`"
             )
         a, b, d = (_LETTERS[dtype] for dtype in dtypes)
@@ -163,27 +215,27 @@ class Arguments:
     def _allows_tf32(self) -> bool:
         """`tl.dot` does, unless it is told otherwise."""
         settings = {name.lower(): value for name, value in self._plain.items()}
-        return bool(settings.get("allow_tf32", True)) and "ieee" not in settings.values()
+        return settings.get("allow_tf32") in (None, True) and "ieee" not in settings.values()
 
-    def _layout(self, sizes: Mapping[str, Any]) -> dict[str, Any]:
+    def _layout(self, sizes: Mapping[str, Any], accumulators: int) -> dict[str, Any]:
         """Unlike `order_of`, it heeds a vector's idle stride, since Triton compiles for it."""
         orders, fields = [], {}
         for role, axes in AXES.items():
             rows, columns = (sizes[axis] for axis in axes)
-            row_step, column_step = self._steps(role, rows, columns)
+            row_step, column_step = self._steps(role, rows, columns, accumulators)
             if column_step == 1 and (row_step >= columns or rows == 1):
                 is_row_major, ld = True, max(row_step, columns)
             elif row_step == 1 and (column_step >= rows or columns == 1):
                 is_row_major, ld = False, max(column_step, rows)
             else:
-                raise UnpricedError(
+                raise InputError(
                     "layout", f"neither the rows nor the columns of {self._name(role)} are dense"
                 )
             orders.append(is_row_major)
             fields[f"ld{role}"] = ld
         return fields | {"layout": str(Layout(*orders))}
 
-    def _steps(self, role: str, rows: int, columns: int) -> tuple[int, int]:
+    def _steps(self, role: str, rows: int, columns: int, accumulators: int) -> tuple[int, int]:
         """The strides between rows and between columns: as passed, or else the tensor's own."""
         name, tensor = self._name(role), self._operand(role)
         stem = name.replace("_", "").lower().removesuffix("ptr")
@@ -199,22 +251,26 @@ class Arguments:
         if len(tensor.shape) >= 2:
             outer, inner = tensor.strides[-2:]
             # A square B could lie either way. Weights and descriptors are n by k by custom.
-            holds_rows = role == "b" and inner == 1 and (tensor.is_descriptor or stem[:1] == "w")
-            if tensor.shape[-1] == columns and not (holds_rows and rows == columns):
+            is_weight = stem[:1] == "w" or accumulators > 1
+            by_custom = is_weight or tensor.is_descriptor or self._body.loads_by_tma
+            holds_rows = role == "b" and inner == 1 and by_custom and tensor.shape[-1] == rows
+            widths = (columns,) if role == "a" else (columns, columns * accumulators)
+            if tensor.shape[-1] in widths and not holds_rows:
                 return outer, inner
             if tensor.shape[-1] == rows:
                 return inner, outer
-        raise UnpricedError(
+        raise InputError(
             "layout", f"{name} is not {rows} by {columns} either way; give `layout` in `problem`"
         )
 
 
-def _batch(b: tuple[int, ...], d: tuple[int, ...], m: int) -> int:
-    products = math.prod(d[:-2]) if d[-2:-1] == (m,) else 1
-    if (matrices := math.prod(b[:-2])) not in (1, products):
-        raise UnpricedError(
-            "batch",
-            f"B holds {matrices} matrices but D does not, as in a mixture of experts; "
-            "give `batch` and each one's `m` in `problem`",
-        )
-    return products
+def _widened(problem: Problem, times: int) -> Problem:
+    """Where n runs along an operand's lines, their pitch grows with it."""
+    if times == 1:
+        return problem
+    pitches: dict[str, Any] = {
+        f"ld{role}": matrix.ld * times
+        for role, matrix in (("b", problem.b), ("d", problem.d))
+        if matrix.row_major and matrix.ld < problem.n * times
+    }
+    return dataclasses.replace(problem, n=problem.n * times, **pitches)

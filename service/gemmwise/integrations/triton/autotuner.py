@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import triton
@@ -12,6 +12,8 @@ from triton.runtime.autotuner import Autotuner, Heuristics
 from gemmwise.integrations.notices import log, warn_once
 
 _MAX_CALLERS = 8
+# Dynamo takes several frames for each one that it traces.
+_MAX_TRACING_CALLERS = 200
 
 
 class Tuning:
@@ -19,18 +21,15 @@ class Tuning:
 
     def __init__(self, tuner: Any, options: Mapping[str, Any]) -> None:
         self._tuner, self._positional, self._options = tuner, tuner.nargs, options
-        self.name: str = tuner.base_fn.__name__
+        self.function: Callable[..., Any] = tuner.base_fn
+        self.name = self.function.__name__
         # `kernel.warmup` prunes too, perhaps without real tensors, and passes no such keyword.
         self.is_launch = "warmup" in options
 
     @classmethod
     def under_way(cls, positional: object, options: Mapping[str, Any]) -> "Tuning | None":
         """Triton does not tell a pruner whose kernel it prunes, but its caller is on the stack."""
-        frame = inspect.currentframe()
-        for _ in range(_MAX_CALLERS):
-            if not (frame := frame and frame.f_back):
-                break
-            tuner = frame.f_locals.get("self")
+        for tuner in _among_callers("self", _MAX_CALLERS):
             if isinstance(tuner, Autotuner) and getattr(tuner, "nargs", None) is positional:
                 return cls(tuner, options)
         return None
@@ -38,11 +37,7 @@ class Tuning:
     def implied(self, config: Any) -> dict[str, Any]:
         """The arguments that the launch leaves to defaults and to `triton.heuristics`."""
         given = {**self._positional, **self._options, **config.all_kwargs()}
-        implied = {
-            name: parameter.default
-            for name, parameter in inspect.signature(self._tuner.base_fn).parameters.items()
-            if name not in given and parameter.default is not parameter.empty
-        }
+        implied = {k: v for k, v in defaults_of(self.function).items() if k not in given}
         inner = self._tuner.fn
         while isinstance(inner, Heuristics):
             for name, heuristic in inner.values.items():
@@ -75,7 +70,8 @@ class Tuning:
 
     def scale(self) -> tuple[str, str] | None:
         """The method and cache state of the tuner's timer, unless that is the user's own."""
-        timer = self._tuner._do_bench
+        # Before Triton 3.4, only the timer in force is kept.
+        timer = vars(self._tuner).get("_do_bench", vars(self._tuner).get("do_bench"))
         while isinstance(timer, functools.partial):
             timer = timer.func
         if timer is triton.testing.do_bench_cudagraph or self._tuner.use_cuda_graph:
@@ -109,3 +105,26 @@ class Tuning:
 
     def stop_watching(self) -> None:
         vars(self._tuner).pop("_bench", None)
+
+
+def traced_function() -> Callable[..., Any] | None:
+    """The kernel whose configs torch.compile is pruning."""
+    for variable in _among_callers("variable", _MAX_TRACING_CALLERS):
+        if isinstance(tuner := getattr(variable, "__dict__", {}).get("kernel"), Autotuner):
+            function: Callable[..., Any] = tuner.base_fn
+            return function
+    return None
+
+
+def defaults_of(function: Callable[..., Any]) -> dict[str, Any]:
+    parameters = inspect.signature(function).parameters.values()
+    return {each.name: each.default for each in parameters if each.default is not each.empty}
+
+
+def _among_callers(local: str, depth: int) -> Iterator[Any]:
+    frame = inspect.currentframe()
+    for _ in range(depth):
+        if not (frame := frame and frame.f_back):
+            break
+        if local in frame.f_code.co_varnames + frame.f_code.co_cellvars:
+            yield frame.f_locals.get(local)

@@ -1,5 +1,7 @@
 """Where Triton's kernels run in this process."""
 
+import os
+
 import torch
 import triton
 
@@ -9,7 +11,9 @@ from gemmwise.gpus import Gpu
 
 
 def is_interpreted() -> bool:
-    return bool(triton.knobs.runtime.interpret)
+    if knobs := getattr(triton, "knobs", None):
+        return bool(knobs.runtime.interpret)
+    return os.environ.get("TRITON_INTERPRET") == "1"  # Before Triton 3.4.
 
 
 def current_gpu() -> tuple[Gpu, str]:

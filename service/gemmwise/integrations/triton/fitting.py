@@ -1,8 +1,9 @@
 """Which configs can launch. Our rules cannot say, since the kernel is not ours."""
 
+import collections
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -45,25 +46,46 @@ def _is_copied_ahead(matrix: Matrix, is_along_k: bool) -> bool:
 
 
 def launchable(
-    order: Sequence[int], needs: Sequence[int], limit: int, count: int | None, probe: Probe | None
+    groups: Sequence[Sequence[int]],
+    needs: Sequence[int],
+    limit: int,
+    count: int | None,
+    probe: Probe | None,
 ) -> list[int]:
-    """The first `count` of `order` that can launch; never none.
+    """Up to `count` that can launch, and never none: one of each group before a second of any.
 
     `needs` spares the compiling of what surely overflows. The compiler has the last word, which
     costs nothing for the configs that are kept, since Triton would compile them next.
     """
 
-    def first(indices: Iterable[int]) -> list[int]:
-        return list(itertools.islice(indices, count))
+    def first(passes: Callable[[int], bool]) -> list[int]:
+        return list(itertools.islice(_in_turns(groups, passes), count))
 
-    likely = [index for index in order if needs[index] <= limit]
+    everything = [index for group in groups for index in group]
     if probe is None:
-        kept = first(likely)
-    else:
-        size = functools.cache(probe)
-        kept = first(index for index in likely if size(index) is not None)
-        # This kernel may pack its operands, or fetch fewer ahead than a plain loop does.
-        if not kept or any((size(index) or 0) < needs[index] for index in kept):
-            kept = first(index for index in order if size(index) is not None)
-    # Triton then reports in its own words why nothing runs.
-    return kept or first(sorted(order, key=needs.__getitem__))
+        kept = first(lambda index: needs[index] <= limit)
+        return kept or sorted(everything, key=needs.__getitem__)[:count]
+    size = functools.cache(probe)
+    kept = first(lambda index: needs[index] <= limit and size(index) is not None)
+    # This kernel may pack its operands, or fetch fewer ahead than a plain loop does.
+    if not kept or any((size(index) or 0) < needs[index] for index in kept):
+        kept = first(lambda index: size(index) is not None)
+    # Triton then does as it would have, and reports in its own words if nothing runs.
+    return kept or everything
+
+
+def with_spare(
+    kept: list[int], groups: Sequence[Sequence[int]], needs: Sequence[int], limit: int
+) -> list[int]:
+    """For when no compiler can be asked: one of these would fit even if it took twice as much."""
+    spare = next((i for i in itertools.chain(kept, *groups) if 2 * needs[i] <= limit), kept[0])
+    return kept if spare in kept else [*kept, spare]
+
+
+def _in_turns(groups: Sequence[Sequence[int]], passes: Callable[[int], bool]) -> Iterator[int]:
+    waiting = collections.deque(filter(passes, group) for group in groups)
+    while waiting:
+        rest = waiting.popleft()
+        if (index := next(rest, None)) is not None:
+            yield index
+            waiting.append(rest)

@@ -1,7 +1,8 @@
 """A user's configs from fastest to slowest, with those that only our own kernels could not run."""
 
+import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
@@ -12,11 +13,17 @@ from gemmwise.gpus import Gpu
 from gemmwise.integrations.source import Source
 from gemmwise.problem import Problem
 
+# Well within the model's error.
+_SAME_TIME = 1.01
+
 
 def fastest_first(
     source: Source, backend: str, base: str, problem: Problem, gpu: Gpu, configs: Sequence[Config]
-) -> list[int]:
-    """Every index of `configs`. Ties keep the user's order, and what has no price comes last."""
+) -> list[list[int]]:
+    """Every index of `configs`, in groups that the model cannot tell apart.
+
+    What has no price comes last.
+    """
     plain = [dataclasses.replace(config, knobs=()) for config in configs]
     stand_ins = _stand_ins(find_backend(base), problem, gpu, plain)
 
@@ -41,7 +48,34 @@ def fastest_first(
     if has_knobs and not source.is_remote:
         found = places(with_knobs=False)
     priced = sorted(found, key=lambda i: (found[i], stand_ins[plain[i]] != plain[i]))
-    return priced + [index for index in range(len(configs)) if index not in found]
+    times = {index: found[index][0] for index in priced}
+    groups = _alike(times, {index: stand_ins[plain[index]] for index in priced})
+    unpriced: dict[Config, list[int]] = {}
+    for index, config in enumerate(plain):
+        if index not in found:
+            unpriced.setdefault(config, []).append(index)
+
+    # Among equals, each group leads with knobs that those before it have tried least.
+    tried = collections.Counter[object]()
+    for group in groups:
+        group.sort(
+            key=lambda i: (times[i], stand_ins[plain[i]] != plain[i], tried[configs[i].knobs])
+        )
+        tried[configs[group[0]].knobs] += 1
+    return [*groups, *unpriced.values()]
+
+
+def _alike(times: Mapping[int, float], priced_as: Mapping[int, Config]) -> list[list[int]]:
+    """Alike are configs of about one time that differ at most in swizzle and further knobs."""
+    groups: list[list[int]] = []
+    latest: dict[Config, list[int]] = {}
+    for index, time in times.items():
+        tile = dataclasses.replace(priced_as[index], swizzle=1)
+        if tile not in latest or time > _SAME_TIME * times[latest[tile][0]]:
+            latest[tile] = []
+            groups.append(latest[tile])
+        latest[tile].append(index)
+    return groups
 
 
 def _stand_ins(

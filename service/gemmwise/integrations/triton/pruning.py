@@ -1,22 +1,27 @@
 """From a launch and the user's configs to the few that are worth timing."""
 
+import dataclasses
 import functools
+import logging
 import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gemmwise.config import Config
 from gemmwise.errors import InputError
 from gemmwise.gpus import Gpu, find_gpu
-from gemmwise.integrations.notices import warn_once
+from gemmwise.integrations.notices import log, warn_once
 from gemmwise.integrations.reporting import Reporter, toolchain
 from gemmwise.integrations.source import Source
-from gemmwise.integrations.triton.arguments import FIELDS, Arguments, UnpricedError, described
-from gemmwise.integrations.triton.knobs import config_of
+from gemmwise.integrations.triton.arguments import described
+from gemmwise.integrations.triton.knobs import fields_of
+from gemmwise.integrations.triton.reading import Launch, UnreadError, read
 from gemmwise.problem import Problem
 from gemmwise.timing import Conditions, Timing, TimingBatch
+
+if TYPE_CHECKING:
+    from gemmwise.integrations.triton.autotuner import Tuning
 
 ProblemSource = Problem | Mapping[str, Any]
 
@@ -24,11 +29,11 @@ ProblemSource = Problem | Mapping[str, Any]
 class Choice(NamedTuple):
     problem: Problem
     kept: dict[int, Config]
-    """By their places in the user's list, fastest first."""
+    """By their places in the user's list, best first."""
 
 
 # Triton is imported only where it is calling, and NumPy only once there is something to rank.
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Pruner:
     """The checked settings of `gemmwise.triton.pruner`."""
 
@@ -55,68 +60,72 @@ class Pruner:
     def prune(
         self, configs: Sequence[Any], positional: Mapping[str, Any], options: Mapping[str, Any]
     ) -> list[Any]:
-        from gemmwise.integrations.triton.autotuner import Tuning
+        """No failure of ours may fail the launch."""
+        name = "a Triton kernel"
+        try:
+            from gemmwise.integrations.triton.autotuner import Tuning
+
+            if tuning := Tuning.under_way(positional, options):
+                tuning.stop_watching()
+                name = tuning.name
+            return self._prune(configs, {**positional, **options}, tuning)
+        except Exception as error:  # No telling what a kernel, or another Triton, may bring.
+            self.give_up(name, error)
+            return list(configs)
+
+    def _prune(
+        self, configs: Sequence[Any], arguments: dict[str, Any], tuning: "Tuning | None"
+    ) -> list[Any]:
         from gemmwise.integrations.triton.device import is_interpreted
 
-        arguments = {**positional, **options}
-        fields = [config.all_kwargs() for config in configs]
-        implied: list[dict[str, Any]] = [{}] * len(configs)
+        launch = Launch(
+            tuning.function if tuning else None,
+            [fields_of(config) for config in configs],
+            [described(tuning.implied(config)) if tuning else {} for config in configs],
+            described(arguments),
+            self.given(arguments),
+        )
         probe = None
-        if tuning := Tuning.under_way(positional, options):
-            tuning.stop_watching()
-            implied = [described(tuning.implied(config)) for config in configs]
-            if tuning.is_launch and not is_interpreted():
-                probe = functools.partial(_probe, tuning.shared_bytes, configs)
-        name = tuning.name if tuning else "a Triton kernel"
-        plain, given = described(arguments), self.given(arguments)
-        if not (choice := self.choose(name, fields, implied, plain, given, probe)):
-            return list(configs)
+        if tuning and tuning.is_launch and not is_interpreted():
+            probe = functools.partial(_probe, tuning.shared_bytes, configs)
+        choice = self.choose(launch, probe)
         kept = [configs[index] for index in choice.kept]
-        if self.reporter and not tuning:
+        if not self.reporter:
+            return kept
+        if not tuning:
             warn_once((self, "report"), "no autotuner called the pruner, so nothing is reported.")
-        elif self.reporter and tuning:
-            if not (scale := self.scale or tuning.scale()):
-                raise InputError(
-                    "timer",
-                    f"{name} has a do_bench of its own; to report its timings, say how it "
-                    "measures, as in timer=('events', 'cold')",
-                )
+        elif scale := self.scale or tuning.scale():
             tuning.watch(kept, functools.partial(self._report, self.reporter, choice, scale))
+        else:
+            warn_once(
+                (self, "timer"),
+                f"{tuning.name} has a do_bench of its own, so nothing is reported; say how it "
+                "measures, as in timer=('events', 'cold').",
+            )
         return kept
 
     def choose(
-        self,
-        name: str,
-        fields: Sequence[Mapping[str, Any]],
-        implied: Sequence[Mapping[str, Any]],
-        plain: Mapping[str, Any],
-        given: Mapping[str, Any],
-        probe: Callable[[int], int | None] | None,
-    ) -> Choice | None:
-        """None, after a warning, if the model has nothing to say."""
-        from gemmwise.integrations.triton.fitting import launchable, pipeline_bytes
+        self, launch: Launch, probe: Callable[[int], int | None] | None, *, is_final: bool = False
+    ) -> Choice:
+        """`is_final` says that without a `probe`, nothing will check what is kept."""
+        from gemmwise.integrations.triton.fitting import launchable, pipeline_bytes, with_spare
         from gemmwise.integrations.triton.ordering import fastest_first
 
-        arguments = Arguments({**implied[0], **plain}, self.names)
-        kernel = self.kernel or arguments.kernel()
-        knob_names = {field: knob for field, knob in self.names.items() if field not in FIELDS}
-        configs = [
-            config_of(tuned, {**plain, **more}, knob_names, kernel)
-            for tuned, more in zip(fields, implied, strict=True)
-        ]
-        try:
-            problem = arguments.problem(given)
-        except UnpricedError as error:
-            self._give_up(name, error)
-            return None
-        try:
-            gpu = self._gpu()
-            order = fastest_first(self.source, self.backend, self.base, problem, gpu, configs)
-        except InputError as error:
-            self._give_up(name, error)
-            return None
+        problem, configs, accumulators, is_plain = read(launch, self.names, self.kernel)
+        gpu = self._gpu()
+        groups = fastest_first(self.source, self.backend, self.base, problem, gpu, configs)
         needs, limit = pipeline_bytes(problem, gpu, configs), gpu.smem_per_block_kib * 1024
-        kept = launchable(order, needs, limit, self.top_k, probe)
+        kept = launchable(groups, needs, limit, self.top_k, probe)
+        if is_final and not is_plain:
+            kept = with_spare(kept, groups, needs, limit)
+        log.info(
+            "Gemmwise takes %s for a %s kernel%s, computing %s on %s, and keeps %d of %d: %s",
+            launch.name,
+            " or ".join(dict.fromkeys(config.kernel for config in configs)),
+            f" with {accumulators} accumulators side by side" if accumulators > 1 else "",
+            *(problem, gpu.name, len(kept), len(configs)),
+            "; ".join(str(configs[index]) for index in kept),
+        )
         return Choice(problem, {index: configs[index] for index in kept})
 
     def _gpu(self) -> Gpu:
@@ -124,8 +133,15 @@ class Pruner:
 
         return current_gpu()[0] if self.gpu is None else find_gpu(self.gpu)
 
-    def _give_up(self, name: str, error: InputError) -> None:
-        warn_once((self, error.field), f"{error}. Triton times every config of {name}.")
+    def give_up(self, name: str, error: Exception) -> None:
+        log.debug("The pruner failed", exc_info=error)
+        field = error.field if isinstance(error, InputError) else None
+        warn_once(
+            (self, name, field),
+            f"{error if field else f'cannot prune ({error!r})'}. "
+            f"Triton times every config of {name}.",
+            logging.ERROR if isinstance(error, UnreadError) else logging.WARNING,
+        )
 
     def _report(
         self, reporter: Reporter, choice: Choice, scale: tuple[str, str], times: Mapping[int, float]
@@ -141,11 +157,11 @@ class Pruner:
                 for index, ms in times.items()
                 if 0 < ms < math.inf
             )
-        except InputError as error:
+            environment = toolchain(device_name)
+            conditions = Conditions(gpu.name, self.backend, *scale, environment=environment)
+            reporter.send(TimingBatch(conditions, timings), gpu, base=self.base)
+        except Exception as error:  # This runs within the launch.
             warn_once((self, "report"), f"{error}. Timings are not reported.")
-            return
-        conditions = Conditions(gpu.name, self.backend, *scale, environment=toolchain(device_name))
-        reporter.send(TimingBatch(conditions, timings), gpu, base=self.base)
 
 
 # Only constants can leave torch.compile's trace, so there a pruner travels as its key.

@@ -8,7 +8,9 @@ from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from gemmwise.integrations.notices import warn_once
 from gemmwise.integrations.triton.arguments import described
+from gemmwise.integrations.triton.knobs import fields_of
 from gemmwise.integrations.triton.pruning import PRUNERS, Pruner
+from gemmwise.integrations.triton.reading import Launch
 
 F = TypeVar("F")
 
@@ -16,11 +18,15 @@ _untraced: Callable[[F], F] = torch.compiler.assume_constant_result
 
 
 def prune(pruner: Pruner, key: str, configs: Sequence[Any], arguments: dict[str, Any]) -> list[Any]:
-    plain, given = described(arguments), pruner.given(arguments)
-    if not _is_static((*plain.values(), *given.values())):
-        _warn_of_dynamic_sizes(key)
+    try:
+        plain, given = described(arguments), pruner.given(arguments)
+    except Exception:  # Only constants can leave the trace, so the error itself cannot.
+        _warn(key, "the `problem` function failed, so torch.compile times every config.")
         return list(configs)
-    fields = [config.all_kwargs() for config in configs]
+    if not _is_static((*plain.values(), *given.values())):
+        _warn(key, "torch.compile made sizes dynamic, so it times every config.")
+        return list(configs)
+    fields = [fields_of(config) for config in configs]
     return [configs[index] for index in _choose(key, fields, plain, given)]
 
 
@@ -38,11 +44,20 @@ def _choose(
     plain: Mapping[str, Any],
     given: Mapping[str, Any],
 ) -> tuple[int, ...]:
-    implied: list[dict[str, Any]] = [{}] * len(fields)
-    choice = PRUNERS[key].choose("a compiled kernel", fields, implied, plain, given, None)
-    return tuple(choice.kept if choice else range(len(fields)))
+    pruner, name = PRUNERS[key], "a compiled kernel"
+    try:
+        from gemmwise.integrations.triton.autotuner import defaults_of, traced_function
+
+        function = traced_function()
+        implied = described(defaults_of(function)) if function else {}
+        launch = Launch(function, fields, [implied] * len(fields), plain, given)
+        name = launch.name
+        return tuple(pruner.choose(launch, None, is_final=True).kept)
+    except Exception as error:  # No telling what a kernel, or another Triton, may bring.
+        pruner.give_up(name, error)
+        return tuple(range(len(fields)))
 
 
 @_untraced
-def _warn_of_dynamic_sizes(key: str) -> None:
-    warn_once((key, "dynamic"), "torch.compile made sizes dynamic, so it times every config.")
+def _warn(key: str, message: str) -> None:
+    warn_once((key, message), message)
