@@ -1,6 +1,7 @@
 """Switching it on and off, the graph cache's key, and where answers come from."""
 
 import contextvars
+import json
 import os
 import re
 import socket
@@ -164,10 +165,13 @@ def test_a_server_that_is_down_or_silent_costs_one_warning(listens, warnings):
     assert "shipped model" in warning
 
 
-def test_a_table_answers_without_a_server(warnings):
-    table = gemmwise.read_table(os.environ["CHECKS_TABLE"])
-    gemmwise.inductor.enable(top_k=2, table=os.environ["CHECKS_TABLE"])
-    tabled = {each.config for each in table.ranking(PROBLEM).configs[:2]}
+def test_a_table_answers_without_a_server(warnings, tmp_path):
+    exported = json.loads(Path(os.environ["CHECKS_TABLE"]).read_text())
+    configs = exported["rankings"][0]["configs"]
+    del configs[:2]
+    (tmp_path / "table.json").write_text(json.dumps(exported))
+    gemmwise.inductor.enable(top_k=2, table=tmp_path / "table.json")
+    tabled = {gemmwise.Config(**each["config"]) for each in configs[:2]}
     assert timed_configs() == tabled != set(best(PROBLEM, 2))
     assert len(templates(compile_(linear, tensor(256, 512), tensor(768, 512)))) == 2
     [warning] = warnings()
