@@ -203,8 +203,9 @@ def test_a_descriptor_comes_before_the_argument_and_that_before_the_setting(monk
 
     on = {name: runtime(Interface(gpu=name)) for name in ("h100", "a100", "l4", "b200")}
     assert (len(set(on.values())), caplog.messages) == (4, [])
-    assert runtime(Interface()) == runtime(Interface()) == on["h100"]
-    assert ["set GEMMWISE_GPU" in message for message in caplog.messages] == [True]
+    for question in (runtime, lambda heuristics: heuristics.getDiscoverySet(TN)):
+        with pytest.raises(InputError, match="none was found; set GEMMWISE_GPU"):
+            question(Interface())
 
     monkeypatch.setenv("GEMMWISE_GPU", "a100")
     assert runtime(Interface()) == on["a100"]
@@ -213,6 +214,14 @@ def test_a_descriptor_comes_before_the_argument_and_that_before_the_setting(monk
     assert runtime(heuristics, descriptor) == on["l4"]
     heuristics.setHardwarePredefinedGpu(descriptor, 10000)
     assert runtime(heuristics, descriptor) == on["b200"]
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("F4F4S", "OOSSS"), ("f4f4h", "OOHSH")])
+def test_fp4_may_be_spelled_as_pytorch_does(theirs, ours):
+    spelt, usual = (
+        Interface(Target.CUTLASS3, each, gpu="b200").get(SQUARE, 1)[0] for each in (theirs, ours)
+    )
+    assert (spelt["runtime"], spelt["kernel"].precision) == (usual["runtime"], theirs)
 
 
 def test_the_extended_class_takes_a_precision_after_the_sizes():

@@ -15,6 +15,7 @@ from gemmwise import nvmmh
 
 TN = nvmmh.NvMatmulHeuristicsMatmulLayout.TN_ROW_MAJOR
 COUNT = 3
+FP4 = "float4_e2m1fn_x2"
 # As CUTLASS names them, and as its adapter then asks.
 PROBLEMS = {
     (4096, 4096, 4096, "tnt", "bf16", "bf16"): ("TST", "TN_ROW_MAJOR"),
@@ -81,34 +82,68 @@ def test_cutlass_generates_kernels_for_every_answer(folder, tmp_path, gpu, arch,
         assert ("_2sm" in row["operation_name"]) == is_pair
 
 
-def test_inductor_keeps_the_kernels_that_we_rank_first(installed, monkeypatch):
+@pytest.fixture
+def filtered(installed):
+    """The tiles of the kernels that the NVGEMM backend of torch.compile keeps, in its order."""
     import torch
     from torch._inductor import config, utils
     from torch._inductor.template_heuristics.nv_universal_gemm import NVUniversalGemmHeuristics
 
+    def keep(tiles, a="bfloat16", b=None, out="bfloat16"):
+        designs = [SimpleNamespace(tile_shape=tile, cluster_shape=(2, 1, 1)) for tile in tiles]
+        kernels = [SimpleNamespace(metadata=SimpleNamespace(design=each)) for each in designs]
+        inputs = SimpleNamespace(
+            mnk_hinted=lambda: (8192, 8192, 4096),
+            mnk_symbolic=lambda: (8192, 8192, 4096),
+            batch_hinted=lambda: 1,
+            strides_hinted=lambda: [(4096, 1), (1, 4096)],
+            dtype=lambda index: getattr(torch, (a, b or a)[index]),
+            out_dtype=lambda: getattr(torch, out),
+            _mat1_idx=0,
+            _mat2_idx=1,
+        )
+        with config.patch(max_autotune=True):
+            kept = NVUniversalGemmHeuristics().filter_kernels(kernels, inputs, 100)
+        return list(dict.fromkeys(kernel.metadata.design.tile_shape for kernel in kept))
+
+    utils.ensure_nvmatmul_heuristics_available.cache_clear()
+    yield keep
+    utils.ensure_nvmatmul_heuristics_available.cache_clear()
+
+
+@pytest.mark.parametrize("out", ["float32", "float16", "bfloat16", "float8_e4m3fn"])
+def test_inductor_gets_answers_for_fp4_with_any_output(filtered, monkeypatch, caplog, out):
     monkeypatch.setenv("GEMMWISE_GPU", "b200")
-    utils.ensure_nvmatmul_heuristics_available.cache_clear()
+    tiles = [(48, 48, 48), (128, 128, 256), (128, 256, 256)]
+    assert set(filtered(tiles, FP4, out=out)) == set(tiles[1:])
+    assert not [record for record in caplog.records if record.name == "gemmwise"]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "dtypes", "cause"),
+    [
+        ("5090", ["bfloat16"], "use the cutlass backend"),
+        ("a100", [FP4], "A100"),
+        ("", ["bfloat16"], "no GPU is named"),
+    ],
+)
+def test_what_has_no_answer_fails_no_compile(filtered, monkeypatch, caplog, gpu, dtypes, cause):
+    monkeypatch.setenv("GEMMWISE_GPU", gpu)
+    tiles = [(48, 48, 48), (128, 128, 64)]
+    assert filtered(tiles, *dtypes) == filtered(tiles, *dtypes) == tiles
+    [warning] = [record.message for record in caplog.records if record.name == "gemmwise"]
+    assert cause in warning
+
+
+def test_inductor_keeps_the_kernels_that_we_rank_first(filtered, monkeypatch):
+    monkeypatch.setenv("GEMMWISE_GPU", "b200")
     tiles = [(64, 64, 64), (128, 128, 64), (48, 48, 48), (128, 256, 64)]
-    designs = [SimpleNamespace(tile_shape=tile, cluster_shape=(2, 1, 1)) for tile in tiles]
-    kernels = [SimpleNamespace(metadata=SimpleNamespace(design=each)) for each in designs]
-    inputs = SimpleNamespace(
-        mnk_hinted=lambda: (8192, 8192, 4096),
-        batch_hinted=lambda: 1,
-        strides_hinted=lambda: [(4096, 1), (1, 4096)],
-        dtype=lambda _: torch.bfloat16,
-        out_dtype=lambda: torch.bfloat16,
-        _mat1_idx=0,
-        _mat2_idx=1,
-    )
-    with config.patch(max_autotune=True):
-        kept = NVUniversalGemmHeuristics().filter_kernels(kernels, inputs, 100)
-    utils.ensure_nvmatmul_heuristics_available.cache_clear()
+    order = filtered(tiles)
 
     heuristics = nvmmh.NvMatmulHeuristicsInterface(nvmmh.NvMatmulHeuristicsTarget.CUTLASS3, "TST")
     answer = heuristics.get_with_mnk(8192, 8192, 4096, TN, 10_000)
     structs = [entry["nvmmhKernelConfiguration"] for entry in answer]
     ranked = [tuple(s.cta) for s in structs if tuple(s.cta) in tiles and tuple(s.cluster) == (2, 1)]
-    order = list(dict.fromkeys(kernel.metadata.design.tile_shape for kernel in kept))
     assert order == list(dict.fromkeys(ranked))
     assert (len(order), order[-1]) == (3, tiles[0])
 

@@ -26,7 +26,7 @@ def test_a_timing_takes_the_place_of_its_estimate_in_this_interface_alone():
     first, *_, last = heuristics.get(PROBLEM, 10)
     # Without its origin, and so as any of the kernels that share it.
     first[KERNEL] = type(first[KERNEL]).from_buffer_copy(first[KERNEL])
-    first["runtime"], last["runtime"] = 3 * first["runtime"], 0.6 * first["runtime"]
+    first["runtime"], last["runtime"] = 3 * first["runtime"], 0.8 * first["runtime"]
     heuristics.commitDiscoverySet([first, last], TN)
 
     assert times(heuristics, 1) == {last["kernel"]: last["runtime"]}

@@ -38,7 +38,8 @@ def theirs():
 
 
 @pytest.fixture
-def ours(installed):
+def ours(installed, monkeypatch):
+    monkeypatch.setenv("GEMMWISE_GPU", "h100")
     return json.loads(json.dumps(runpy.run_path(str(SURFACE))["surface"](nvmmh)))
 
 

@@ -1,6 +1,6 @@
 """Upstream's base interface: one precision, and a GPU for each call."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from gemmwise._fields import one_of, shown, whole_number
@@ -21,20 +21,21 @@ from gemmwise.integrations.nvmmh.enums import (
 from gemmwise.integrations.nvmmh.handles import BackendState, HardwareState, state_of
 from gemmwise.integrations.nvmmh.objects import Objects
 from gemmwise.integrations.nvmmh.padding import as_run
-from gemmwise.integrations.nvmmh.targets import constraints_of
+from gemmwise.integrations.nvmmh.targets import constraints_of, read_precision
 from gemmwise.integrations.nvmmh.translating import entry, problem_of
 from gemmwise.integrations.source import server_url
 from gemmwise.options import Callbacks
 from gemmwise.options.flags import read_flags
-from gemmwise.precision import parse_precision
 from gemmwise.problem import Problem
 from gemmwise.timing import CACHE_STATES, METHODS
 
 Entries = list[dict[str, Any]]
 
-_STAND_IN = "H100_SXM"
-_NO_GPU = "no GPU is named, and none was found"
-_NAME_IT = "set GEMMWISE_GPU, or give the interface a gpu"
+_UNANSWERABLE = ("gpu", "problem", *(field.name for field in fields(Problem)))
+_NO_GPU = (
+    "no GPU is named, and none was found; set GEMMWISE_GPU, as in GEMMWISE_GPU=h100, "
+    "or give the interface a gpu"
+)
 
 
 class NvMatmulHeuristicsInterface(Objects):
@@ -67,7 +68,7 @@ class NvMatmulHeuristicsInterface(Objects):
                 f"got {shown(path)}, but Gemmwise loads no library; omit it, as CUTLASS does "
                 "without CUTLASS_NVMMH_SO_PATH",
             )
-        parse_precision(precision)
+        read_precision(precision)
         read_flags(flags)
         self.target = member("backend", NvMatmulHeuristicsTarget, backend)
         self.precision, self.flags = precision, flags
@@ -137,8 +138,6 @@ class NvMatmulHeuristicsInterface(Objects):
 
     def commitDiscoverySet(self, dicts: Any, matmulLayout: NvMatmulHeuristicsMatmulLayout) -> None:
         """Take the runtimes of any answer's entries, and refit the model to all so far."""
-        if self._url and not self._named_gpu(None):
-            raise InputError("gpu", f"{_NO_GPU} to store these timings under; {_NAME_IT}")
         reader = choosing.Reader(self._source, self._question())
         for timing in committing.commit(reader, dicts, matmulLayout, self.precision):
             self._note_loaded(timing.problem)
@@ -170,12 +169,16 @@ class NvMatmulHeuristicsInterface(Objects):
         sizes = structs.as_struct("problem", structs.nvmmhMatmulProblem, sizes)
         if 0 in (whole_number("count", count, low=0), sizes.M, sizes.N, sizes.K):
             return []
-        question = self._question(backend, descriptor)._replace(flags=read_flags(self.flags))
-        problem = as_run(problem_of(sizes, precision, question.backend), question)
         try:
+            question = self._question(backend, descriptor)._replace(flags=read_flags(self.flags))
+            problem = as_run(problem_of(sizes, precision, question.backend), question)
             best = choosing.fastest(self._source_for(problem), problem, question, int(count))
         except InputError as error:
             if error.field == "callbacks.is_valid":
+                return []
+            # Such a caller has kernels of its own, and an error would fail torch's compile.
+            if backend and "is_valid" in backend.callbacks and error.field in _UNANSWERABLE:
+                warn_once((error.field, precision), f"{error}. No config is offered.")
                 return []
             raise
         asked = replace(best.problem, m=sizes.M, n=sizes.N, k=sizes.K)
@@ -199,10 +202,10 @@ class NvMatmulHeuristicsInterface(Objects):
 
     def _question(self, backend: BackendState | None = None, descriptor: Any = None) -> Question:
         if not (gpu := self._named_gpu(descriptor)):
-            warn_once(_NO_GPU, f"{_NO_GPU}, so answers are for an {_STAND_IN}; {_NAME_IT}.")
+            raise InputError("gpu", _NO_GPU)
         state = backend or BackendState.of("target", self.target)
         return Question(
-            gpu or _STAND_IN,
+            gpu,
             state.name,
             *self._scale,
             state.properties,

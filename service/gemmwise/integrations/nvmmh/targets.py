@@ -5,10 +5,11 @@ granted. Answers keep to what it takes for granted.
 """
 
 import dataclasses
+import re
 from collections.abc import Collection, Mapping
 
 from gemmwise.config import Config
-from gemmwise.precision import DTYPES, parse_precision
+from gemmwise.precision import DTYPES, Precision, parse_precision
 
 SPLIT_K_KIND = {
     "generic": "in_place",
@@ -19,6 +20,7 @@ SPLIT_K_KIND = {
 }
 """Until a backend object is given another."""
 
+_WITH_FP4 = re.compile("(?=.*F4)" + 3 * "(F4|[A-Z])")
 _POWERS_OF_TWO = tuple(2**exponent for exponent in range(11))
 _PLAIN_TRITON_KERNEL: Mapping[str, Collection[object]] = {
     "kernel": ("tiled",),
@@ -43,8 +45,16 @@ def is_offered(backend: str, config: Config) -> bool:
     )
 
 
+def read_precision(precision: str) -> Precision:
+    """Also as PyTorch spells one with fp4: A, B and the output, with F4 in place of O."""
+    if isinstance(precision, str) and (types := _WITH_FP4.fullmatch(precision.strip().upper())):
+        a, b, d = (name.replace("F4", "O") for name in types.groups())
+        return parse_precision(f"{a}{b}{d}S{d}")
+    return parse_precision(precision)
+
+
 def precision_on(backend: str, precision: str) -> str:
-    types = parse_precision(precision)
+    types = read_precision(precision)
     if types.compute.name == "fp32" and (letter := _COMPUTE_TYPES.get((backend, types.a.name))):
         types = dataclasses.replace(types, compute=DTYPES[letter])
     return str(types)
