@@ -122,9 +122,57 @@ def device(name, arch, sms, **more):
     )
 
 
-def test_a_listed_device_is_its_row_and_carries_no_figures():
-    gpu = detected_gpu(device("NVIDIA H100 80GB HBM3", 90, 132))
-    assert (gpu, as_environment(gpu)) == (find_gpu("h100"), {})
+def with_memory(name, gib, mhz, bits):
+    """The chip that this name is listed with."""
+    memory = {"total_memory": gib * 2**30, "memory_clock_rate": 1000 * mhz}
+    listed = find_gpu(name)
+    return device(name, listed.arch, listed.sms, memory_bus_width=bits, **memory)
+
+
+@pytest.mark.parametrize(
+    "reported",
+    [
+        ("NVIDIA H100 80GB HBM3", 79.2, 2619, 5120),
+        ("NVIDIA H100 80GB HBM3", 79.2, 0, 0),
+        ("NVIDIA H100", 79.2, 2619, 5120),
+        ("NVIDIA H200", 139.8, 3201, 6144),
+        ("NVIDIA B200", 178.4, 3996, 7680),
+        ("NVIDIA B200", 178.4, 3996, 8192),
+        ("NVIDIA L4", 22.0, 6251, 192),
+        ("NVIDIA L40S", 44.4, 9001, 384),
+        ("NVIDIA H20-3e", 139.8, 2619, 6144),
+    ],
+    ids=str,
+)
+def test_a_listed_device_is_its_row_and_carries_no_figures(reported):
+    gpu = detected_gpu(with_memory(*reported))
+    assert (gpu, as_environment(gpu)) == (find_gpu(reported[0]), {})
+
+
+@pytest.mark.parametrize(
+    ("reported", "name"),
+    [
+        (("NVIDIA H100", 93.1, 1593, 6016), "H100_SXM_93GB_2396GBS"),
+        (("NVIDIA H100", 93.1, 0, 0), "H100_SXM_93GB"),
+        (("NVIDIA H100", 79.2, 1593, 5120), "H100_SXM_2039GBS"),
+        (("NVIDIA GeForce RTX 4090", 47.4, 10501, 384), "RTX_4090_47GB"),
+    ],
+)
+def test_a_part_with_other_memory_is_another_gpu(reported, name):
+    gpu = detected_gpu(with_memory(*reported))
+    assert (gpu.name, gpu.custom, gpu.memory_gb) == (name, True, reported[1])
+
+
+def test_the_hbm2e_parts_timings_stay_out_of_the_sxms(client):
+    gpu = detected_gpu(with_memory("NVIDIA H100", 93.1, 1593, 6016))
+    ranking = gemmwise.rank((16, 8192, 8192), gpu)
+    first, on_sxm = ranking.configs[0], gemmwise.rank(ranking.problem, "h100").configs[0]
+    assert first.basis != "calibrated" and first.runtime_s > 1.2 * on_sxm.runtime_s
+
+    conditions = Conditions(gpu.name, environment=as_environment(gpu))
+    timing = gemmwise.Timing(ranking.problem, first.config, first.runtime_s)
+    client.commit(gemmwise.TimingBatch(conditions, (timing,)))
+    assert [client.timings(name).total for name in (gpu.name, "h100", "NVIDIA H100")] == [1, 0, 0]
 
 
 def test_an_unlisted_device_has_the_figures_that_it_reports():

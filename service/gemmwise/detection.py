@@ -11,6 +11,9 @@ from gemmwise.gpus import Gpu, find_gpu, listed_spellings, spelling_of
 # GeForce parts accumulate in fp32 at half the rate.
 _GEFORCE = {86: "RTX_3090", 89: "RTX_4090", 120: "RTX_5090"}
 _LONGEST_MODEL = 64
+# A reported figure over the listed one, and its unit in a name. ECC and the driver take up to a
+# tenth of the memory, and drivers have differed by 7% on the width of a bus.
+_SAME_PART = {"memory_gb": (0.85, 1.1, "GB"), "bandwidth_gbs": (0.88, 1.12, "GBS")}
 
 INTERPRETER = "INTERPRETER"
 INTERPRETER_DEVICE = "Triton interpreter"
@@ -25,24 +28,28 @@ def detected_gpu(device: Any) -> Gpu:
     """The listed GPU that torch's device properties describe, or else a custom one."""
     arch, sms = _architecture(device), device.multi_processor_count
     listed = listed_spellings().get(spelling_of(device.name))
-    if listed and (listed.arch, listed.sms) == (arch, sms):
-        return listed
     reported = {
         "clock_mhz": getattr(device, "clock_rate", 0) / 1000,
         "memory_gb": round(device.total_memory / 2**30, 1),
         "bandwidth_gbs": round(_bytes_per_s(device) / 1e9),
-        "l2_mib": device.L2_cache_size / 2**20,
+        "l2_mib": getattr(device, "L2_cache_size", 0) / 2**20,
         "smem_per_sm_kib": getattr(device, "shared_memory_per_multiprocessor", 0) // 1024,
     }
-    figures = {name: x for name, x in reported.items() if BOUNDS[name][0] <= x <= BOUNDS[name][1]}
+    figures = {key: x for key, x in reported.items() if BOUNDS[key][0] <= x <= BOUNDS[key][1]}
+    name = _model(device.name)
+    if listed:
+        is_same_chip = (listed.arch, listed.sms) == (arch, sms)
+        if not (differences := _differences(listed, figures) if is_same_chip else [f"{sms}SM"]):
+            return listed
+        name = "_".join([listed.name, *differences])
     relative = _relative(device.name, arch)
     if figures.get("smem_per_sm_kib", 0) > relative.smem_per_sm_kib:
         del figures["smem_per_sm_kib"]  # The kernels are checked only up to the relative's.
     return custom_gpu(
-        f"{listed.name}_{sms}SM" if listed else _model(device.name),
+        name,
         like=relative,
         device_name=device.name,
-        unconfirmed=[name for name in reported if name not in figures],
+        unconfirmed=[key for key in reported if key not in figures],
         sms=sms,
         **figures,
     )
@@ -69,6 +76,16 @@ def _driver_version() -> str:
         nvml.nvmlSystemGetDriverVersion(version, len(version))
         nvml.nvmlShutdown()
     return version.value.decode() or "unknown"
+
+
+def _differences(listed: Gpu, figures: dict[str, float]) -> list[str]:
+    """Parts with other memory share a name and a chip: an `NVIDIA H100` may have HBM2e."""
+    return [
+        f"{figures[field]:.0f}{unit}"
+        for field, (low, high, unit) in _SAME_PART.items()
+        if field in figures.keys() - listed.unconfirmed
+        and not low <= figures[field] / getattr(listed, field) <= high
+    ]
 
 
 def _architecture(device: Any) -> int:
