@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,6 +12,7 @@ import httpx
 
 from gemmwise._fields import shown
 from gemmwise._wire import to_json
+from gemmwise.client.proxies import proxy_for
 from gemmwise.errors import (
     AccessError,
     ConflictError,
@@ -42,31 +44,68 @@ class Connection:
             base_url = httpx.URL()
         if base_url.scheme not in ("http", "https") or not base_url.host:
             raise InputError("url", f"got {shown(url)}; give a URL such as {DEFAULT_URL}")
-        self.name = str(base_url.copy_with(userinfo=b""))
-        self._timeout = timeout
-        self._http = httpx.Client(base_url=base_url, headers=_authorization(token))
+        self.name = self._route = _without_password(base_url)
+        self._url, self._headers, self._timeout = base_url, _authorization(token), timeout
+        self._http: httpx.Client | None = None
+        self._opening = threading.Lock()
 
     def close(self) -> None:
-        self._http.close()
+        if self._http:
+            self._http.close()
+
+    def _opened(self) -> httpx.Client:
+        """At the first request, since choosing the route can take a name lookup."""
+        with self._opening:
+            if self._http is None:
+                # Given a transport, httpx reads no proxy from the environment.
+                self._http = httpx.Client(
+                    base_url=self._url, headers=self._headers, transport=self._transport()
+                )
+            return self._http
+
+    def _transport(self) -> httpx.HTTPTransport:
+        if not (setting := proxy_for(self._url)):
+            return httpx.HTTPTransport()
+        try:
+            proxy = httpx.Proxy(setting)
+            self._route = f"{self.name} through the proxy {_without_password(proxy.url)}"
+            return httpx.HTTPTransport(proxy=proxy)
+        except ImportError:
+            fault = "is a SOCKS proxy; install socksio"
+        except (ValueError, httpx.InvalidURL):
+            fault = "is no http, https or socks5 URL; correct it"
+        raise UnavailableError(
+            f"cannot reach {self.name}, since the proxy in {self._url.scheme}_proxy or all_proxy "
+            f"{fault}, or add {self._url.host} to no_proxy"
+        )
 
     def send(self, method: str, path: str, allow_s: float = 0, **options: Any) -> dict[str, Any]:
         """The answer, which is empty for a 204. It may take `allow_s` beyond the timeout."""
         seconds = None if self._timeout is None or allow_s == math.inf else self._timeout + allow_s
         timeout = httpx.Timeout(seconds, connect=self._timeout)
         try:
-            response = self._http.request(method, path, timeout=timeout, **options)
-        except httpx.HTTPError as error:
+            response = self._opened().request(method, path, timeout=timeout, **options)
+        except Exception as error:
+            # httpx does not wrap the errors of a SOCKS handshake.
+            if not isinstance(error, httpx.HTTPError) and "socksio" not in type(error).__module__:
+                raise
             raise UnavailableError(
-                f"no answer from {self.name} ({error}); check the URL, or run `gemmwise serve`"
+                f"no answer from {self._route} ({error}); check the URL, or run `gemmwise serve`"
             ) from error
         status = response.status_code
+        if redirected := response.next_request:
+            # Following it would turn a POST into a GET, and could carry timings anywhere.
+            raise UnavailableError(
+                f"{self._route} answered {status}, redirecting to "
+                f"{_without_password(redirected.url)}; if the server is there, give its URL"
+            )
         try:
             answer = {} if status == httpx.codes.NO_CONTENT else response.json()
         except ValueError:
             answer = None
         if not isinstance(answer, dict):
             raise UnavailableError(
-                f"{self.name} answered {status}, but not as a Gemmwise server does"
+                f"{self._route} answered {status}, but not as a Gemmwise server does"
             )
         if response.is_success:
             return answer
@@ -84,6 +123,10 @@ class Connection:
                 headers["Content-Length"] = str(size)
             content = _chunks(stream, size or sys.maxsize)
             return self.send("POST", path, math.inf, params=query, headers=headers, content=content)
+
+
+def _without_password(url: httpx.URL) -> str:
+    return str(url.copy_with(userinfo=b""))
 
 
 def _chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
