@@ -114,7 +114,7 @@ def filtered(installed):
 @pytest.mark.parametrize("out", ["float32", "float16", "bfloat16", "float8_e4m3fn"])
 def test_inductor_gets_answers_for_fp4_with_any_output(filtered, monkeypatch, caplog, out):
     monkeypatch.setenv("GEMMWISE_GPU", "b200")
-    tiles = [(48, 48, 48), (128, 128, 256), (128, 256, 256)]
+    tiles = [(48, 48, 48), (128, 128, 64), (128, 256, 64)]
     assert set(filtered(tiles, FP4, out=out)) == set(tiles[1:])
     assert not [record for record in caplog.records if record.name == "gemmwise"]
 
