@@ -46,6 +46,15 @@ def test_an_output_that_is_rearranged_before_its_tma_store_is_counted(precision,
     assert [outcome.fault for outcome in compile_all(find_gpu("h100"), cases)] == [None]
 
 
+@pytest.mark.parametrize("beta", [False, True])
+@pytest.mark.parametrize("name", ["b200", "gb300"])
+def test_int8_fits_on_blackwell_whichever_instruction_triton_takes(name, beta):
+    cases = [
+        (Problem(4096, 4096, 4096, precision="int8", beta=beta), Config("tma", 128, 64, 128, 4, 4))
+    ]
+    assert [outcome.fault for outcome in compile_all(find_gpu(name), cases)] == [None]
+
+
 def test_a_tf32_batch_fits_a_gpu_with_little_shared_memory():
     gpu, problem = find_gpu("4090"), Problem(50, 1018, 256, batch=8, precision="tf32")
     cases = [(problem, entry.config) for entry in rank(problem, gpu).configs]
@@ -62,8 +71,8 @@ def test_a_new_m_needs_no_new_binary():
 
 
 def test_a_config_that_does_not_compile_is_a_fault():
-    illegal = (Problem(256, 256, 256, precision="fp64"), Config("tiled", 64, 64, 16, 2, 4))
-    (outcome,) = compile_all(find_gpu("b200"), [illegal])
+    illegal = (Problem(256, 256, 256), Config("tiled", 48, 64, 16, 2, 4))
+    (outcome,) = compile_all(find_gpu("h100"), [illegal])
     assert "compile error" in outcome.fault
 
 

@@ -229,7 +229,8 @@ def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Boo
         )
         yield (
             (rows >= 64) & (table.warps >= 4) & (problem.types.multiplied.name == "fp64"),
-            f"Triton 3.6 cannot compile fp64 tiles of 64 rows or more for {gpu.name}; use 32",
+            f"before 3.8, Triton cannot compile fp64 tiles of 64 rows or more for {gpu.name}; "
+            "use 32",
         )
     yield table.stages > MAX_STAGES, f"stages must be at most {MAX_STAGES}"
     yield table.swizzle > MAX_SWIZZLE, f"swizzle must be at most {MAX_SWIZZLE}"

@@ -1,4 +1,4 @@
-"""Shared memory and registers, as Triton 3.6 allocates them for our kernels.
+"""Shared memory and registers, as Triton 3.6 to 3.9 allocate them for our kernels.
 
 Shared memory is exact for the usual cases and otherwise errs high, so that a config which fits
 here also launches. Registers are a fit to the compiler's counts.
@@ -30,7 +30,8 @@ def instruction(problem: Problem, gpu: Gpu, table: ConfigTable) -> Ints:
         return np.full(len(table), Instruction.FMA)
     wide = {9: Instruction.WGMMA, 10: Instruction.TCGEN05}.get(gpu.arch // 10)
     is_double = dtype in ("fp64", "complex128")
-    if wide is None or is_double or (dtype == "int8" and wide == Instruction.TCGEN05):
+    # sm103 has no tcgen05 for int8. sm100 has, and Triton uses it from 3.8 on.
+    if wide is None or is_double or (dtype == "int8" and gpu.arch > 100):
         return np.full(len(table), Instruction.MMA_SYNC)
     fits: Bools = (mma_tile(table)[0] >= 64) & (table.warps >= 4)
     return np.where(fits, wide, Instruction.MMA_SYNC)
@@ -77,7 +78,10 @@ def smem_bytes(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints
     pipeline = _pipeline_bytes(problem, table, instructions)
     if problem.beta:
         # C may be fetched while the pipeline still holds its buffers.
-        pipeline += rows * widest * d_bytes * ~persistent * (instructions < Instruction.WGMMA)
+        may_be_older = instructions < Instruction.WGMMA
+        if problem.types.multiplied.name == "int8":  # As it is before Triton 3.8.
+            may_be_older |= instructions == Instruction.TCGEN05
+        pipeline += rows * widest * d_bytes * ~persistent * may_be_older
     needed = np.where(persistent, pipeline + epilogue, np.maximum(pipeline, epilogue))
     partial = rows * widest * max(4, problem.types.compute.bits // 8) * (table.split_k > 1)
     total: Ints = np.maximum(needed, partial) + _BARRIER_BYTES
