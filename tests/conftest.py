@@ -50,6 +50,11 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    """Triton 3.9 reports as leaks whatever is not collected at exit."""
+    gc.unfreeze()
+
+
 def pytest_terminal_summary(terminalreporter):
     if find_programs() is None:
         terminalreporter.write_line(INSTALL_HINT, yellow=True)

@@ -62,8 +62,8 @@ class BaseMeasurer(abc.ABC):
     """Checks and samples alike for every backend. A subclass compiles and loads the kernels."""
 
     backend: Backend
-    most_runs = 11
-    """Of one config: its check, and ten timed ones."""
+    most_runs = 12
+    """Of one config: its check, one that stalled, and ten timed ones."""
 
     def __init__(self, device: torch.device, gpu: Gpu) -> None:
         self._device = device
@@ -173,6 +173,11 @@ class BaseMeasurer(abc.ABC):
 
         medians = run(calls, 1)
         best = min((time for config, time in medians.items() if config), default=0.0)
+        # A stall of the host between two kernels counts as their time, and only ever adds to it.
+        slow = (c for c in calls if c and medians[c] >= _WITHIN_REACH * best)
+        if doubted := {c: calls[c] for c in slow if _host_lead(c) > 1}:
+            for config, (time,) in self._sample(doubted, 1, _host_lead).items():
+                medians[config] = samples[config][0] = min(medians[config], time)
         medians = run((c for c in calls if c is None or medians[c] < _WITHIN_REACH * best), 2)
         order = sorted(calls, key=lambda config: medians[config] if config else 0.0)
         medians = run(order[: _LEADERS + 1], 7)

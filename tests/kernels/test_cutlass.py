@@ -235,6 +235,7 @@ def test_real_kernels_are_right_whole_and_split(backend, kernel):
     whole = first(backend, problem, kernel=kernel)
     configs = [whole, replace(whole, split_k_kind="out_of_place", split_k=3)]
     with measurer.CutlassMeasurer.open(backend) as running:
+        running.check_health()
         timings = running.measure(running.prepare(problem, configs))
     assert [timing.failure for timing in timings] == [None] * 3
 

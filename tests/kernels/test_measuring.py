@@ -1,13 +1,15 @@
 """Measuring, with real kernels and checks. Only the clock is a fixture, since CI has no GPU."""
 
+import itertools
+
 import pytest
 import torch
 
-from gemmwise import Conditions, Config, InputError, Problem, Timing, TimingBatch
+from gemmwise import Conditions, Config, GemmwiseError, InputError, Problem, Timing, TimingBatch
 from gemmwise.bench.kernels import winners
 from gemmwise.cli.measuring import choose_work, record
 from gemmwise.cli.sources import read_entries
-from gemmwise.formats.timings_file import read_timings
+from gemmwise.formats.timings_file import read_timings, write_timings
 from gemmwise_kernels import _measure, launch
 from gemmwise_kernels._check import Checker
 from gemmwise_kernels._pool import CompilePool
@@ -80,6 +82,14 @@ def test_a_wrong_config_gets_a_reason_instead_of_a_time(measurer, monkeypatch):
     }
 
 
+def test_a_stall_between_the_kernels_of_a_split_does_not_stand(measurer):
+    times = {WHOLE: itertools.repeat(1e-5), SPLIT: itertools.chain([9e-5], itertools.repeat(8e-6))}
+    calls = {config: each.__next__ for config, each in times.items()}
+    measurer._timer.time = lambda runs: [call() for call, _ in runs]
+    timings = measurer.measure(_measure.Prepared(PROBLEM, calls, ()))
+    assert {timing.config: timing.runtime_s for timing in timings} == {WHOLE: 1e-5, SPLIT: 8e-6}
+
+
 def test_recording_resumes_without_repeating_anything(measurer, tmp_path):
     path = tmp_path / "timings.jsonl.gz"
     for configs in ([WHOLE], [WHOLE, SPLIT], [SPLIT]):
@@ -87,6 +97,38 @@ def test_recording_resumes_without_repeating_anything(measurer, tmp_path):
     batch = read_timings(path)
     assert [timing.config for timing in batch.timings if timing.config] == [WHOLE, SPLIT]
     assert batch.conditions == measurer.conditions
+
+
+def test_resuming_tries_again_what_a_broken_toolchain_failed(measurer, tmp_path):
+    path = tmp_path / "timings.jsonl.gz"
+    earlier = (
+        Timing(PROBLEM, WHOLE, failure="compile error: TypeError: hook() missing 2 arguments"),
+        Timing(PROBLEM, SPLIT, failure="compile error: RuntimeError: PassManager::run failed"),
+    )
+    write_timings(path, TimingBatch(measurer.conditions, earlier))
+    record(measurer, {PROBLEM: [WHOLE, SPLIT]}, path)
+    assert {t.config for t in read_timings(path).timings if t.runtime_s} == {WHOLE, None}
+
+
+def test_a_compiler_that_fails_every_config_is_blamed_for_it(device, gpu, monkeypatch, tmp_path):
+    monkeypatch.setenv("PTXAS_OPTIONS", "--no-such-option")
+    path = tmp_path / "timings.jsonl.gz"
+    with (
+        CompilePool(gpu.arch, processes=1) as broken,
+        pytest.raises(GemmwiseError, match=r"(?s)known-good kernel failed.*no-such-option"),
+    ):
+        record(_measure.Measurer(device, gpu, broken), {PROBLEM: [WHOLE]}, path)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    ("run", "reason"), [(lambda *_: None, "wrong result"), (lambda: None, "TypeError")]
+)
+def test_nothing_is_recorded_if_no_launch_works(measurer, monkeypatch, tmp_path, run, reason):
+    monkeypatch.setattr(Checker, "run", run)
+    with pytest.raises(GemmwiseError, match=f"known-good kernel failed.*{reason}"):
+        record(measurer, {PROBLEM: [WHOLE]}, tmp_path / "timings.jsonl.gz")
+    assert not list(tmp_path.iterdir())
 
 
 def test_work_comes_from_shapes_and_files_and_is_checked_first(gpu, tmp_path):
@@ -103,7 +145,7 @@ def test_work_comes_from_shapes_and_files_and_is_checked_first(gpu, tmp_path):
 
 def test_measure_says_when_there_is_no_gpu(run_gemmwise):
     result = run_gemmwise("measure", "64x64x64", CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="0")
-    assert result.returncode == 1
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "no CUDA GPU" in result.stderr
 
 

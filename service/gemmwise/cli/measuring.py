@@ -1,5 +1,7 @@
 """What the commands that time kernels on this machine share."""
 
+import atexit
+import gc
 import importlib.util
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -79,6 +81,8 @@ def require_gpu_extra() -> None:
         if importlib.util.find_spec(name) is None:
             raise GemmwiseError(f"this command needs {name}; {how_to_install(name)}")
     refuse_old_triton()
+    # Triton 3.9 would print thirty lines about leaks if its objects were not collected at exit.
+    atexit.unregister(gc.freeze)
 
 
 def open_measurer(backend: str = "triton") -> AbstractContextManager["BaseMeasurer"]:
