@@ -4,7 +4,16 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip
 DEV := .[gpu,postgres,dev]
 PINNED := install --quiet --constraint constraints.txt
-NEWEST := $(VENV)/newest-torch
+LOCK := $(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --quiet \
+	--no-annotate --custom-compile-command "make lock"
+# The files run in the order that tests/conftest.py gives them.
+PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
+
+# $(VENV) has the newest torch. This second environment has the oldest that is supported.
+OLDEST := $(VENV)/oldest-torch
+OLDEST_TORCH := torch==2.11.0
+OLDEST_TESTS := tests/kernels --ignore tests/kernels/test_cutlass.py tests/inductor_plugin \
+	tests/integrations tests/backends/test_inductor_heuristics.py tests/nvmmh/test_clients.py
 
 # Installs $(2) for the Python $(1). uv is several times faster. It is given pip's index, and pip
 # takes over if it fails.
@@ -19,22 +28,27 @@ endef
 # uv compiles nothing ahead, so without this every process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve setup system-packages test lint format calibrations lock
+.PHONY: serve setup system-packages test test-newest test-oldest lint format calibrations lock
 
 # Options go in ARGS: make serve ARGS="--port 9000"
 serve: $(VENV)/.installed
 	$(BIN)/gemmwise serve $(ARGS)
 
-setup: $(VENV)/.installed-dev $(NEWEST)/.installed system-packages
+setup: $(VENV)/.installed-dev $(OLDEST)/.installed system-packages
 
 system-packages:
 	@.ci/system-packages
 
-# The files run in the order that tests/conftest.py gives them. Each core has a process of its own,
-# so a library's further threads would only spin.
-test: export OMP_NUM_THREADS = 1
-test: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder $(ARGS)
+test: test-newest test-oldest
+
+# Each core has a process of its own, so a library's further threads would only spin.
+test-newest test-oldest: export OMP_NUM_THREADS = 1
+
+test-newest: $(VENV)/.installed-dev system-packages
+	$(BIN)/python $(PYTEST) $(ARGS)
+
+test-oldest: $(OLDEST)/.installed system-packages
+	$(OLDEST)/bin/python $(PYTEST) $(OLDEST_TESTS) $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -53,8 +67,8 @@ calibrations: $(VENV)/.installed
 # Keeps the present pins where it can; ARGS=--upgrade moves them.
 lock: | $(BIN)/python
 	@$(PIP) $(PINNED) uv
-	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --quiet \
-		--no-annotate --custom-compile-command "make lock" --output-file constraints.txt $(ARGS)
+	$(LOCK) --output-file constraints.txt $(ARGS)
+	echo $(OLDEST_TORCH) | $(LOCK) --constraint - --output-file tests/oldest-torch.txt $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
@@ -71,8 +85,8 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(call install,$(BIN)/python,--constraint constraints.txt --editable "$(DEV)")
 	@touch $@ $(VENV)/.installed
 
-$(NEWEST)/.installed: tests/inductor_plugin/newest-torch.txt | $(VENV)/.installed-dev
-	@echo "Installing the newest torch into $(NEWEST), to test the plug-in; about 3 GB more"
-	$(PYTHON) -m venv --without-pip $(NEWEST)
-	$(call install,$(NEWEST)/bin/python,--requirement $<)
+$(OLDEST)/.installed: pyproject.toml tests/oldest-torch.txt | $(VENV)/.installed-dev
+	@echo "Installing them again with $(OLDEST_TORCH) into $(OLDEST); about 3 GB more"
+	$(PYTHON) -m venv --without-pip $(OLDEST)
+	$(call install,$(OLDEST)/bin/python,--constraint tests/oldest-torch.txt --editable "$(DEV)")
 	@touch $@

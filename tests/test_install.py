@@ -1,5 +1,6 @@
 """The package as users install it, away from the checkout."""
 
+import importlib.metadata
 import json
 import shutil
 import subprocess
@@ -62,17 +63,37 @@ def git_url(project):
     return f"git+{project.as_uri()}"
 
 
+def new_environment(home, borrowed):
+    """Its Python and its packages' folder. Dependencies are borrowed, which needs no network.
+
+    The editable install does not come along, since Python reads no .pth files in a borrowed folder.
+    """
+    venv.create(home, symlinks=True)
+    python = home / "bin" / "python"
+    packages = run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip()
+    Path(packages, "borrowed.pth").write_text(str(borrowed))
+    return python, packages
+
+
+def test_the_gpu_extra_leaves_the_installed_torch_alone(project, tmp_path):
+    (borrowed := tmp_path / "borrowed").mkdir()
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if not entry.name.startswith("gemmwise"):
+            (borrowed / entry.name).symlink_to(entry)
+    python, packages = new_environment(tmp_path / "venv", borrowed)
+    # With no index, a requirement that this torch or its Triton does not meet is an error.
+    run(python, "-m", "pip", "--isolated", "install", "--no-index", f"{wheel(project)}[gpu]")
+    assert [each.name for each in importlib.metadata.distributions(path=[packages])] == ["gemmwise"]
+    use = "from gemmwise_kernels import matmul; import torch; print(torch.__version__)"
+    assert run(python, "-c", use, cwd=tmp_path).startswith(importlib.metadata.version("torch"))
+
+
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_installed_package_ranks_and_serves(
     source, project, tmp_path, start_server, run_gemmwise
 ):
     home = tmp_path / "venv"
-    venv.create(home, symlinks=True)
-    python = home / "bin" / "python"
-    # Dependencies are borrowed, which needs no network. The editable install does not come along,
-    # since Python reads no .pth files in a borrowed folder.
-    packages = run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip()
-    Path(packages, "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    python, packages = new_environment(home, sysconfig.get_path("purelib"))
     offline = ("--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed")
     run(python, "-m", "pip", "install", *offline, source(project), cwd=tmp_path)
     shutil.rmtree(project)

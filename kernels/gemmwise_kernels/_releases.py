@@ -13,12 +13,17 @@ def release_of(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
+def installed_triton() -> tuple[int, ...] | None:
+    """None if it is missing, or goes by another name, as some nightly builds do."""
+    try:
+        return release_of(importlib.metadata.version("triton"))
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
 def refuse_old_triton() -> None:
-    for installed in importlib.metadata.distributions(name="triton"):
-        if release_of(installed.version) < OLDEST_TRITON:
-            raise GemmwiseError(
-                "the kernels need Triton {}.{} or later, ".format(*OLDEST_TRITON)
-                + f"but {installed.version} is installed; upgrade torch to 2.11 or later, "
-                "which brings its own Triton"
-            )
-        return  # Python imports the first.
+    if (release := installed_triton()) and release < OLDEST_TRITON:
+        raise GemmwiseError(
+            "the kernels need Triton {}.{} or later, but {}.{} is installed; upgrade torch to 2.11 "
+            "or later, which brings its own Triton".format(*OLDEST_TRITON, *release)
+        )

@@ -1,20 +1,14 @@
-"""Runs the checks beside this file, which change torch for good, on the oldest and newest torch."""
+"""Runs the checks beside this file, which change torch for good, in a process of their own."""
 
+import importlib.metadata
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import gemmwise
-from gemmwise.integrations.inductor.installing import NEWEST_TESTED_TORCH, OLDEST_TORCH
 
 ROOT = Path(__file__).parents[2]
-PYTHONS = {
-    OLDEST_TORCH: Path(sys.executable),
-    NEWEST_TESTED_TORCH: Path(sys.prefix) / "newest-torch/bin/python",
-}
 # Collecting torch's garbage, and tearing it down, would take a third of the time.
 PYTEST = """
 import gc, os, sys, pytest
@@ -46,6 +40,7 @@ def test_the_checks_pass(url, client, run_gemmwise, tmp_path):
     assert run_gemmwise(*export, "--url", url, "-o", "table.json").returncode == 0
     environment = os.environ | {
         "CHECKS_URL": url,
+        "CHECKS_TORCH": importlib.metadata.version("torch"),
         "CHECKS_TABLE": str(tmp_path / "table.json"),
         "CUDA_VISIBLE_DEVICES": "",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
@@ -53,15 +48,12 @@ def test_the_checks_pass(url, client, run_gemmwise, tmp_path):
         "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache"),
         "TRITON_INTERPRET": "0",
     }
-    for release, python in PYTHONS.items():
-        if not python.exists() and not os.environ.get("CI"):
-            pytest.skip("`make setup` installs the newest torch")
-        checks = Path(__file__).with_name("checks")
-        options = ("-c", os.devnull, "--confcutdir", checks, "-o", "python_files=check_*.py")
-        result = subprocess.run(
-            [python, "-c", PYTEST, "-q", "-p", "no:cacheprovider", *options, checks],
-            env=environment | {"CHECKS_TORCH": "{}.{}.".format(*release)},
-            capture_output=True,
-            text=True,
-        )
-        assert result.returncode == 0, result.stdout + result.stderr
+    checks = Path(__file__).with_name("checks")
+    options = ("-c", os.devnull, "--confcutdir", checks, "-o", "python_files=check_*.py")
+    result = subprocess.run(
+        [sys.executable, "-c", PYTEST, "-q", "-p", "no:cacheprovider", *options, checks],
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr

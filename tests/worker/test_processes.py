@@ -71,6 +71,9 @@ def test_devices_count_among_the_visible_ones(monkeypatch):
     with pytest.raises(GemmwiseError, match="needs a GPU"):
         node.plan_workers(None, [], "inductor", {"TRITON_INTERPRET": "1"})
     monkeypatch.setattr(node.np, "__version__", "2.4.1")
+    monkeypatch.setattr(node, "installed_triton", lambda: (3, 7))
+    assert node.plan_workers("n", [], "triton", {"TRITON_INTERPRET": "1"}) == {"n": ""}
+    monkeypatch.setattr(node, "installed_triton", lambda: (3, 6))
     with pytest.raises(GemmwiseError, match=r"numpy<2\.4"):
         node.plan_workers(None, [], "triton", {"TRITON_INTERPRET": "1"})
 
@@ -87,6 +90,8 @@ def test_the_pool_outlasts_its_compilers(toy_pool, tmp_path):
         ]
         with pytest.raises(CannotCompileError, match="No space left"):
             pool.result(("fill the disk",))
+        with pytest.raises(CannotCompileError, match=r"this torch and Triton.*TypeError: build"):
+            pool.result(("work", "with", "too many arguments"))
 
 
 def test_a_compiler_that_hangs_is_killed_with_its_assembler(

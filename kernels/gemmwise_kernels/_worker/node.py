@@ -16,6 +16,7 @@ import numpy as np
 
 from gemmwise.client.leases import LeaseClient
 from gemmwise.errors import GemmwiseError, InputError
+from gemmwise_kernels._releases import installed_triton, release_of
 from gemmwise_kernels._worker.child_process import ChildProcess
 from gemmwise_kernels._worker.halt import Halt
 from gemmwise_kernels._worker.isolation import IsolatedExecutor
@@ -91,8 +92,10 @@ def plan_workers(
     if environment.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y"):
         if backend != "triton":
             raise InputError("--backend", f"{backend} needs a GPU; unset TRITON_INTERPRET")
-        if np.lib.NumpyVersion(np.__version__) >= "2.4.0":
-            raise GemmwiseError("Triton's interpreter fails on NumPy 2.4; pip install 'numpy<2.4'")
+        if installed_triton() == (3, 6) and release_of(np.__version__) >= (2, 4):
+            raise GemmwiseError(
+                "Triton 3.6's interpreter fails on NumPy 2.4; pip install 'numpy<2.4'"
+            )
         chosen = {f"cpu{index}": "" for index in devices or [0]}
     else:
         visible = _visible_devices(environment)

@@ -1,0 +1,111 @@
+"""What differs between Triton's releases."""
+
+import gc
+import re
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+
+from gemmwise import Config, Problem
+from gemmwise.integrations.inductor.installing import NEWEST_TESTED_TORCH, OLDEST_TORCH
+from gemmwise_kernels._releases import NEWEST_KNOWN_TRITON, OLDEST_TRITON, release_of
+from gemmwise_kernels._waits import FULL_WAIT, drop_redundant_waits, dropping_redundant_waits
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(
+    ("lock", "releases"),
+    [
+        ("constraints.txt", [NEWEST_TESTED_TORCH, NEWEST_KNOWN_TRITON]),
+        ("tests/oldest-torch.txt", [OLDEST_TORCH, OLDEST_TRITON]),
+    ],
+)
+def test_the_locks_hold_both_ends_of_what_is_supported(lock, releases):
+    pins = re.findall(r"^(?:torch|triton)==(\S+)", (ROOT / lock).read_text(), re.MULTILINE)
+    assert list(map(release_of, pins)) == releases
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["-m", "gemmwise", "measure", "64x64x64"],
+        ["-m", "gemmwise", "worker"],
+        ["-c", "from gemmwise_kernels import matmul"],
+    ],
+    ids=lambda arguments: arguments[-1],
+)
+def test_a_triton_that_is_too_old_is_named_at_once(arguments, monkeypatch, tmp_path):
+    (tmp_path / "triton.py").write_text("raise SystemExit('imported')")
+    (record := tmp_path / "triton-3.5.1.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: triton\nVersion: 3.5.1\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "need Triton 3.6 or later, but 3.5 is installed" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("between", "is_kept"),
+    [
+        ("", False),
+        ("$L__tmp45:\n\t.loc 1 61 9 // gemm.py:61:9\n\tcvt.rn.bf16x2.f32 %r1, %r2, %r3;", False),
+        ("\t@%p1 bra $L__BB0_9;", False),
+        ("$L__BB0_9: // a branch may come here", True),
+        ("\twgmma.commit_group.sync.aligned;", True),
+        ("\tcall.uni helper;", True),
+    ],
+)
+def test_a_wait_is_dropped_only_where_nothing_can_be_in_flight(between, is_kept):
+    before = f"\t{FULL_WAIT}\n{between}\n\t"
+    assert drop_redundant_waits(before + FULL_WAIT) == before + FULL_WAIT * is_kept
+
+
+def test_another_threads_compilation_keeps_its_own_hook(monkeypatch):
+    from triton import knobs
+
+    calls = []
+    monkeypatch.setattr(knobs.runtime, "add_stages_inspection_hook", calls.append)
+    with dropping_redundant_waits():
+        thread = threading.Thread(target=knobs.runtime.add_stages_inspection_hook, args=["theirs"])
+        thread.start()
+        thread.join()
+    knobs.runtime.add_stages_inspection_hook("later")
+    assert calls == ["theirs", "later"]
+
+
+EACH_KIND_OF_LAUNCH = [
+    Config("tiled", 64, 64, 32, 3, 4),
+    Config("persistent", 64, 80, 32, 3, 4, split_k=2),
+]
+
+
+@pytest.fixture
+def forget_loaded():
+    from gemmwise_kernels._loading import load
+
+    load.cache_clear()
+    yield
+    load.cache_clear()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("config", EACH_KIND_OF_LAUNCH, ids=str)
+def test_a_newer_triton_takes_the_public_path(count_wrong, config, forget_loaded, monkeypatch):
+    monkeypatch.setattr("triton.__version__", "3.99.0")
+    monkeypatch.delattr("gemmwise_kernels._direct_launch.runner")
+    monkeypatch.delattr("gemmwise_kernels._direct_launch.describers")
+    assert count_wrong(Problem(112, 80, 208, bias=True, beta=True), config, alpha=0.5) == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("config", EACH_KIND_OF_LAUNCH, ids=str)
+def test_loaded_code_outlives_a_garbage_collection(count_wrong, config, forget_loaded):
+    for _ in range(2):
+        assert count_wrong(Problem(112, 80, 208), config) == 0
+        torch.cuda.synchronize()
+        gc.collect()
