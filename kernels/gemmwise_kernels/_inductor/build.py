@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import triton
 from torch._inductor.codecache import PyCodeCache
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
@@ -77,3 +78,8 @@ def kernels_of(module_source: str) -> Iterator[Any]:
         if isinstance(node, ast.Call) and ast.unparse(node.func) == "async_compile.triton":
             name, source = map(ast.literal_eval, node.args)
             yield getattr(PyCodeCache.load(source), name)
+    # Torch 2.16 defines them in the module itself, above the wait that would need a GPU.
+    definitions = module_source.partition("async_compile.wait")[0]
+    if "async_compile.triton" not in definitions:
+        defined = vars(PyCodeCache.load(definitions)).values()
+        yield from (each for each in defined if isinstance(each, CachingAutotuner))

@@ -11,7 +11,7 @@ from unittest import mock
 
 import torch
 from torch._inductor import config
-from torch._inductor.codecache import PyCodeCache, compiled_fx_graph_hash
+from torch._inductor.codecache import compiled_fx_graph_hash
 from torch._inductor.debug import DebugContext
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.graph import GraphLowering
@@ -121,10 +121,5 @@ def shared_memory_of(code):
     """What Triton's compiler gives each kernel that has one config."""
     from gemmwise_kernels._inductor.build import compile_kernel, kernels_of
 
-    kernels = list(kernels_of(code))
-    if not kernels:  # Later releases define them in the module itself.
-        defined = vars(PyCodeCache.load(code.partition("async_compile.wait")[0]))
-        kernels = [
-            kernel for name, kernel in defined.items() if re.match("triton_(tem|unk)_", name)
-        ]
+    kernels = kernels_of(code)
     return [compile_kernel(k, k.configs[0]).metadata.shared for k in kernels if len(k.configs) == 1]

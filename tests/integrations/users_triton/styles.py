@@ -105,12 +105,12 @@ def scaled_and_swapped(
     """As in Flash Linear Attention, `input` is only added. As in torchao, steps have scales."""
     row, column = _corner(tl.program_id(0), N, BLOCK_SIZE_M, BLOCK_SIZE_N)
     total = tl.zeros((BLOCK_SIZE_N, BLOCK_SIZE_M), tl.float32)
+    step = tl.zeros_like(total)
     for start in range(0, K, BLOCK_SIZE_K):
         left = tl.load(_block(a, row, start, K, BLOCK_SIZE_M, BLOCK_SIZE_K))
         right = tl.load(_block(b, column, start, K, BLOCK_SIZE_N, BLOCK_SIZE_K))
         step = tl.dot(right, left.T)
-        step = step * tl.load(scales + start // BLOCK_SIZE_K)
-        total += step
+        total += step * tl.load(scales + start // BLOCK_SIZE_K)
     added = tl.load(_block(input, row, column, N, BLOCK_SIZE_M, BLOCK_SIZE_N))
     tl.store(_block(c, row, column, N, BLOCK_SIZE_M, BLOCK_SIZE_N), total.T + added)
 

@@ -32,9 +32,9 @@ class Loop:
     """One that holds a dot, apart from the loops within it."""
 
     loads: int = 0
+    dots: int = 0
     accumulators: dict[str, int | None] = field(default_factory=dict)
     """The elements of each, where they are known."""
-    has_dot: bool = False
 
 
 @dataclass
@@ -48,12 +48,12 @@ class Body:
     stored: Origins = ()
 
     def accumulators(self, tile_elements: int) -> int:
-        """In whole tiles, so that one which is kept in halves counts once."""
-        held = (
-            sum(elements or tile_elements for elements in loop.accumulators.values())
-            for loop in self.loops
-        )
-        return max(round(max(held, default=0) / tile_elements), 1)
+        """One tile that is kept in halves counts once, as does one that is summed in two steps."""
+        counts = [1]
+        for loop in self.loops:
+            held = sum(elements or tile_elements for elements in loop.accumulators.values())
+            counts.append(min(round(held / tile_elements), loop.dots))
+        return max(counts)
 
     def is_plain(self, accumulators: int) -> bool:
         """Whether its loop loads nothing but the dots' operands."""
@@ -120,7 +120,7 @@ class _Reader:
         outer = self._loop, self._carried
         self._loop, self._carried = Loop(), set(scope.zeroed)
         self._run(node.body, scope)
-        if self._loop.has_dot:
+        if self._loop.dots:
             self.body.loops.append(self._loop)
         self._loop, self._carried = outer
 
@@ -156,14 +156,13 @@ class _Reader:
         given = [self._origins(argument, scope) for argument in _arguments(node)]
         address = receiver or next(iter(given), ())
         if helper := _helper(node.func, scope):
-            had_dot, self._loop.has_dot = self._loop.has_dot, False
+            dots = self._loop.dots
             self._enter_helper(helper, node, given, scope)
-            given.append((_PRODUCT,) * self._loop.has_dot)
-            self._loop.has_dot |= had_dot
+            given.append((_PRODUCT,) if self._loop.dots > dots else ())
         elif len(given) > _SECOND_FACTOR.get(name, len(given)):
             body.left = _merged(body.left, given[0])
             body.right = _merged(body.right, given[_SECOND_FACTOR[name]])
-            self._loop.has_dot = True
+            self._loop.dots += 1
             return (_PRODUCT,)
         elif name == "load" or name in _DESCRIPTOR_LOADS:
             # Only a descriptor has `load` as a method.
