@@ -92,6 +92,16 @@ def test_shared_memory_is_exact_for_the_usual_configs(compiled):
         assert 0 <= outcome.stated_smem - outcome.allocated_smem <= 128, outcome
 
 
+def test_shared_memory_covers_what_newer_compilers_add_to_the_persistent_template(compiled):
+    tf32 = Problem(4096, 848, 64, precision="tf32", layout="NN")
+    biased = Problem(80, 848, 24, layout="NT", bias=True)
+    cases = [
+        (tf32, H100, Config("persistent", 16, 64, 32, 2, 8)),
+        (biased, H100, Config("persistent", 16, 32, 16, 1, 8)),
+    ]
+    assert [outcome.fault for outcome in compiled(cases)] == [None, None]
+
+
 @pytest.mark.parametrize(
     ("fields", "configs"),
     [

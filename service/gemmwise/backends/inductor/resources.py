@@ -1,4 +1,4 @@
-"""Loads and shared memory, as Triton 3.6 compiles Inductor's templates.
+"""Loads and shared memory, as Triton 3.6 to 3.9 compile Inductor's templates.
 
 Shared memory is exact where the pipeline's buffers set it, and otherwise errs high, so that a
 config which fits here also launches.
@@ -75,9 +75,13 @@ def _operand_bytes(
     is_async = load_bytes(problem, table, instructions, operand) >= MIN_ASYNC_COPY_BYTES
     transposed = _needs_transposing(problem, instructions, operand)
     if problem.a.dtype.bits == 8:
-        is_async &= ~transposed
+        # Blackwell's instruction reads bytes in either order.
+        is_async &= ~transposed | (instructions == Instruction.TCGEN05)
     if problem.types.multiplied.name == "fp32":
         transposed = transposed | (not getattr(problem, operand).row_major)
+    if problem.types.multiplied.name == "tf32":
+        # Triton 3.9 may copy either operand once more between TMA and the older instruction.
+        transposed = transposed | (instructions == Instruction.MMA_SYNC)
     # What passes through registers has one buffer, or two on Blackwell.
     copies = 1 + ((instructions == Instruction.TCGEN05) & (depth > 1))
     held = np.where(is_async, depth, copies) + copies * (transposed & table.is_kernel("persistent"))
@@ -90,7 +94,10 @@ def _epilogue_bytes(problem: Problem, table: ConfigTable, instructions: Ints) ->
     is_wide = instructions >= Instruction.WGMMA
     # Where the rearranging comes before the epilogue's arithmetic, it moves fp32.
     scales_late = table.is_kernel("tiled") & (problem.scaling == "row")
-    adds_late = (instructions == Instruction.TCGEN05) & (problem.bias or problem.beta)
+    may_add_late = (instructions == Instruction.TCGEN05) | (
+        table.is_kernel("persistent") & ~is_wide
+    )
+    adds_late = may_add_late & (problem.bias or problem.beta)
     element = np.where(scales_late | adds_late, 4, problem.d.dtype.bits // 8)
     narrow = np.where(access_bytes(problem, "d") == 16, 128, 512)
     per_thread = np.where(is_wide | scales_late, np.where(element == 4, 512, narrow), 256)
