@@ -9,7 +9,7 @@ from gemmwise.errors import InputError, TooLargeError
 from gemmwise.records import ShapeEntry, Skipped
 
 MAX_BYTES = 4 * 2**20
-"""Of anything but a trace, both as given and unpacked."""
+"""Of anything but a trace or a log, both as given and unpacked."""
 MAX_TRACE_BYTES = 64 * 2**30
 MAX_SENT_BYTES = 64 * 2**20
 MAX_SENT_TRACE_BYTES = 2**30
@@ -20,7 +20,7 @@ MAX_TOKEN_COUNTS = 64
 
 ShapeFormat = Literal[
     "text", "csv", "json", "tunableop", "profiler_trace", "hugging_face",
-    "cutlass_problems", "cutlass_profiler",
+    "cutlass_problems", "cutlass_profiler", "inductor_log", "cublaslt_log", "triton_log",
 ]  # fmt: skip
 
 

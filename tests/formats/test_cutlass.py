@@ -105,10 +105,10 @@ def test_a_problem_list_gives_back_its_problem(sizes, precision, letters, fast):
 
 
 def test_a_problem_list_takes_cutlasss_defaults_and_says_what_it_assumes():
-    shapes = listed(ENTRY, ENTRY | {"dtype_c": "f32", "alignment_a": 2, "batchcount": 4})
+    shapes = listed(ENTRY, ENTRY | {"dtype_c": "f32", "alignment_a": 2, "colour": 4})
     [entry] = shapes.entries
     assert (entry.problem, entry.repeat) == (Problem(512, 256, 64, precision="HSH"), 2)
-    assert ["Alignment" in shapes.notes[0], "'batchcount'" in shapes.notes[1]] == [True, True]
+    assert shapes.notes == ("These columns were not read: 'alignment_a', 'colour'.",)
     floats = ENTRY | dict.fromkeys(("dtype_a", "dtype_b", "dtype_d"), "F32")
     precisions = [listed(floats, precision=p).entries[0].problem.precision for p in (None, "fp32")]
     assert precisions == ["SFS", "SSS"]
@@ -117,11 +117,9 @@ def test_a_problem_list_takes_cutlasss_defaults_and_says_what_it_assumes():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"layout": "tn"}, "layout: got 'tn'"),
-        ({"dtype_b": "u4"}, "dtype_b: got 'u4'"),
-        ({"dtype_d": None}, "dtype_d: is missing"),
+        ({"layout": "tnx"}, "layout: 'tnx'"),
+        ({"dtype_b": "u4"}, "'u4' is none"),
         ({"batch_count": 0}, "batch_count"),
-        ({"operation": "conv2d"}, "give gemm"),
     ],
 )
 def test_a_bad_problem_is_named_by_its_place(change, words):
@@ -266,11 +264,12 @@ def european(row):
         "\ufeffMy run;;\r\n\r\n" + report(european(NEW), european(OLD), delimiter=";"),
         report(NEW | {"m": "2,048", "use_pdl": "FALSE"}, OLD | {"Runtime": "4.375E-01"}),
         report(NEW) + report(OLD),
+        report(NEW) + report({"tag": 1} | OLD, without=["D"]),
         report({"node": "a"} | NEW, {"node": "b"} | OLD),
         "        Provider: CUTLASS\n   OperationKind: gemm\n     Disposition: Passed\n" * 200
         + f"\nCSV Results:\n\n{report(NEW, OLD)}",
     ],
-    ids=["gzip", "utf-16", "european", "excel", "joined", "tags", "printed"],
+    ids=["gzip", "utf-16", "european", "excel", "joined", "other columns", "tags", "printed"],
 )
 def test_every_form_of_report_reads_alike(content):
     (found, skipped), (clean, _) = read(content), read(report(NEW, OLD))
@@ -292,6 +291,12 @@ def test_a_log_of_several_runs_and_operations_gives_its_gemms(tags):
     assert len(gemmwise.read_shapes(log).entries) == 2
 
 
+def test_sums_in_fp16_are_another_precision():
+    halves = {"A": "f16:row", "B": "f16:column", "D": "f16:column", "accum": "f16"}
+    row = OLD | halves | {"Operation": "cutlass_tensorop_h16816gemm_256x128_32x3_tn_align8"}
+    assert timing_of(row).problem.precision == "HHH"
+
+
 def test_fp64_kernels_load_one_element_whatever_the_sizes():
     doubles = {"A": "f64:row", "B": "f64:column", "D": "f64:column", "accum": "f64"}
     row = OLD | doubles | {"Operation": "cutlass_tensorop_d884gemm_256x128_32x3_tn_align1"}
@@ -310,12 +315,10 @@ def test_a_report_of_cutlass_2_has_fewer_columns():
         (report(NEW), {"gpu": None}, "give the option `gpu`"),
         (HEADER, {}, "holds no results"),
         (report(NEW, without=("m", "A")), {}, "without m, a"),
-        (report(NEW) + report({"tag": 1} | OLD), {}, "line 3: is a second header"),
-        (report(NEW) + report(OLD, without=["D"]), {}, "line 3: is a second header"),
         (report(NEW | {"Runtime": "1.234"}, delimiter=";"), {}, "decimals or thousands"),
         ("  Provider: CUTLASS\n  OperationKind: gemm\n", {}, "--output=NAME"),
     ],
-    ids=range(7),
+    ids=range(5),
 )
 def test_what_could_spoil_every_row_refuses_the_file(content, facts, words):
     with pytest.raises(InputError, match=words):

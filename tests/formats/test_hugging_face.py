@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 from gemmwise import InputError, read_shapes
 from gemmwise.formats.architectures import FAMILIES
-from gemmwise.formats.shapes import read_shapes_from
+from gemmwise.formats.shapes import report_shapes
+from gemmwise.formats.source import Facts, Source
 
 RECORDED = Path(__file__).with_name("transformers_weights.jsonl").read_text().splitlines()
 MODELS = list(map(json.loads, RECORDED))
@@ -87,10 +88,12 @@ def test_the_configs_dtype_holds_unless_another_is_given(key):
 
 def test_an_import_asks_for_a_dtype_that_is_not_stated():
     def imported(config):
-        return read_shapes_from(io.BytesIO(json.dumps(config).encode()), tokens=[8])
+        return report_shapes(
+            Source(io.BytesIO(json.dumps(config).encode()), "shapes"), Facts(tokens=[8])
+        )
 
     stated = LLAMA_3_8B | {"dtype": "float16"}
-    assert str(imported(stated).entries[0].problem) == "8x6144x4096 HSH TN"
+    assert str(imported(stated).shapes[0].problem) == "8x6144x4096 HSH TN"
     for config in (LLAMA_3_8B, stated | {"quantization_config": {"quant_method": "fp8"}}):
         with pytest.raises(InputError, match=r"^precision: "):
             imported(config)

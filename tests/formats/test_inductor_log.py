@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from gemmwise import Conditions, Config, InputError, Problem, Timing
 from gemmwise._operands import Operand, problem_of
 from gemmwise.backends.inductor.decompose_k import decompose_k
-from gemmwise.formats import _text, inductor_log
+from gemmwise.formats import inductor_log
+from gemmwise.formats import source as sources
 from gemmwise.formats.recognition import timings_format
 from gemmwise.formats.source import Facts, Found, Note, Source
 from gemmwise.records import Skipped
@@ -123,7 +124,7 @@ def test_a_log_reads_alike_however_it_was_kept(dice, prefix, keeping, encoding):
     lines, timings = log_of(dice, prefix, ranks=3 if "rank" in prefix else 1)
     data = KEEPING[keeping](lines).encode(encoding)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_text, "_CHUNK_BYTES", dice.choice([97, 2**18]))
+        patch.setattr(sources, "_CHUNK_BYTES", dice.choice([98, 2**18]))
         assert timings_in(gzip.compress(data) if dice.random() < 0.3 else data) == timings
 
 
@@ -149,6 +150,85 @@ def test_unlabelled_ranks_never_give_a_wrong_timing_and_account_for_all(dice, ra
     found, skipped, _ = read("\n".join(lines))
     assert Counter(each.timing for each in found) <= timings
     assert len(found) + sum(skip.count for skip in skipped) == timings.total()
+
+
+def ranks_at_once(dice, ranks):
+    """Ranks of any speed write in bursts. Best times often tie, and headers often repeat."""
+    streams = []
+    for _ in range(ranks):
+        stream = []
+        for _ in range(dice.randint(1, 12)):
+            m, pitch, dtype = dice.choice([8, 16]), dice.choice([64, 72]), dice.choice(["bf", "f"])
+            problem = Problem(m, 32, 64, lda=pitch, precision=f"{dtype}loat16")
+            times = sorted(dice.randint(150, 170) for _ in range(dice.randint(1, 6)))
+            lines = text_of(
+                f"mm({m}x64, 64x32)", f"[{pitch}, 1], [1, 64]", [f"torch.{dtype}loat16"] * 2
+            )
+            lines = lines.split("\n")[:3]
+            lines += [f"  triton_mm_1 {t / 1e4:.4f} ms {times[0] / t:.1%} {KNOBS}" for t in times]
+            lines += [
+                f"SingleProcess AUTOTUNE benchmarking takes 1 seconds for {len(times)} choices"
+            ]
+            stream += [(line, problem) for line in lines]
+        streams.append(stream)
+    speeds, burst, log = [dice.choice([1, 1, 10]) for _ in streams], dice.choice([1, 5, 40, 80]), []
+    while any(streams):
+        [stream] = dice.choices(
+            streams, [v * bool(s) for v, s in zip(speeds, streams, strict=True)]
+        )
+        count = dice.randint(1, burst)
+        log += stream[:count]
+        del stream[:count]
+    return log
+
+
+@pytest.mark.parametrize("ranks", range(2, 9))
+def test_no_time_goes_to_another_ranks_problem(ranks):
+    kept = 0
+    for seed in range(40):
+        log = ranks_at_once(random.Random(seed), ranks)
+        found, skipped, _ = read("\n".join(line for line, _ in log))
+        assert [each.timing.problem for each in found] == [log[each.line - 1][1] for each in found]
+        choices = sum(" ms " in line for line, _ in log)
+        assert len(found) + sum(skip.count for skip in skipped) == choices
+        kept += len(found) / choices
+    assert kept / 40 > 0.05
+
+
+def test_a_block_that_another_ranks_footer_follows_keeps_its_own_choices():
+    def start(header, strides, name):
+        return text_of(header, strides, [BF16] * 2).replace("triton_mm_3", name)
+
+    batched = start(BMM, "[512, 64, 1], [2048, 1, 64]", "triton_bmm_3")
+    later = [f"  triton_{name}_4 0.0250 ms 80.0% {KNOBS}" for name in ("mm", "bmm")]
+    footer = "SingleProcess AUTOTUNE benchmarking takes 1 seconds for 2 choices"
+    lines = [batched, start(MM, TN, "triton_mm_3"), later[0], footer, later[1], footer]
+    found, _, _ = read("\n".join(lines))
+    assert {each.line: each.timing.problem.batch for each in found} == {4: 3, 8: 1, 9: 1, 11: 3}
+
+
+def test_a_header_whose_block_was_cut_out_is_forgotten_in_time():
+    lines = [line for index in range(70) for line in block(random.Random(index), index)[0]]
+    found, _, _ = read("\n".join([f"AUTOTUNE {MM}", *lines]))
+    assert {each.timing for each in found} >= set(block(random.Random(69), 69)[1])
+
+
+def test_decompose_k_as_torch_2_16_names_it():
+    names = ["16_split_aten_0c1d2e3f4a59_7", "16_split_triton_0c1d2e3f4a59_config_2_8"]
+    lines = [f"  decompose_k_mm_{name} 0.0200 ms 100.0% k_split=16" for name in names]
+    [_, found], [skipped], _ = read("\n".join([GOOD, *lines]))
+    assert (found.timing.config, skipped.line) == (decompose_k(16), 6)
+
+
+def test_a_scaled_mms_output_type_is_asked_for():
+    strides, dtypes = f"{TN}, [], []", [FP8, FP8, F32, F32]
+    text = text_of("scaled_mm(8x64, 64x32, , )", strides, dtypes, ", USE_FAST_ACCUM=True")
+    text += "\n  _scaled_mm_v2 0.0250 ms 80.0%"
+    found, [skipped], _ = read(text, precision="bf16")
+    assert (found, "the option `precision`" in skipped.reason) == ([], True)
+    assert [(t.problem.precision, t.config) for t in timings_in(text, precision="QQHSH")] == [
+        ("QQHSH", TILED), ("QQHSH", None),
+    ]  # fmt: skip
 
 
 def test_a_line_wrapped_inside_its_last_number_is_joined():
@@ -233,7 +313,8 @@ F32 = "torch.float32"
 )
 def test_the_problem_is_what_the_block_states_and_only_then_what_the_options_do(text, fields):
     timing = Timing(Problem(8, 32, 64, **fields), TILED, 2e-5)
-    assert timings_in(text, precision="fp16", layout="NN") == {timing: 1}
+    precision = "fp8" if "scaled_mm" in text else "fp16"
+    assert timings_in(text, precision=precision, layout="NN") == {timing: 1}
 
 
 GOOD = text_of(MM, TN, [BF16] * 2)
@@ -313,7 +394,7 @@ def test_a_real_log_wrapped_behind_a_long_prefix_loses_nothing(prefix, width):
     ids=["wrapped notebook", "wrapped docker", "events", "appended utf-16", "ray", "seconds"],
 )
 def test_further_ways_to_keep_a_real_log(kept, monkeypatch):
-    monkeypatch.setattr(_text, "_CHUNK_BYTES", 9000)
+    monkeypatch.setattr(sources, "_CHUNK_BYTES", 9000)
     assert real_timings_in(kept(REAL)) == real_timings_in("\n".join(REAL))
 
 

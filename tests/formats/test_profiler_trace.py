@@ -15,10 +15,16 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from gemmwise import InputError, Problem, TooLargeError, read_shapes
-from gemmwise.formats.shapes import read_shapes_from
+from gemmwise.formats import source as sources
+from gemmwise.formats.shapes import report_shapes
+from gemmwise.formats.source import Facts, Source
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Profiler clears events")
 FP8 = torch.float8_e4m3fn
+
+
+def imported(data, max_bytes=2**31, **facts):
+    return report_shapes(Source(io.BytesIO(data), "shapes", max_bytes), Facts(**facts))
 
 
 def ones(*sizes, dtype=torch.bfloat16, device="cpu"):
@@ -156,9 +162,8 @@ def test_a_trace_without_shapes_or_gemms_says_how_to_record_them(record):
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: json.dumps(json.loads(text), sort_keys=True, separators=(",", ":")),
         lambda text: json.dumps(json.loads(text)["traceEvents"], indent=4),
-        lambda text: text.replace("aten::ones", 'a "name" that \\ is not escaped'),
     ],
-    ids=["gzip", "utf-16", "sorted on one line", "bare events", "invalid elsewhere"],
+    ids=["gzip", "utf-16", "sorted on one line", "bare events"],
 )
 def test_a_trace_reads_alike_however_it_is_saved(layers, saved):
     listed = read_shapes(saved(layers))
@@ -168,26 +173,27 @@ def test_a_trace_reads_alike_however_it_is_saved(layers, saved):
 def test_an_import_asks_for_the_layout_of_a_trace_without_strides(layers):
     old = layers.replace("Input Strides", "Other").encode()
     with pytest.raises(InputError, match=r"^layout: "):
-        read_shapes_from(io.BytesIO(old))
-    listed = read_shapes_from(io.BytesIO(old), layout="NT")
-    assert {each.problem.layout for each in listed.entries} == {"NT_ROW_MAJOR"}
+        imported(old)
+    listed = imported(old, layout="NT")
+    assert {each.problem.layout for each in listed.shapes} == {"NT_ROW_MAJOR"}
 
 
-@pytest.mark.parametrize("is_packed", [False, True])
-def test_a_trace_that_was_cut_short_gives_what_it_has(layers, is_packed):
-    data = layers[: layers.index('"aten::bmm"') + 30].encode()
-    listed = read_shapes(gzip.compress(data)[:-8] if is_packed else data)
+def test_a_trace_that_was_cut_short_gives_what_it_has(layers):
+    listed = read_shapes(layers[: layers.index('"aten::bmm"') + 30])
     assert repeats(listed) == {Problem(16, 48, 32, bias=True): 3}
     assert "cut short" in listed.skipped[-1].reason
 
 
-class Pieces(io.BytesIO):
-    def __init__(self, data, size):
-        super().__init__(data)
-        self.size = size
+def test_a_damaged_trace_is_refused_with_the_cause(layers):
+    with pytest.raises(InputError, match=r"line \d+ or later: is not valid JSON"):
+        read_shapes(layers.replace("aten::ones", 'a "name" that is not escaped'))
+    with pytest.raises(InputError, match=r"ends early.*zcat"):
+        read_shapes(gzip.compress(layers.encode())[:-8])
 
-    def read(self, _):
-        return super().read(self.size)
+
+def test_deep_nesting_takes_no_memory_to_speak_of(layers):
+    nested = layers.replace('"traceEvents": [', f'"traceEvents": [{"[" * 10**5}{"]" * 10**5},')
+    assert (nested != layers, repeats(read_shapes(nested))) == (True, LAYERS)
 
 
 @settings(max_examples=25)
@@ -197,7 +203,9 @@ def test_no_call_is_lost_or_doubled_between_pieces(layers, copies, padding, piec
     many = [event | {"tid": thread} for thread in range(copies) for event in events]
     many.append({"ph": "X", "name": "aten::mm", "ts": 0})
     text = json.dumps({"about": "x" * padding, "traceEvents": many}, indent=1)
-    listed = read_shapes_from(Pieces(text.encode(), piece))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sources, "_CHUNK_BYTES", piece)
+        listed = read_shapes(text)
     assert repeats(listed) == {problem: copies * count for problem, count in LAYERS.items()}
     assert [each.line for each in listed.skipped] == [
         text[: text.rindex("aten::mm")].count("\n") + 1
@@ -219,7 +227,7 @@ def test_a_long_trace_is_never_held_whole(layers):
     assert repeats(listed) == {problem: copies * count for problem, count in LAYERS.items()}
     assert peak < 16 * 2**20
     with pytest.raises(TooLargeError):
-        read_shapes_from(io.BytesIO(data), max_bytes=32 * 2**20)
+        imported(data, max_bytes=32 * 2**20)
 
 
 ANYTHING = st.recursive(

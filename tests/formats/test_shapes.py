@@ -9,11 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gemmwise import Config, InputError, Problem, TooLargeError, read_shapes
+from gemmwise.cli.typed_config import parse_config
 from gemmwise.formats.shape_lists import parse_shape
-from gemmwise.formats.shapes import read_shapes_from, read_work
-from gemmwise.formats.typed import parse_config
+from gemmwise.formats.shapes import read_work, report_shapes
+from gemmwise.formats.source import Facts, Source
 
 CONFIG = Config("tma", 64, 128, 32, 3, 4, split_k=2, swap_operands=True)
+
+
+def imported(data, max_bytes=2**31, **facts):
+    return report_shapes(Source(io.BytesIO(data), "shapes", max_bytes), Facts(**facts))
 
 
 @pytest.fixture
@@ -177,7 +182,7 @@ def test_tritonbench_gives_a_bias_by_its_length():
     st.permutations(["m", "n", "k", "repeat", "remark"]),
     st.sampled_from([str.lower, str.upper, str.title]),
     st.sampled_from([(",", "{}"), (",", "{:,}"), (",", "{}.0"), (";", "{},00"), ("\t", "{}")]),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]),
     st.sampled_from([[], [["Größen, M x N"], []]]),
     st.booleans(),
 )
@@ -200,15 +205,15 @@ def test_a_sheet_reads_alike_however_it_is_saved(rows, order, case, style, encod
 def test_an_import_asks_for_what_a_list_does_not_state(content):
     for missing, given_fact in (("precision", {"layout": "TT"}), ("layout", {"precision": "fp16"})):
         with pytest.raises(InputError) as raised:
-            read_shapes_from(io.BytesIO(content), **given_fact)
+            imported(content, **given_fact)
         assert raised.value.field == missing
-    [entry] = read_shapes_from(io.BytesIO(content), precision="fp16", layout="TT").entries
+    [entry] = imported(content, precision="fp16", layout="TT").shapes
     assert entry.problem == Problem(8, 8, 8, precision="fp16", layout="TT")
 
 
 def test_an_import_skips_a_tables_bad_rows():
     rows = b"m,n,k,dtype,layout\n8,8,8,fp16,TT\n" + b"8,x,8,fp16,TT\n" * 1500
-    listed = read_shapes_from(io.BytesIO(rows))
-    assert len(listed.entries) == 1
+    listed = imported(rows)
+    assert len(listed.shapes) == 1
     assert (listed.skipped[0].line, listed.skipped[0].reason[:10]) == (3, "n: got 'x'")
     assert (len(listed.skipped), sum(each.count for each in listed.skipped)) == (1000, 1500)

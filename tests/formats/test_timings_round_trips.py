@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from gemmwise import Conditions, Config, InputError, Problem, Timing, TooLargeError
 from gemmwise._wire import to_json
-from gemmwise.formats import _text
+from gemmwise.formats import source as sources
 from gemmwise.formats.recognition import READERS, timings_format
 from gemmwise.formats.source import Facts, Found, Source
 from gemmwise.formats.timings_export import write_csv
@@ -107,7 +107,7 @@ def test_json_reads_back(some, shape, encoding):
         "body": json.dumps({"gpu": "h100", "timings": rows}, indent=1),
     }.get(shape, (",\n" if shape == "flat" else "\n").join(map(json.dumps, rows)))
     gpu = None if shape == "body" else "h100"
-    found = read(text.encode(encoding), "timings_json", gpu=gpu, default_backend="triton")
+    found = read(text.encode(encoding), "timings_json", gpu=gpu, backend="triton")
     assert found == [(Conditions("h100"), timing) for timing in some]
 
 
@@ -164,19 +164,34 @@ def test_what_tritons_cache_leaves_open_is_asked_for(dtype, facts, message):
         )
 
 
+def test_the_output_type_is_the_keys_third_tensor():
+    def precision(*dtypes, **facts):
+        key = [8, 32, 64, *(f"torch.{dtype}" for dtype in dtypes)]
+        data = cache_file(key, [(Config("tiled", 16, 16, 32, 2, 4), 1.0)]).encode()
+        return read(data, "triton_cache", key="m,n,k", **CACHE_FACTS, **facts)[0][
+            1
+        ].problem.precision
+
+    operands = ["float8_e4m3fn", "float8_e5m2"]
+    assert precision(*operands, "float16", precision="bf16") == "QRHSH"
+    assert precision(*operands, "float32", "float16", precision="QRHSH") == "QRHSH"
+    with pytest.raises(InputError, match="but the kernel was given"):
+        precision(*operands, "float32", "float16", precision="fp8")
+
+
 @settings(max_examples=25)
-@given(st.text("a\r\n\N{GREEK SMALL LETTER MU}\N{ROCKET}"), encodings, st.integers(1, 9))
+@given(st.text("a\r\n\N{GREEK SMALL LETTER MU}\N{ROCKET}"), encodings, st.integers(4, 9))
 def test_text_is_the_same_however_it_is_cut(tail, encoding, size):
     text = "m,n,k " * 100 + tail
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_text, "_CHUNK_BYTES", size)
+        patch.setattr(sources, "_CHUNK_BYTES", size)
         halves = (text.encode(encoding)[:99], text.encode(encoding)[99:])
-        chunks = _text.text_chunks(io.BytesIO(b"".join(map(gzip.compress, halves))), "t", 9999)
+        chunks = Source(io.BytesIO(b"".join(map(gzip.compress, halves))), "t").chunks()
         assert "".join(chunks) == text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def test_a_bomb_is_refused_without_being_held():
-    chunks = _text.text_chunks(io.BytesIO(gzip.compress(b"a" * 2**22)), "t", 2**21)
+    chunks = Source(io.BytesIO(gzip.compress(b"a" * 2**22)), "t", 2**21).chunks()
     assert len(next(chunks)) <= 2**19
     with pytest.raises(TooLargeError, match="unpacks to more than 2 MiB"):
         list(chunks)

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from gemmwise import Conditions, Config, InputError, Problem, Timing
-from gemmwise.formats import _streamed_table, timings_table
+from gemmwise.formats import timings_table
+from gemmwise.formats.recognition import timings_format
 from gemmwise.formats.source import Facts, Found, Note, Source
 from gemmwise.records import Skipped
 
@@ -124,7 +125,7 @@ def test_the_column_settles_what_a_point_or_comma_means(times, delimiter, expect
         (CLEAN.replace("runtime_us", "runtime"), "the option `unit`"),
         (CLEAN.replace("runtime_us", "runtime_us,runtime_s"), "exactly one"),
         (CLEAN.replace("kernel", "name"), "the option `kernel`"),
-        (f"{HEADER},swizle\n{ROW},1,4", "name it swizzle"),
+        (f"{HEADER},swizle\n{ROW},1,4", "swizle=swizzle or swizle=ignore"),
         (f"{HEADER},BLOCK_M\n{ROW},1,16", "two columns for tile_m"),
         (HEADER, "holds no timings"),
         (f"{ROW},1", "has no header"),
@@ -135,10 +136,10 @@ def test_what_could_make_every_row_wrong_is_refused(content, message):
         read(content)
 
 
-def test_a_gzip_cut_inside_a_number_loses_that_row():
+def test_a_gzip_cut_inside_a_number_is_refused():
     whole = gzip.compress(CLEAN.encode(), compresslevel=0)
-    table = read(whole[: whole.index(b"50.5")])
-    assert (table.line_numbers, [skip.line for skip in table.skipped]) == ((2,), [3])
+    with pytest.raises(InputError, match="ends early"):
+        read(whole[: whole.index(b"50.5")])
 
 
 def test_every_missing_fact_is_asked_for_at_once():
@@ -167,13 +168,12 @@ def test_an_option_never_overrides_a_cell():
 )
 def test_the_unit_may_be_anywhere(heading, cells):
     content = f"{HEADER.replace('runtime_us', heading)}\n{ROW},{cells}"
-    assert microseconds(read(content.encode("cp1252"))) == [5]
+    assert microseconds(read(content)) == [5]
 
 
-def test_lines_are_counted_across_pieces_and_quoted_line_breaks(monkeypatch):
-    monkeypatch.setattr(_streamed_table, "_PIECE_CHARACTERS", 10)
+def test_lines_are_counted_across_quoted_line_breaks():
     table = read(f'title\n{HEADER},failure\n{ROW},1\n{ROW},,"two\nlines"\n{ROW},2\n')
-    assert (table.line_numbers, table.timings[1].failure) == ((3, 5, 6), "two\nlines")
+    assert (table.line_numbers, table.timings[1].failure) == ((3, 4, 6), "two\nlines")
 
 
 @pytest.mark.parametrize(
@@ -185,13 +185,13 @@ def test_lines_are_counted_across_pieces_and_quoted_line_breaks(monkeypatch):
 )  # fmt: skip
 def test_other_headings_of_the_time(heading):
     content = CLEAN.replace("runtime_us", heading)
-    assert timings_table.is_table(content, "t.csv", Facts())
-    assert microseconds(read(content.encode("cp1252"))) == [68.352, 1250.5]
+    assert timings_format(Source(io.BytesIO(content.encode()), "t.csv"), Facts()) == "timings_csv"
+    assert microseconds(read(content)) == [68.352, 1250.5]
 
 
 def test_a_time_of_unknown_meaning_is_named_and_not_taken_for_a_list_of_shapes():
     content = CLEAN.replace("runtime_us", "Compile (\N{MICRO SIGN}s)")
-    assert timings_table.is_table(content, "t.csv", Facts())
+    assert timings_format(Source(io.BytesIO(content.encode()), "t.csv"), Facts()) == "timings_csv"
     with pytest.raises(InputError, match=r"if 'Compile .*' is the kernel's time"):
         read(content)
 

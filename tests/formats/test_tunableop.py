@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gemmwise import InputError, Problem, read_shapes
-from gemmwise.formats.shapes import read_shapes_from
+from gemmwise.formats.shapes import report_shapes
+from gemmwise.formats.source import Facts, Source
 
 TUNED = """\
 Validator,PT_VERSION,2.11.0
@@ -55,8 +56,8 @@ def line_of(m, n, k, a, b, batch, a_pad, b_pad):
 )
 def test_every_kind_of_entry(content):
     data = content.encode() if isinstance(content, str) else content
-    listed = read_shapes_from(io.BytesIO(data))
-    assert [(each.problem, each.repeat) for each in listed.entries] == [(p, 1) for p in PROBLEMS]
+    listed = report_shapes(Source(io.BytesIO(data), "shapes"), Facts())
+    assert [(each.problem, each.repeat) for each in listed.shapes] == [(p, 1) for p in PROBLEMS]
     assert (listed.format, listed.skipped) == ("tunableop", ())
 
 

@@ -54,7 +54,7 @@ def post(http, content, **query):
 def test_a_real_log_is_stored_once_even_as_it_grows(http, client):
     finite = len(re.findall(rb"^  triton_\w+ [0-9.]+ ms", LOG, re.MULTILINE))
     early = post(http, LOG[: LOG.index(b"triton_mm_persistent_tma_48 ") + 99]).json()
-    later, again = post(http, gzip.compress(LOG)).json(), post(http, LOG).json()
+    later, again = (post(http, log, precision="fp8").json() for log in (gzip.compress(LOG), LOG))
     assert 0 < early["accepted"] == finite - later["accepted"] < finite
     assert (again["accepted"], again["duplicates"]) == (0, finite + 7)
     assert [skip["line"] for skip in again["skipped"]] == [115, 140, 231]
@@ -138,14 +138,46 @@ def test_shapes_need_no_gpu_and_no_database(empty_http, run, tmp_path):
     assert entry.problem == Problem(8, 64, 32, precision="fp16", layout="TT")
 
 
-def test_the_command_asks_for_a_tables_backend_where_the_route_has_its_default(run, http, url):
+def test_a_tables_backend_is_asked_for(run, http, url):
     table = "m,n,k,dtype,layout,kernel,tile_m,tile_n,tile_k,stages,warps,runtime_us\n"
     Path("table").write_text(table + "512,512,512,bf16,TN,tiled,64,64,64,3,4,7\n")
     code, _, complaint = run("import", "table", "--gpu", "h100", "--url", url)
     assert (code, "give the option --backend" in complaint) == (2, True)
-    report = post(http, Path("table").read_bytes()).json()
-    assert (report["accepted"], report["backend"]) == (1, "triton")
-    assert any("`backend` has its default" in note for note in report["notes"])
+    assert "the option `backend`" in post(http, Path("table").read_bytes()).json()["detail"]
+
+
+def test_a_column_is_asked_about_and_answered_everywhere(run, http, client, url):
+    Path("table").write_text("G,M,N,K,dtype,layout,device,us\n4,256,512,128,fp16,TT,H100,6\n")
+    options = "--backend", "triton", "--url", url
+    code, _, complaint = run("import", "table", *options)
+    assert (code, "with the option --column, as G=FIELD or G=ignore" in complaint) == (2, True)
+    assert "1 cuBLAS times" in run("import", "table", *options, "--column", "G=batch")[1]
+    assert client.import_file("table", backend="triton", columns={"G": "batch"}).duplicates == 1
+    query = {"backend": "triton", "columns": "G=ignore"}
+    assert post(http, Path("table").read_bytes(), **query).json()["vendor"] == 1
+    assert [each.problem.batch for each in client.timings(m=256).timings] == [4, 1]
+    refusal = post(http, Path("table").read_bytes(), **query, gpu="a100").json()["detail"]
+    assert "the file was measured on H100_SXM" in refusal
+
+    listed = http.post("/v1/shapes?columns=G=batch", content=Path("table").read_bytes()).json()
+    assert listed["entries"][0]["problem"]["batch"] == 4
+    said = run("import", "table", "--column", "G=batch", "--output", "shapes.json")[1]
+    assert ("1 shapes" in said, "holds times" in said) == (True, True)
+
+
+def test_inductors_cutlass_choices_are_timings_of_cutlass3(http, client):
+    name = "cutlass3x_sm90_tensorop_{}gemm_bf16_bf16_f32_void_bf16_{}_0_tnt_align8_{}_epi_tma"
+    choices = [
+        ("0.0400 ms 75.0%", "s64x128x16", "128x256x64_2x1x1", "warpspecialized_cooperative"),
+        ("0.0500 ms 60.0%", "", "64x128x64_1x2x1", "warpspecialized_pingpong"),
+    ]
+    lines = [f"  cutlass_0a1b {time} {name.format(*rest)} swizzle=2\n" for time, *rest in choices]
+    report = post(http, BLOCK.replace("Single", "".join(lines) + "Single")).json()
+    assert (report["accepted"], report["vendor"], report["skipped"]) == (3, 1, [])
+    configs = [each.config for each in client.timings(backend="cutlass3").timings]
+    assert [(c.kernel, c.tile_m, c.cluster_n, c.swizzle, c.stages) for c in configs] == [
+        ("cooperative", 128, 1, 2, 4), ("pingpong", 64, 2, 2, 9),
+    ]  # fmt: skip
 
 
 def test_a_bad_file_does_not_stop_the_others_and_a_pipe_is_read(run, database, monkeypatch):
@@ -162,7 +194,7 @@ def test_an_export_fills_another_store_and_adds_nothing_to_its_own(
     monkeypatch.setattr("gemmwise.cli.export_timings._PAGE", 100)
     post(http, LOG)
     client.retract(source=client.timings(backend="inductor").timings[0].source)
-    post(http, LOG + BLOCK.encode() * 2)
+    post(http, LOG + BLOCK.encode() * 2, precision="fp8")
     conditions = gemmwise.Conditions("h200", environment={"triton": "3.6.0"}, disturbance="busy")
     failed = gemmwise.Timing(Problem(64, 64, 64), None, failure="=hung;\r\n")
     client.commit(gemmwise.TimingBatch(conditions, (failed,)))
@@ -228,7 +260,7 @@ def test_the_guide_runs_and_tritons_own_cache_goes_to_a_custom_backend(
         assert " 0 skipped" in said or "train.log" in line or "import" not in line
     names = {}
     exec(examples("python")[0], names)
-    assert names["report"].duplicates == 272
+    assert names["report"].duplicates == 153  # Its scaled_mm needs a precision.
 
     stored = client.timings(backend="my_matmul", layout="TT", m=512).timings
     assert [(each.config.tile_m, each.runtime_s) for each in stored] == [

@@ -1,16 +1,22 @@
 """Sifts a file's timings: unlike a committed batch, a file is not refused for a bad row."""
 
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gemmwise import model
 from gemmwise.advisor.catalog import Subject
 from gemmwise.advisor.review import Remarks
+from gemmwise.backends.cuda.rules import MAX_STAGES
+from gemmwise.config import Config
 from gemmwise.errors import InputError
+from gemmwise.formats.cutlass.profiler_rows import AUTOMATIC_STAGES
 from gemmwise.formats.source import Facts, Note
 from gemmwise.model.calibration import Calibration
+from gemmwise.problem import Problem
 from gemmwise.records import ImportReport, Skipped
 from gemmwise.timing import Conditions, Timing, TimingBatch
 
@@ -89,7 +95,13 @@ def sift(
     def check(some: Sequence[Timing]) -> None:
         model.check_timings(TimingBatch(conditions, tuple(some)), *subject, calibration)
 
-    timings = [timing for _, timing in lined]
+    deepest = functools.cache(functools.partial(_with_most_stages, subject))
+    timings = [
+        replace(timing, config=deepest(timing.problem, timing.config))
+        if timing.config and timing.config.stages == AUTOMATIC_STAGES
+        else timing
+        for _, timing in lined
+    ]
     places: defaultdict[str, list[int]] = defaultdict(list)
     for place, timing in enumerate(timings):
         places[timing.problem.key].append(place)
@@ -101,6 +113,13 @@ def sift(
     for place in sorted(faults):
         tally.add(Skipped(lined[place][0], faults[place], 1))
     return [timing for place, timing in enumerate(timings) if place not in faults]
+
+
+def _with_most_stages(subject: Subject, problem: Problem, config: Config) -> Config:
+    """As CUTLASS's builder counts them. If no count is legal, the check will say why."""
+    configs = [replace(config, stages=stages) for stages in range(MAX_STAGES, 1, -1)]
+    illegal = subject.backend.rejections(problem, subject.gpu, configs)
+    return next((each for place, each in enumerate(configs) if place not in illegal), configs[-1])
 
 
 def _faults(timings: list[Timing], subject: Subject, check: Check) -> Iterator[tuple[int, str]]:

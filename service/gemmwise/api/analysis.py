@@ -6,11 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter, Request
 
 from gemmwise import shapes
+from gemmwise.api.imports import facts_of
 from gemmwise.api.openapi import operation
 from gemmwise.api.reading import (
     AnAdvisor,
     QuestionBody,
-    a_number,
     body_of,
     json_fields,
     query_fields,
@@ -19,9 +19,9 @@ from gemmwise.api.reading import (
 )
 from gemmwise.api.responses import Json
 from gemmwise.api.schemas import analysis as schemas
-from gemmwise.formats._listing import Options
-from gemmwise.formats.shapes import read_stream
-from gemmwise.formats.typed import parse_counts
+from gemmwise.formats import shapes as files
+from gemmwise.formats._listing import UNNAMED, Listing
+from gemmwise.formats.source import Source
 from gemmwise.sweeps import Paddings, Sweep, as_grid
 
 router = APIRouter(prefix="/v1", tags=["analyse"])
@@ -29,8 +29,9 @@ router = APIRouter(prefix="/v1", tags=["analyse"])
 _SHAPES_BODY = {
     "required": True,
     "description": f"At most {shapes.MAX_BYTES // 2**20} MiB, {shapes.MAX_ROWS:,} rows and "
-    f"{shapes.MAX_ENTRIES:,} distinct ones. A trace may have {shapes.MAX_SENT_BYTES // 2**20} "
-    f"MiB, and unpack to {shapes.MAX_SENT_TRACE_BYTES // 2**30} GiB.",
+    f"{shapes.MAX_ENTRIES:,} distinct ones. A trace or a log may have "
+    f"{shapes.MAX_SENT_BYTES // 2**20} MiB, and unpack to "
+    f"{shapes.MAX_SENT_TRACE_BYTES // 2**30} GiB.",
     "content": {
         "application/octet-stream": {
             "schema": {"type": "string", "format": "binary"},
@@ -62,10 +63,8 @@ def find_paddings(request: Request, body: QuestionBody, advisor: AnAdvisor) -> J
     "/shapes", **operation(shapes.ShapeList, query=schemas.ShapesQuery, requestBody=_SHAPES_BODY)
 )
 def list_shapes(request: Request, body: Annotated[bytes, body_of(shapes.MAX_SENT_BYTES)]) -> Json:
-    """The GEMMs in a typed shape, a list of shapes, a TunableOp file, a `torch.profiler` trace or
+    """The GEMMs in a typed shape, a table, a log, a TunableOp file, a `torch.profiler` trace or
     a Hugging Face `config.json`."""
-    fields = query_fields(request, schemas.ShapesQuery)
-    fields["tensor_parallel"] = a_number("tensor_parallel", fields["tensor_parallel"])
-    if fields["tokens"] is not None:
-        fields["tokens"] = parse_counts("tokens", fields["tokens"])
-    return Json(read_stream(io.BytesIO(body), Options(**fields), shapes.MAX_SENT_TRACE_BYTES))
+    facts = facts_of(query_fields(request, schemas.ShapesQuery))
+    source = Source(io.BytesIO(body), UNNAMED, shapes.MAX_SENT_TRACE_BYTES)
+    return Json(files.list_shapes(source, Listing(UNNAMED, facts)))

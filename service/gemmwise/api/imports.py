@@ -1,5 +1,6 @@
 """The route that takes a file of timings or of shapes."""
 
+from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO
 
 from fastapi import APIRouter, Request
@@ -12,7 +13,8 @@ from gemmwise.api.openapi import operation
 from gemmwise.api.reading import AnAdvisor, a_number, query_fields
 from gemmwise.api.responses import Json
 from gemmwise.api.schemas import learning as schemas
-from gemmwise.formats.recognition import report_shapes, timings_format
+from gemmwise.formats.recognition import timings_format
+from gemmwise.formats.shapes import report_shapes
 from gemmwise.formats.source import Facts, Source
 from gemmwise.formats.triton_knobs import parse_names
 from gemmwise.formats.typed import parse_counts, read_flag
@@ -25,6 +27,13 @@ _EXAMPLE = (
     "m,n,k,precision,layout,kernel,tile_m,tile_n,tile_k,stages,warps,runtime_us\n"
     "4096,4096,4096,bf16,TN,tma,128,256,64,3,8,190\n"
 )
+_PARSERS: dict[str, Callable[[Any], object]] = {
+    "tokens": lambda text: parse_counts("tokens", text),
+    "tensor_parallel": lambda text: a_number("tensor_parallel", text),
+    "bias": lambda text: read_flag("bias", text),
+    "names": lambda text: parse_names("names", text),
+    "columns": lambda text: parse_names("columns", text),
+}
 _FILE_BODY = {
     "required": True,
     "description": f"At most {limits.MAX_IMPORT_BYTES // limits.MIB:,} MiB, as sent and unpacked.",
@@ -43,26 +52,21 @@ async def import_file(request: Request, advisor: AnAdvisor) -> Json:
 
     The format is recognised from the content. The query supplies only what the file lacks.
     """
-    fields = query_fields(request, schemas.ImportQuery)
-    tokens = fields.pop("tokens")
-    model = {
-        "tokens": None if tokens is None else parse_counts("tokens", tokens),
-        "tensor_parallel": a_number("tensor_parallel", fields.pop("tensor_parallel")),
-    }
-    if fields["bias"] is not None:
-        fields["bias"] = read_flag("bias", fields["bias"])
-    if fields["names"] is not None:
-        fields["names"] = parse_names("names", fields["names"])
-    facts = Facts(**fields, default_backend="triton")
+    facts = facts_of(query_fields(request, schemas.ImportQuery))
     async with request.app.state.spool.body(request, _FILE_TYPE) as file:
         sender = source_of(request)
-        return Json(await run_in_threadpool(_take, file, facts, model, sender, advisor))
+        return Json(await run_in_threadpool(_take, file, facts, sender, advisor))
 
 
-def _take(
-    file: BinaryIO, facts: Facts, model: dict[str, Any], sender: str, advisor: Advisor
-) -> ImportReport:
+def facts_of(query: Mapping[str, Any]) -> Facts:
+    """What a route's query says of its file."""
+    given = {name: text for name, text in query.items() if text is not None}
+    parsed: dict[str, Any] = {name: _PARSERS.get(name, str)(text) for name, text in given.items()}
+    return Facts(**parsed)
+
+
+def _take(file: BinaryIO, facts: Facts, sender: str, advisor: Advisor) -> ImportReport:
     source = Source(file, "body", limits.MAX_IMPORT_BYTES)
     if form := timings_format(source, facts):
         return advisor.intake.import_file(source, form, facts, sender)
-    return report_shapes(source, facts, **model)
+    return report_shapes(source, facts)

@@ -11,9 +11,10 @@ from typing import Annotated, Any
 
 import typer
 
-from gemmwise.cli import options, output
+from gemmwise.cli import options, output, sources
 from gemmwise.errors import InputError
 from gemmwise.formats import recognition, triton_cache
+from gemmwise.formats.shapes import report_shapes
 from gemmwise.formats.source import Facts, Source
 from gemmwise.formats.triton_knobs import parse_names
 from gemmwise.formats.typed import parse_counts
@@ -21,7 +22,6 @@ from gemmwise.records import ImportReport, ShapeEntry
 
 _SHOWN_SKIPS = 10
 _SHOWN_SHAPES = 40
-_FLAGS = {"bias": "--bias or --no-bias", "names": "--name"}
 _STANDARD_INPUT = Path("-")
 
 
@@ -50,13 +50,17 @@ def import_files(
     names: Annotated[
         list[str] | None, _fact("A knob's unusual name, as in tile_m=ROWS.", "--name")
     ] = None,
+    columns: Annotated[
+        list[str] | None, _fact("What a column means, as in B=batch or type=ignore.", "--column")
+    ] = None,
     tokens: Annotated[str | None, _fact("A model's tokens in a forward pass: 1,512.")] = None,
     tensor_parallel: Annotated[int, _fact("How many GPUs share a model's layers.")] = 1,
     function: Annotated[
         str | None, typer.Option(help="Which kernel to take from Triton's cache folder.")
     ] = None,
     saved: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Save the shapes to this file.")
+        Path | None,
+        typer.Option("--output", "-o", help="Save the shapes here, and store no times."),
     ] = None,
     url: options.Url = None,
     database: options.Database = None,
@@ -67,8 +71,10 @@ def import_files(
         "gpu": gpu, "backend": backend, "precision": precision, "layout": layout, "bias": bias,
         "unit": unit, "method": method, "cache": cache, "kernel": kernel, "key": key,
         "names": parse_names("--name", ",".join(names)) if names else None,
+        "columns": parse_names("--column", ",".join(columns)) if columns else None,
     }  # fmt: skip
-    facts, counts = Facts(**given), None if tokens is None else parse_counts("tokens", tokens)
+    counts = None if tokens is None else parse_counts("tokens", tokens)
+    facts = Facts(**given, tokens=counts, tensor_parallel=tensor_parallel)
     paths = [path for named in files for path in _files_at(named, function)]
     if saved and saved.resolve() in map(Path.resolve, paths):
         raise InputError("--output", "is one of the files to read; name another")
@@ -79,10 +85,8 @@ def import_files(
         def take(path: Path) -> ImportReport:
             with path.open("rb") as stream:
                 source = Source(stream, "body")
-                if not (form := recognition.timings_format(source, facts)):
-                    return recognition.report_shapes(source, facts, counts, tensor_parallel)
-                if saved:
-                    raise InputError("--output", "is for shapes, not timings; omit it")
+                if saved or not (form := recognition.timings_format(source, facts)):
+                    return report_shapes(source, facts)
                 # So that a missing fact is asked for before a large file is sent.
                 next(recognition.READERS[form](source, facts), None)
             return store().import_file(path, **given)
@@ -144,23 +148,14 @@ def _seekable(path: Path) -> Iterator[Path]:
 
 
 def _in_file(error: InputError, path: Path) -> InputError:
-    """A server knows the file only as the body of a request, and its options without dashes."""
-    name = output.file_name(str(path))
-    if error.field.startswith("body"):
-        return InputError(error.field.replace("body", name, 1), _with_flags(error.reason))
-    return InputError(name, _with_flags(str(error)))
-
-
-def _with_flags(text: str) -> str:
-    for name in Facts.__annotations__:
-        text = text.replace(f"`{name}`", _FLAGS.get(name, f"--{name}"))
-    return text
+    return sources.in_file(error, output.file_name(str(path)))
 
 
 def _check_usable(report: ImportReport) -> None:
     usable = report.accepted + report.vendor + report.failures + report.duplicates
-    if report.skipped and not (usable or report.shapes):
-        raise InputError("body", f"holds no usable timing: {report.skipped[0].reason}")
+    if not (usable or report.shapes):
+        causes = [*(skip.reason for skip in report.skipped), *report.notes, "it has none"]
+        raise InputError("body", f"holds no usable timing: {causes[0]}")
 
 
 def _print_report(path: Path, report: ImportReport) -> None:
@@ -205,4 +200,4 @@ def _print_shapes(shapes: tuple[ShapeEntry, ...]) -> None:
 
 
 def _shown(text: str) -> str:
-    return output.one_line(_with_flags(text))
+    return output.one_line(sources.with_flags(text))

@@ -106,7 +106,9 @@ def entries_text(entries: Iterable[object]) -> str:
 
 def one_line(text: str) -> str:
     """Others' text, with nothing in it that a terminal would obey."""
-    return " ".join("".join(char if char.isprintable() else " " for char in text).split())
+    line = " ".join("".join(char if char.isprintable() else " " for char in text).split())
+    encoding = sys.stdout.encoding or "utf-8"
+    return line.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def file_name(name: str) -> str:

@@ -1,6 +1,7 @@
 """Arguments that name GEMMs: typed shapes, and files in any format of shapes."""
 
 import functools
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -12,14 +13,18 @@ import typer
 from gemmwise.cli import output
 from gemmwise.config import Config
 from gemmwise.errors import InputError
-from gemmwise.formats.shape_lists import split_repeat
-from gemmwise.formats.shapes import in_file, read_shapes, read_work
-from gemmwise.formats.typed import parse_counts
+from gemmwise.formats.shapes import read_shapes, read_work
+from gemmwise.formats.source import Facts
+from gemmwise.formats.triton_knobs import parse_names
+from gemmwise.formats.typed import parse_counts, read_count, split_repeat
 from gemmwise.problem import Problem
 from gemmwise.shapes import ShapeList
 
-HELP = "Lists of shapes, traces, TunableOp files, a config.json, or shapes such as 4096x4096x4096."
+HELP = "Tables, logs, traces, TunableOp files, a config.json, or shapes such as 4096x4096x4096."
 _SHOWN_SKIPS = 20
+_FLAGS = {"bias": "--bias or --no-bias", "names": "--name", "columns": "--column"}
+
+Layer = tuple[str | None, Problem]
 
 Sources = Annotated[list[str], typer.Argument(metavar="FILE_OR_SHAPE...", help=HELP)]
 Precision = Annotated[
@@ -38,27 +43,53 @@ Tokens = Annotated[
     str | None, typer.Option(help="For a model: the tokens of each forward pass, as in 1,512.")
 ]
 TensorParallel = Annotated[int, typer.Option(help="For a model: how many GPUs share it.")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="HEADING=FIELD",
+        help="For a table: what a column means, as in B=batch or type=ignore.",
+    ),
+]
+Key = Annotated[str | None, typer.Option(help="For Triton's autotuner: its key, as in m,n,k.")]
 
 
 def reading_options(context: typer.Context) -> dict[str, Any]:
     """A command's options as the arguments of `read_shapes`."""
     given = {name: context.params[name] for name in ("precision", "layout", "tensor_parallel")}
-    tokens = context.params["tokens"]
-    return given | {"tokens": None if tokens is None else parse_counts("tokens", tokens)}
+    tokens, columns = context.params["tokens"], context.params.get("columns")
+    return given | {
+        "tokens": None if tokens is None else parse_counts("tokens", tokens),
+        "columns": parse_names("--column", ",".join(columns)) if columns else None,
+        "key": context.params.get("key"),
+    }
 
 
-def read_repeats(context: typer.Context, sources: Iterable[str]) -> Counter[Problem]:
-    repeats: Counter[Problem] = Counter()
+def read_layers(context: typer.Context, sources: Iterable[str]) -> Counter[Layer]:
+    """How often each runs."""
+    repeats: Counter[Layer] = Counter()
     options = reading_options(context)
     for source in sources:
-        name, repeat = (source, 1) if Path(source).exists() else split_repeat(source)
+        name, repeat = (source, "") if Path(source).exists() else split_repeat(source)
         try:
             listed = read_shapes(name if is_typed(name) else Path(name), **options)
         except InputError as error:
             raise error if is_typed(name) else in_file(error, name) from None
-        report(name, listed)
+        if not is_typed(name):
+            report(name, listed)
         for entry in listed.entries:
-            repeats[entry.problem] += repeat * entry.repeat
+            repeats[entry.name, entry.problem] += read_count("repeat", repeat) * entry.repeat
+    return repeats
+
+
+def read_repeats(context: typer.Context, sources: Iterable[str]) -> Counter[Problem]:
+    return by_problem(read_layers(context, sources))
+
+
+def by_problem(layers: Mapping[Layer, int]) -> Counter[Problem]:
+    repeats: Counter[Problem] = Counter()
+    for (_, problem), repeat in layers.items():
+        repeats[problem] += repeat
     return repeats
 
 
@@ -83,6 +114,19 @@ def is_typed(source: str) -> bool:
     return source[:1].isdigit() and not Path(source).exists()
 
 
+def in_file(error: InputError, name: str) -> InputError:
+    """A reader knows a file only as `shapes` or a request's `body`, and options without dashes."""
+    if unnamed := re.match("shapes|body", error.field):
+        return type(error)(name + error.field[unnamed.end() :], with_flags(error.reason))
+    return type(error)(name, with_flags(str(error)))
+
+
+def with_flags(text: str) -> str:
+    for name in Facts.__annotations__:
+        text = text.replace(f"`{name}`", _FLAGS.get(name, f"--{name}"))
+    return text
+
+
 def report(name: str, listed: ShapeList) -> None:
     """What was assumed and skipped, on standard error."""
     lines = list(listed.notes)
@@ -93,4 +137,4 @@ def report(name: str, listed: ShapeList) -> None:
     if more := sum(each.count for each in listed.skipped[_SHOWN_SKIPS:]):
         lines.append(f"{name}: skipped {more:,} more; gemmwise.read_shapes lists them")
     for line in lines:
-        print(output.one_line(line), file=sys.stderr)
+        print(output.one_line(with_flags(line)), file=sys.stderr)

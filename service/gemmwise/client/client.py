@@ -22,6 +22,7 @@ from gemmwise.custom_gpus import figures_of
 from gemmwise.errors import InputError
 from gemmwise.evaluation import Accuracy, AccuracyList
 from gemmwise.fleet import MAX_ID, FleetStatus, Job, JobPage
+from gemmwise.formats.headings import checked_columns
 from gemmwise.formats.triton_knobs import checked_names
 from gemmwise.gpus import Gpu
 from gemmwise.options import ConstraintsLike, FlagsLike, PropertiesLike, as_options
@@ -123,6 +124,7 @@ class Client(Asker):
         kernel: str | None = None,
         key: str | None = None,
         names: Mapping[str, str] | None = None,
+        columns: Mapping[str, str] | None = None,
         tokens: Iterable[int] | None = None,
         tensor_parallel: int | None = None,
     ) -> ImportReport:
@@ -134,6 +136,7 @@ class Client(Asker):
             gpu=gpu, backend=backend, precision=precision, layout=layout, bias=bias, unit=unit,
             method=method, cache=cache, kernel=kernel, key=key, tensor_parallel=tensor_parallel,
             names=",".join(map("=".join, checked_names(names).items())) or None,
+            columns=",".join(map("=".join, checked_columns(columns).items())) or None,
             tokens=None if tokens is None else ",".join(map(str, token_counts(tokens))),
         )  # fmt: skip
         return from_json(ImportReport, self._connection.upload("/v1/imports", Path(path), query))

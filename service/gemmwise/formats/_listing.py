@@ -1,69 +1,49 @@
 """What the readers of shapes share: the caller's options, and a tally of what a file holds."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from gemmwise._fields import whole_number
 from gemmwise.config import Config
 from gemmwise.errors import InputError, TooLargeError
-from gemmwise.layout import parse_layout
-from gemmwise.precision import parse_precision
+from gemmwise.formats.source import USUAL, Facts, lacking
 from gemmwise.problem import Problem
 from gemmwise.records import ShapeEntry, Skipped
-from gemmwise.shapes import MAX_ENTRIES, ShapeFormat, ShapeList
+from gemmwise.shapes import MAX_BYTES, MAX_ENTRIES, MAX_ROWS, ShapeFormat, ShapeList
 
 Work = tuple[Problem, Config | None]
 
 UNNAMED = "shapes"
 """What errors call content that came from no file."""
 MAX_SKIPPED = 1000
-_USUAL = {"precision": "bf16", "layout": "TN"}
+HOLDS_TIMES = "The file holds times, which were not read; `gemmwise import` stores them."
 
 
-class MissingFactError(InputError):
-    """Its field is the option that would supply what the file lacks."""
-
-
-@dataclass(frozen=True)
-class Options:
-    precision: str | None = None
-    layout: str | None = None
-    tokens: Iterable[int] | None = None
-    tensor_parallel: int = 1
-    importing: bool = False
-    """An import asks for a precision or layout that is missing, and skips a table's bad rows."""
-
-    def __post_init__(self) -> None:
-        # Or a line would be blamed for them.
-        if self.precision is not None:
-            parse_precision(self.precision)
-        if self.layout is not None:
-            parse_layout(self.layout)
-
-    def fact(self, name: Literal["precision", "layout"]) -> str:
-        """For a problem whose file does not state it."""
-        given: str | None = getattr(self, name)
-        if given is None and self.importing:
-            raise MissingFactError(
-                name, f"is not stated in the file; give it, such as {_USUAL[name]}"
-            )
-        return _USUAL[name] if given is None else given
-
-
+@dataclass
 class Listing:
-    def __init__(self, name: str, options: Options, max_entries: int = MAX_ENTRIES) -> None:
-        self.name, self.options, self._max_entries = name, options, max_entries
-        self._repeats: Counter[tuple[str | None, Problem]] = Counter()
-        self._notes: dict[str, None] = {}
-        self._skipped: dict[object, Skipped] = {}
-        self._work: dict[Work, None] = {}
+    name: str
+    facts: Facts
+    is_import: bool = False
+    """An import asks for a precision or layout that is missing, and skips a table's bad rows."""
+    max_bytes: int = MAX_BYTES
+    max_rows: int = MAX_ROWS
+    max_entries: int = MAX_ENTRIES
+    work: dict[Work, None] = field(default_factory=dict)
+    """The distinct problems in order, each with its config, or None if it names none."""
+    notes: dict[str, None] = field(default_factory=dict)
+    _repeats: Counter[tuple[str | None, Problem]] = field(default_factory=Counter)
+    _skipped: dict[object, Skipped] = field(default_factory=dict)
 
-    @property
-    def work(self) -> list[Work]:
-        """The distinct problems in order, each with its config, or None if it names none."""
-        return list(self._work)
+    def fact(self, name: str) -> str:
+        """The precision or the layout of a problem whose file does not state it."""
+        if given := getattr(self.facts, name):
+            return str(given)
+        if self.is_import:
+            raise lacking(name)
+        self.note(f"Where no {name} is stated, {USUAL[name]} is assumed; `{name}` gives another.")
+        return USUAL[name]
 
     def add(
         self,
@@ -74,14 +54,25 @@ class Listing:
     ) -> None:
         """A `repeat` of None counts once, however often the problem is added."""
         self._repeats[name, problem] += repeat or (name, problem) not in self._repeats
-        self._work[problem, config] = None
-        if len(self._repeats) > self._max_entries:
+        self.work[problem, config] = None
+        if repeat is None and config is None:
+            self.note("The file does not count calls, so each GEMM is listed once.")
+        if len(self._repeats) > self.max_entries:
             raise TooLargeError(
-                self.name, f"has over {self._max_entries:,} distinct GEMMs; split it"
+                self.name, f"has over {self.max_entries:,} distinct GEMMs; split it"
             )
 
     def note(self, text: str) -> None:
-        self._notes[text] = None
+        self.notes[text] = None
+
+    @contextlib.contextmanager
+    def skipping(self, line: int, *, by_reason: bool = True) -> Iterator[None]:
+        try:
+            yield
+        except TooLargeError:
+            raise
+        except InputError as error:
+            self.skip(line, str(error), by_reason=by_reason)
 
     def skip(self, line: int, reason: str, *, by_reason: bool = False) -> None:
         key: object = reason if by_reason else (line, reason)
@@ -100,4 +91,4 @@ class Listing:
             ShapeEntry(name=name, problem=problem, repeat=whole_number("repeat", repeat))
             for (name, problem), repeat in self._repeats.items()
         )
-        return ShapeList("list", entries, tuple(self._notes), form, skipped)
+        return ShapeList("list", entries, tuple(self.notes), form, skipped)

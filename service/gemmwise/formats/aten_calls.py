@@ -4,10 +4,10 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-from gemmwise._operands import Operand, precision_of
+from gemmwise._operands import Operand
 from gemmwise.errors import InputError
 from gemmwise.formats._listing import Listing
-from gemmwise.formats._torch_operands import dtype_of, placement
+from gemmwise.formats.operands import placement, precision_from
 from gemmwise.precision import parse_precision
 from gemmwise.problem import Problem
 
@@ -124,14 +124,14 @@ def _output_type(op: str, a: Argument, dtype: Argument) -> str:
 
 def _precision(a: str, b: str, d: str, listing: Listing) -> str:
     if not (a and b):
-        return listing.options.fact("precision")
-    given = listing.options.precision
+        return listing.fact("precision")
+    given = listing.facts.precision
     tf32 = given is not None and parse_precision(given).compute.name == "tf32"
     if a == "float" and not tf32:
         listing.note(
             "A trace does not say whether float32 ran as tf32. If it did, give the precision tf32."
         )
-    return precision_of(*map(dtype_of, (a, b, d)), tf32=tf32)
+    return precision_from(a, b, d, tf32=tf32)
 
 
 def _placement(a: Argument, b: Argument, out: Argument, listing: Listing) -> dict[str, Any]:
@@ -143,6 +143,6 @@ def _placement(a: Argument, b: Argument, out: Argument, listing: Listing) -> dic
     )
     if first and second:
         return placement(first, second, output)
-    layout = listing.options.fact("layout")
+    layout = listing.fact("layout")
     listing.note(f"This trace has no strides, so every layout is taken to be {layout}.")
     return {"layout": layout}

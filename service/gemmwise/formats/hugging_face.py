@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from gemmwise._fields import MAX_SIZE, whole_number
 from gemmwise.errors import InputError
-from gemmwise.formats._listing import MissingFactError, Options
+from gemmwise.formats._listing import Listing
 from gemmwise.formats.architectures import ModelConfig
+from gemmwise.formats.source import MissingFactError
 from gemmwise.problem import MAX_GROUPS, Problem
 from gemmwise.records import ShapeEntry
 from gemmwise.shapes import ShapeList, token_counts
@@ -32,9 +33,9 @@ def is_config(document: object) -> bool:
     return isinstance(document, dict) and not marks.isdisjoint(document)
 
 
-def read_model(document: Mapping[str, Any], options: Options) -> ShapeList:
+def read_model(document: Mapping[str, Any], listing: Listing) -> ShapeList:
     """A precision or layout among the options outranks the model's own."""
-    config = ModelConfig(document)
+    config, options = ModelConfig(document), listing.facts
     rank = _Rank(config, whole_number("tensor_parallel", options.tensor_parallel))
     linears = [linear for linear in rank.linears() if linear.repeat]
     counts = [] if options.tokens is None else token_counts(options.tokens)
@@ -42,24 +43,26 @@ def read_model(document: Mapping[str, Any], options: Options) -> ShapeList:
         raise InputError(
             "tokens", "is missing; a model needs the tokens of each forward pass, such as 1,512"
         )
-    precision = _precision(config, options, rank.notes)
+    precision = _precision(config, listing)
     entries = (
         _entry(linear, count, precision, options.layout or _layout(config, linear))
         for count in counts
         for linear in linears
     )
-    return ShapeList("model", tuple(entries), tuple(dict.fromkeys(rank.notes)), "hugging_face")
+    return ShapeList(
+        "model", tuple(entries), (*listing.notes, *dict.fromkeys(rank.notes)), "hugging_face"
+    )
 
 
-def _precision(config: ModelConfig, options: Options, notes: list[str]) -> str:
-    if options.precision is None and config.is_quantized and options.importing:
+def _precision(config: ModelConfig, listing: Listing) -> str:
+    if listing.facts.precision is None and config.is_quantized and listing.is_import:
         raise MissingFactError(
             "precision", "is not the config's dtype, since the model is quantized; give it"
         )
-    if options.precision is None and (stated := config.dtype()):
-        notes.append(f"The precision is the config's {stated}.")
+    if listing.facts.precision is None and (stated := config.dtype()):
+        listing.note(f"The precision is the config's {stated}.")
         return stated
-    return options.fact("precision")
+    return listing.fact("precision")
 
 
 def _layout(config: ModelConfig, linear: _Linear) -> str:

@@ -1,36 +1,30 @@
-"""The GEMMs in a `torch.profiler` trace, read as a stream.
-
-Only the events of GEMMs are parsed. That is many times faster than parsing all, and passes over
-the names that the profiler fails to escape.
-"""
+"""The GEMMs in a `torch.profiler` trace, read as a stream."""
 
 import contextlib
-import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import ijson
+
 from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats import aten_calls
-from gemmwise.formats._listing import Listing, MissingFactError
-from gemmwise.formats._text import CutShortError
+from gemmwise.formats._listing import Listing
+from gemmwise.formats.source import MAX_LINE_CHARACTERS, MissingFactError, Source
 from gemmwise.problem import Problem
 from gemmwise.shapes import ShapeList
 
 MAX_CALLS = 2_000_000
-_MAX_DAMAGED = 1000
 _MAX_THREADS = 10_000
 _MAX_REMEMBERED = 10_000
-_EVENT_CHARS = 2**15
-"""The most that a GEMM's event takes on either side of its name."""
-_OBJECTS_BEFORE_NAME = 4
+_MAX_EVENT_TOKENS = 900
 _ARGUMENTS = ("Input Dims", "Input Strides", "Input type", "Concrete Inputs")
 
-_EVENTS = re.compile(r'"traceEvents"\s*:\s*\[')
 _BARE_EVENTS = re.compile(r'\s*\[\s*\{[^\]]{0,1000}"ph"\s*:')
-_NAME = re.compile(rf'"aten::({"|".join(aten_calls.OPS)})"')
-_END_OF_EVENTS = re.compile(r"\}\s*\]")
-_DECODER = json.JSONDecoder(strict=False)
+TELLTALE = re.compile(rf'(?s)\A(?:{_BARE_EVENTS.pattern}|\s*\{{.*?"traceEvents"\s*:\s*\[)')
+_NAMES = tuple(f"aten::{op}" for op in aten_calls.OPS)
+_NAME = re.compile(f'("(?:{"|".join(_NAMES)})")')
+_STEPS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
 
 class _Call(NamedTuple):
@@ -41,13 +35,9 @@ class _Call(NamedTuple):
     arguments: Any
 
 
-def is_trace(head: str) -> bool:
-    return bool(_BARE_EVENTS.match(head) or (re.match(r"\s*\{", head) and _EVENTS.search(head)))
-
-
-def read_trace(chunks: Iterable[str], listing: Listing) -> ShapeList:
+def read_trace(source: Source, listing: Listing) -> ShapeList:
     outcomes: dict[str, Problem | str] = {}
-    for call in _counted(_events(chunks, listing)):
+    for call in _counted(_events(source, listing)):
         recorded = [call.arguments.get(name) for name in _ARGUMENTS]
         if (outcome := outcomes.get(key := f"{call.op}{recorded}")) is None:
             outcome = _outcome(call.op, recorded, listing)
@@ -102,54 +92,59 @@ def _time(value: Any) -> float:
     return 0.0
 
 
-def _events(chunks: Iterable[str], listing: Listing) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each GEMM's event, with the line of its name."""
-    line, names, damaged, text = 1, 0, 0, ""
-    for text, start, stop in _windows(chunks):
-        for found in _NAME.finditer(text, start):
-            if found.start() >= stop:
-                break
-            line, start = line + text.count("\n", start, found.start()), found.start()
-            if (names := names + 1) > MAX_CALLS:
-                raise TooLargeError(
-                    listing.name, f"has over {MAX_CALLS:,} GEMM calls; profile fewer steps"
-                )
-            if (event := _object_around(text, start)) is None:
-                if (damaged := damaged + 1) > _MAX_DAMAGED:
-                    raise InputError(listing.name, "is a damaged trace; export it again")
-                listing.skip(line, "an event is not valid JSON", by_reason=True)
-            elif event.get("name") == f"aten::{found[1]}" and _is_call(event):
-                yield line, event
-        line += text.count("\n", start, stop)
-    if not (text.rstrip().endswith(("}", "]")) and _END_OF_EVENTS.search(text)):
+def _events(source: Source, listing: Listing) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each GEMM's event, with the line of its name.
+
+    ijson.items would build every event, and takes memory with the square of the nesting.
+    """
+    tokens, held = ijson.sendable_list(), list[tuple[str, Any]]()
+    parser = ijson.basic_parse_coro(tokens)
+    outside = 1 if _BARE_EVENTS.match(source.head()) else 2
+    depth = named_at = calls = unparsed = 0
+    line = 1
+    for piece in _pieces(source):
+        named_at = line if _NAME.fullmatch(piece) else named_at
+        try:
+            parser.send(piece.encode())
+        except ijson.JSONError as error:
+            cause = f"is not valid JSON ({str(error).splitlines()[0]})"
+            raise InputError(
+                f"{source.name}, line {line} or later", f"{cause}; export it again"
+            ) from None
+        line, unparsed = line + piece.count("\n"), 0 if tokens else unparsed + len(piece)
+        for token in tokens:
+            if len(held) < _MAX_EVENT_TOKENS:
+                held.append(token)
+            if (depth := depth + _STEPS.get(token[0], 0)) <= outside:
+                if named_at and (event := _call_event(held)):
+                    calls += 1
+                    yield named_at, event
+                held, named_at = [], 0
+        tokens.clear()
+        if calls > MAX_CALLS or unparsed > MAX_LINE_CHARACTERS:
+            reason = f"has over {MAX_CALLS:,} GEMM calls, or a huge text; profile fewer steps"
+            raise TooLargeError(listing.name, reason)
+    with contextlib.suppress(ijson.JSONError):
+        parser.close()
+    if depth:
         listing.skip(line, "the trace was cut short here, so later calls are missing")
 
 
-def _is_call(event: dict[str, Any]) -> bool:
-    """Not its echo on a GPU's timeline, nor an arrow that points to it."""
-    return event.get("ph") == "X" and event.get("cat") in ("cpu_op", "Operator", None)
+def _pieces(source: Source) -> Iterator[str]:
+    """With each GEMM's name as a piece of its own, since the parser counts no lines."""
+    rest = ""
+    for chunk in source.chunks():
+        *pieces, rest = _NAME.split(rest + chunk)
+        yield from filter(None, [*pieces, rest[:-64]])
+        rest = rest[-64:]
+    yield from filter(None, [rest])
 
 
-def _windows(chunks: Iterable[str]) -> Iterator[tuple[str, int, int]]:
-    """Overlapping texts, each with its new part, which has room for an event on both sides."""
-    text, start = "", 0
-    # The trace's own end then shows that it was cut short.
-    with contextlib.suppress(CutShortError):
-        for chunk in chunks:
-            text += chunk
-            if (stop := len(text) - _EVENT_CHARS) > max(start, _EVENT_CHARS):
-                yield text, start, stop
-                text, start = text[stop - _EVENT_CHARS :], _EVENT_CHARS
-    yield text, start, len(text)
-
-
-def _object_around(text: str, place: int) -> dict[str, Any] | None:
-    start = place
-    for _ in range(_OBJECTS_BEFORE_NAME):
-        if (start := text.rfind("{", max(place - _EVENT_CHARS, 0), start)) < 0:
-            break
-        with contextlib.suppress(ValueError, RecursionError):
-            found, length = _DECODER.raw_decode(text[start : place + _EVENT_CHARS])
-            if start + length > place:
-                return dict(found)
-    return None
+def _call_event(tokens: list[tuple[str, Any]]) -> dict[str, Any] | None:
+    """Not a call's echo on a GPU's timeline, nor an arrow that points to it."""
+    builder = ijson.ObjectBuilder()
+    for token in tokens if tokens[0][0] == "start_map" else [("start_map", None)]:
+        builder.event(*token)
+    event: dict[str, Any] = builder.value
+    is_call = event.get("ph") == "X" and event.get("cat") in ("cpu_op", "Operator", None)
+    return event if is_call and event.get("name") in _NAMES else None

@@ -1,87 +1,80 @@
-"""Tells from a file's content what it holds, and reads it."""
+"""Tells from a file's content what format it has."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from gemmwise.errors import InputError
 from gemmwise.formats import (
     inductor_log,
     profiler_trace,
     timings_file,
-    timings_json,
     timings_table,
     triton_cache,
+    tunableop,
 )
-from gemmwise.formats._listing import UNNAMED, MissingFactError
 from gemmwise.formats.cutlass import profiler
-from gemmwise.formats.shapes import read_shapes_from
-from gemmwise.formats.source import Facts, Finding, Source, lacking
-from gemmwise.records import ImportReport
+from gemmwise.formats.source import Facts, Finding, Source
+from gemmwise.formats.tables.table import Table
 
 TIMINGS_FILE, INDUCTOR_LOG, TRITON_CACHE = "timings_file", "inductor_log", "triton_cache"
-TIMINGS_CSV, TIMINGS_JSON = "timings_csv", "timings_json"
 READERS: dict[str, Callable[[Source, Facts], Iterator[Finding]]] = {
     TIMINGS_FILE: timings_file.read,
     INDUCTOR_LOG: inductor_log.read,
     TRITON_CACHE: triton_cache.read,
     profiler.FORMAT: profiler.read,
-    TIMINGS_CSV: timings_table.read,
-    TIMINGS_JSON: timings_json.read,
+    "timings_csv": timings_table.read,
+    "timings_json": timings_table.read,
+}
+LIST = "list"
+
+_ARCHIVES = re.compile(rb"PK\x03\x04|\xfd7zXZ|\x28\xb5\x2f\xfd|BZh[1-9]1AY|\xd0\xcf\x11\xe0|PAR1")
+_BY_HEAD = {
+    TRITON_CACHE: triton_cache.TELLTALE,
+    "profiler_trace": profiler_trace.TELLTALE,
+    profiler.FORMAT: profiler.TELLTALE,
+    "tunableop": tunableop.TELLTALE,
+}
+# A log's first telltale may come after any amount of other output. Inductor's outranks the others.
+_LOGS = {
+    INDUCTOR_LOG: re.compile(r"AUTOTUNE\s(\w+\(|bench)"),
+    "cublaslt_log": re.compile(r"\[cublasLt\]\["),
+    "triton_log": re.compile(r"Triton autotuning for function"),
 }
 
-_HEAD_CHARACTERS = 2**18
-_ARCHIVES = re.compile(rb"PK\x03\x04|\xfd7zXZ|\x28\xb5\x2f\xfd|BZh[1-9]1AY|\xd0\xcf\x11\xe0|PAR1")
-_NO_TIMINGS = "has no AUTOTUNE block of Inductor's and no table of timings"
+
+def format_of(source: Source, facts: Facts) -> str:
+    """A key of `READERS`, a format of shapes, or else `LIST`."""
+    source.stream.seek(0)
+    if _ARCHIVES.match(source.stream.read(16)):
+        raise InputError(
+            source.name,
+            "is an archive or a workbook; give text, plain or gzipped, such as CSV",
+        )
+    if timings_file.is_timings_file(source):
+        return TIMINGS_FILE
+    head = source.head()
+    if form := next((form for form, each in _BY_HEAD.items() if each.search(head)), None):
+        return form
+    table = Table(source, facts)
+    timed = [columns for row in table.sample if (columns := table.columns(row.headings)).times]
+    form = ("timings_json" if table.is_json else "timings_csv") if timed else LIST
+    # A log may hold a table too, and a table's reasons of failure may quote a log.
+    is_sweep = any(columns.has_configs for columns in timed)
+    return form if is_sweep else _log_format(source) or form
 
 
 def timings_format(source: Source, facts: Facts) -> str | None:
     """A key of `READERS`, or None for a file without timings."""
-    source.stream.seek(0)
-    if _ARCHIVES.match(source.stream.read(16)):
-        raise InputError(
-            source.name, "is an archive or a workbook; give text, plain or gzipped, such as CSV"
-        )
-    head = source.head(_HEAD_CHARACTERS)
-    if timings_file.is_timings_file(head):
-        return TIMINGS_FILE
-    if triton_cache.is_cache(head):
-        return TRITON_CACHE
-    if profiler_trace.is_trace(head):
-        return None
-    if profiler.is_report(head):
-        return profiler.FORMAT
-    if timings_json.is_timings(head, facts):
-        return TIMINGS_JSON
-    if timings_table.is_table(head, source.name, facts):
-        return TIMINGS_CSV
-    return INDUCTOR_LOG if inductor_log.holds_a_block(source) else None
+    return form if (form := format_of(source, facts)) in READERS else None
 
 
-def report_shapes(
-    source: Source, facts: Facts, tokens: Iterable[int] | None, tensor_parallel: int
-) -> ImportReport:
-    """For a file without timings, which leaves nothing to store."""
-    source.stream.seek(0)
-    try:
-        listed = read_shapes_from(
-            source.stream,
-            precision=facts.precision,
-            layout=facts.layout,
-            tokens=tokens,
-            tensor_parallel=tensor_parallel,
-            max_bytes=source.max_bytes,
-        )
-    except InputError as error:
-        if error.field in ("precision", "layout") and isinstance(error, MissingFactError):
-            raise lacking(error.field) from None
-        if error.field in ("tokens", "tensor_parallel"):
-            raise
-        cause = str(error).removeprefix(UNNAMED).lstrip(":, ")
-        raise InputError(source.name, f"{_NO_TIMINGS}. Read as shapes: {cause}") from None
-    return ImportReport(
-        format=listed.format,
-        skipped=listed.skipped,
-        total_skipped=sum(skip.count for skip in listed.skipped),
-        notes=listed.notes,
-        shapes=listed.entries,
-    )
+def _log_format(source: Source) -> str | None:
+    tail, seen = "", set()
+    for chunk in source.chunks():
+        # Zeros are left where UTF-16 was appended to another encoding, as PowerShell does.
+        text = tail + chunk.replace("\0", "")
+        seen |= {form for form, telltale in _LOGS.items() if telltale.search(text)}
+        if INDUCTOR_LOG in seen:
+            break
+        tail = text[-64:]
+    return next((form for form in _LOGS if form in seen), None)

@@ -1,22 +1,55 @@
 """The GEMMs in a text or a file, whose format is recognised from its content."""
 
 import io
-import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from gemmwise._fields import MAX_SIZE, shown
 from gemmwise.errors import InputError, TooLargeError
-from gemmwise.formats import _text, hugging_face, profiler_trace, tunableop
-from gemmwise.formats._listing import UNNAMED, Listing, Options, Work
-from gemmwise.formats.cutlass import problem_list, profiler
-from gemmwise.formats.shape_lists import parse_document, read_list
-from gemmwise.shapes import MAX_BYTES, MAX_ROWS, MAX_TRACE_BYTES, ShapeList
+from gemmwise.formats import (
+    cublaslt_log,
+    hugging_face,
+    inductor_log,
+    profiler_trace,
+    shape_lists,
+    triton_cache,
+    tunableop,
+)
+from gemmwise.formats._listing import UNNAMED, Listing, Work
+from gemmwise.formats.cutlass import profiler
+from gemmwise.formats.recognition import INDUCTOR_LOG, format_of
+from gemmwise.formats.source import Facts, Source, parse_json
+from gemmwise.records import ImportReport
+from gemmwise.shapes import MAX_TRACE_BYTES, ShapeList
 
 Content = str | bytes | os.PathLike[str]
 """A text, a file's bytes, or its path as a `Path`."""
+
+_STREAMED = {
+    "profiler_trace": profiler_trace.read_trace,
+    profiler.FORMAT: profiler.read_problems,
+    INDUCTOR_LOG: inductor_log.read_problems,
+    "tunableop": tunableop.read_problems,
+    "cublaslt_log": cublaslt_log.read_problems,
+    "triton_log": triton_cache.read_problems,
+}
+_TRACE_INSTEAD = "give a torch.profiler trace with record_shapes=True"
+# Told apart only to say what they are, once they have failed as a list.
+_UNUSABLE = {
+    r"\A\s*(```|//).*\s+[\[{]": "is JSON after a code fence or a comment; remove that",
+    r'"format": ?"gemmwise-': "holds results; give a discovery set or a list of shapes",
+    '"configs_timings"': "is a file of Triton's cache, which only `gemmwise import` reads",
+    r"cuBLAS \(v[\d. ]+\) function": "is cuBLAS's log; give cuBLASLt's, from CUBLASLT_LOG_LEVEL=2",
+    r"(?i)(hipblaslt|rocblas)(-bench |\]\[)": f"is a log of ROCm's BLAS; {_TRACE_INSTEAD}",
+    r"Self CPU %": f"is the profiler's printed table; {_TRACE_INSTEAD}",
+    r"==PROF==|Kernel Name|Total Time \(ns\)": f"is a report of Nsight's; {_TRACE_INSTEAD}",
+    r'^\s*\{[^{]*"\d+": ?\{\s*"BLOCK_': "is a serving engine's table of configs, without N and K",
+}
 
 
 def read_shapes(
@@ -26,36 +59,22 @@ def read_shapes(
     layout: str | None = None,
     tokens: Iterable[int] | None = None,
     tensor_parallel: int = 1,
+    columns: Mapping[str, str] | None = None,
+    key: str | None = None,
 ) -> ShapeList:
-    """The GEMMs in a typed shape, a list of shapes, a TunableOp file, a `torch.profiler` trace,
-    CUTLASS's problem list or a Hugging Face `config.json`. Give a file as its bytes or a `Path`.
+    """The GEMMs in a typed shape, a table, a log, a TunableOp file, a `torch.profiler` trace,
+    CUTLASS's files or a Hugging Face `config.json`. Give a file as its bytes or a `Path`.
 
     `precision` and `layout` apply where it gives none, and are otherwise bf16 and TN. For a model
-    they outrank its own. The other two apply only to a model.
+    they outrank its own, and `tokens` and `tensor_parallel` apply. `columns` says what a table's
+    headings mean, as in `{"B": "batch", "type": "ignore"}`, and `key` what Triton's key holds.
     """
+    facts = Facts(
+        precision=precision, layout=layout, tokens=tokens, tensor_parallel=tensor_parallel,
+        columns=columns, key=key,
+    )  # fmt: skip
     with open_content(content) as stream:
-        return read_stream(stream, Options(precision, layout, tokens, tensor_parallel))
-
-
-def read_shapes_from(
-    stream: BinaryIO,
-    *,
-    precision: str | None = None,
-    layout: str | None = None,
-    tokens: Iterable[int] | None = None,
-    tensor_parallel: int = 1,
-    max_bytes: int = MAX_TRACE_BYTES,
-) -> ShapeList:
-    """As `read_shapes`, for an import: a precision or layout that is neither given nor in the
-    file is an InputError of that field, and a table's bad rows are skipped."""
-    options = Options(precision, layout, tokens, tensor_parallel, importing=True)
-    return read_stream(stream, options, max_bytes)
-
-
-def read_stream(stream: BinaryIO, options: Options, max_bytes: int = MAX_TRACE_BYTES) -> ShapeList:
-    """`max_bytes` bounds a trace, which alone is not held in memory."""
-    chunks = _text.text_chunks(stream, UNNAMED, max_bytes)
-    return _read(chunks, Listing(UNNAMED, options), MAX_BYTES, MAX_ROWS)
+        return list_shapes(Source(stream, UNNAMED, MAX_TRACE_BYTES), Listing(UNNAMED, facts))
 
 
 def read_work(
@@ -65,63 +84,62 @@ def read_work(
 ) -> list[Work]:
     """The file's distinct problems in order, each with its config, or None if it names none.
 
-    `defaults` are fields of `Options`. `report` is shown what was assumed and skipped.
+    `defaults` are fields of `Facts`. `report` is shown what was assumed and skipped.
     """
     # A discovery set may be far longer than a workload.
-    listing = Listing(str(path), Options(**defaults), max_entries=MAX_SIZE)
-    with Path(path).open("rb") as stream:
-        chunks = _text.text_chunks(stream, listing.name, MAX_TRACE_BYTES)
-        listed = _read(chunks, listing, _text.MAX_TEXT_BYTES, MAX_SIZE)
+    listing = Listing(str(path), Facts(**defaults), False, MAX_SIZE, MAX_SIZE, MAX_SIZE)
+    with open_content(Path(path)) as stream:
+        listed = list_shapes(Source(stream, listing.name, MAX_TRACE_BYTES), listing)
     report(listed)
-    return listing.work or list(dict.fromkeys((each.problem, None) for each in listed.entries))
+    return list(listing.work or dict.fromkeys((each.problem, None) for each in listed.entries))
+
+
+def report_shapes(source: Source, facts: Facts) -> ImportReport:
+    """For an import that leaves nothing to store."""
+    try:
+        listed = list_shapes(source, Listing(source.name, facts, is_import=True))
+    except InputError as error:
+        if not error.field.startswith(source.name) or type(error) is not InputError:
+            raise
+        cause = str(error).removeprefix(source.name).lstrip(":, ")
+        lack = "has no AUTOTUNE block of Inductor's and no table of timings"
+        raise InputError(source.name, f"{lack}. Read as shapes: {cause}") from None
+    return ImportReport(
+        format=listed.format,
+        skipped=listed.skipped,
+        total_skipped=sum(skip.count for skip in listed.skipped),
+        notes=listed.notes,
+        shapes=listed.entries,
+    )
+
+
+def list_shapes(source: Source, listing: Listing) -> ShapeList:
+    if (form := format_of(source, listing.facts)) in _STREAMED:
+        return _STREAMED[form](source, listing)
+    if len(content := source.head(listing.max_bytes + 1)) > listing.max_bytes:
+        reason = f"is over {listing.max_bytes >> 20} MiB, and is no profiler trace or log; split it"
+        raise TooLargeError(source.name, reason)
+    if hugging_face.is_config(document := parse_json(content)):
+        return hugging_face.read_model(document, listing)
+    try:
+        return shape_lists.read(source, listing)
+    except InputError:
+        for telltale, reason in _UNUSABLE.items():
+            if not listing.work and re.search(telltale, content):
+                raise InputError(source.name, reason) from None
+        raise
 
 
 def open_content(content: object) -> BinaryIO:
+    """Seekable, so a pipe is copied."""
     if isinstance(content, os.PathLike):
-        return Path(content).open("rb")
+        if (stream := Path(content).open("rb")).seekable():  # noqa: SIM115
+            return stream
+        with stream:
+            shutil.copyfileobj(stream, copy := tempfile.TemporaryFile())  # noqa: SIM115
+        copy.seek(0)
+        return copy
     data = content.encode(errors="replace") if isinstance(content, str) else content
     if not isinstance(data, bytes):
         raise InputError(UNNAMED, f"got {shown(content)}; give a text, a file's bytes or a Path")
     return io.BytesIO(data)
-
-
-def in_file(error: InputError, name: str) -> InputError:
-    """An error of `read_shapes`, naming the file that it read."""
-    if error.field.startswith(UNNAMED):
-        return type(error)(name + error.field.removeprefix(UNNAMED), error.reason)
-    return type(error)(name, str(error))
-
-
-def _read(chunks: Iterator[str], listing: Listing, max_chars: int, max_rows: int) -> ShapeList:
-    head: list[str] = []
-    try:
-        _gather(head, chunks, MAX_BYTES)
-    except _text.CutShortError:
-        if not profiler_trace.is_trace("".join(head)):
-            raise
-    if profiler_trace.is_trace("".join(head)):
-        return profiler_trace.read_trace(itertools.chain(head, chunks), listing)
-    if _gather(head, chunks, max_chars) > max_chars:
-        raise TooLargeError(
-            listing.name, f"is over {max_chars // 2**20} MiB, and is no profiler trace; split it"
-        )
-    content = "".join(head)
-    if tunableop.is_tunableop(content):
-        return tunableop.read_tunableop(content, listing)
-    if profiler.is_report(content):
-        return profiler.read_problems(content, listing)
-    document = parse_document(content, listing.name)
-    if hugging_face.is_config(document):
-        return hugging_face.read_model(document, listing.options)
-    if problem_list.is_problem_list(document):
-        return problem_list.read_problem_list(document, listing, max_rows)
-    return read_list(document, listing, max_rows)
-
-
-def _gather(gathered: list[str], chunks: Iterator[str], limit: int) -> int:
-    """Add chunks until they end or pass the limit. Gives the length of all that is gathered."""
-    length = sum(map(len, gathered))
-    while length <= limit and (chunk := next(chunks, "")):
-        gathered.append(chunk)
-        length += len(chunk)
-    return length

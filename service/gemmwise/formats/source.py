@@ -1,12 +1,19 @@
-"""What a reader of timings is given, and what it yields."""
+"""What a reader of files is given, and what it yields."""
 
-from collections.abc import Iterator, Mapping
+import codecs
+import functools
+import gzip
+import io
+import itertools
+import json
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from gemmwise._fields import one_of
 from gemmwise.errors import InputError, TooLargeError
-from gemmwise.formats import _text
+from gemmwise.formats.headings import checked_columns
 from gemmwise.formats.triton_knobs import checked_names
 from gemmwise.layout import parse_layout
 from gemmwise.precision import parse_precision
@@ -18,6 +25,8 @@ MAX_DOCUMENT_CHARACTERS = 2**25
 """Of JSON that is one value, and so cannot be read in parts."""
 PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 TORN = "the file ends in the middle of this line"
+USUAL = {"precision": "bf16", "layout": "TN"}
+_CHUNK_BYTES = 2**18
 
 _EXAMPLES = {
     "gpu": "the GPU, such as h100",
@@ -46,6 +55,18 @@ class Note(NamedTuple):
 Finding = Found | Skipped | Note
 
 
+class MissingFactError(InputError):
+    """Its field is the option that would supply what the file lacks."""
+
+
+class QuestionError(InputError):
+    """What only the file's owner can settle, and puts all of its rows in doubt."""
+
+
+class CutShortError(InputError):
+    """The data ends inside a gzip member."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Facts:
     """What the user says of a file. Each applies only where the file itself is silent."""
@@ -61,8 +82,9 @@ class Facts:
     kernel: str | None = None
     key: str | None = None
     names: Mapping[str, str] | None = None
-    default_backend: str | None = None
-    """For a table in Gemmwise's own terms, if the caller has such a default."""
+    columns: Mapping[str, str] | None = None
+    tokens: Iterable[int] | None = None
+    tensor_parallel: int = 1
 
     def __post_init__(self) -> None:
         for name, parse in (("precision", parse_precision), ("layout", parse_layout)):
@@ -72,51 +94,54 @@ class Facts:
             if (text := getattr(self, name)) is not None:
                 vars(self)[name] = one_of(name, text, choices)
         checked_names(self.names)
-
-    def require(self, *names: str) -> None:
-        """Ask for all that are not given at once, rather than one at each attempt."""
-        if missing := [name for name in names if getattr(self, name) is None]:
-            raise lacking(*missing)
+        checked_columns(self.columns)
 
 
-def lacking(*names: str) -> InputError:
+def lacking(*names: str) -> MissingFactError:
     wanted = " and ".join(f"`{name}` ({_EXAMPLES[name]})" for name in names)
     plural = "s" * (len(names) > 1)
-    return InputError(names[0], f"is not in the file; give the option{plural} {wanted}")
+    return MissingFactError(names[0], f"is not in the file; give the option{plural} {wanted}")
+
+
+def parse_json(text: str) -> Any:
+    """None if it is not valid."""
+    try:
+        return json.loads(text.lstrip("\ufeff").rstrip().removesuffix(","))
+    except (ValueError, RecursionError):
+        return None
 
 
 @dataclass
 class Source:
-    """A seekable file that may be read several times, but by one reader at a time."""
+    """A seekable file, gzipped or not, that may be read again, but by one reader at a time."""
 
     stream: BinaryIO
     name: str
-    max_bytes: int = _text.MAX_TEXT_BYTES
-    cut_short: bool = False
-    """Whether a reading has reached a torn gzip member or row."""
+    max_bytes: int = 2**31
 
     def chunks(self, *, keep_returns: bool = False) -> Iterator[str]:
-        self.stream.seek(0)
-        try:
-            yield from _text.text_chunks(
-                self.stream, self.name, self.max_bytes, keep_returns=keep_returns
-            )
-        except _text.CutShortError:
-            self.cut_short = True
+        """The text in pieces of bounded size. Bytes that are no text become U+FFFD."""
+        blocks = self._blocks()
+        first = next(blocks, b"")
+        decoder = codecs.getincrementaldecoder(json.detect_encoding(first))("replace")
+        newlines = io.IncrementalNewlineDecoder(decoder, translate=not keep_returns)
+        for block in itertools.chain([first], blocks, [b""]):
+            yield newlines.decode(block, final=not block)
 
-    def head(self, length: int) -> str:
+    def head(self, length: int = 2**18) -> str:
         text = ""
         for chunk in self.chunks():
             if len(text := text + chunk) >= length:
                 break
         return text[:length]
 
-    def document(self) -> str:
-        text = self.head(MAX_DOCUMENT_CHARACTERS + 1)
-        if len(text) > MAX_DOCUMENT_CHARACTERS:
-            size = MAX_DOCUMENT_CHARACTERS // 2**20
-            raise TooLargeError(self.name, f"is one JSON value of over {size} MiB; split it")
-        return text
+    def json(self, limit: int = MAX_DOCUMENT_CHARACTERS) -> Any:
+        if len(text := self.head(limit + 1)) > limit:
+            raise TooLargeError(self.name, f"is one JSON value of over {limit >> 20} MiB; split it")
+        try:
+            return json.loads(text.rstrip().removesuffix(","))
+        except (ValueError, RecursionError) as error:
+            raise InputError(self.name, f"is not valid JSON: {error}") from None
 
     def lines(self) -> Iterator[str]:
         """Each with its newline. The last has none, and is empty if the file ends with one."""
@@ -130,3 +155,24 @@ class Source:
                 yield rest + "\n"
                 rest = other
         yield rest
+
+    def _blocks(self) -> Iterator[bytes]:
+        self.stream.seek(0)
+        is_packed, size = self.stream.read(2) == b"\x1f\x8b", 0
+        self.stream.seek(0)
+        packed = gzip.GzipFile(mode="rb", fileobj=self.stream)
+        read = packed.read1 if is_packed else self.stream.read
+        try:
+            for block in iter(functools.partial(read, _CHUNK_BYTES), b""):
+                if (size := size + len(block)) > self.max_bytes:
+                    verb, most = "unpacks to" if is_packed else "is", self.max_bytes // 2**20
+                    raise TooLargeError(self.name, f"{verb} more than {most} MiB; split it")
+                yield block
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            # A member that was torn after its first byte is reported as no gzip at all.
+            if isinstance(error, EOFError) or str(error).endswith(r"(b'\x1f')"):
+                reason = "is a gzip file that ends early; copy it again, or unpack it with zcat"
+                raise CutShortError(self.name, reason) from None
+            raise InputError(
+                self.name, f"is a damaged gzip file ({error}); copy it again"
+            ) from None

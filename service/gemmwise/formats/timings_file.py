@@ -4,7 +4,6 @@ The first line is a header. Each later line holds timings of one problem, and re
 by their place among all the `new_configs` so far. `docs/storage.md` specifies the format.
 """
 
-import dataclasses
 import gzip
 import io
 import itertools
@@ -15,10 +14,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-from gemmwise._fields import shown
+from gemmwise._fields import defaults_of, shown
 from gemmwise.config import Config
 from gemmwise.errors import ConflictError, InputError, TooLargeError
-from gemmwise.formats.source import TORN, Facts, Finding, Found, Source
+from gemmwise.formats.source import TORN, CutShortError, Facts, Finding, Found, Source, parse_json
 from gemmwise.problem import Problem
 from gemmwise.records import Skipped
 from gemmwise.timing import Conditions, Timing, TimingBatch
@@ -45,26 +44,26 @@ def write_timings(path: FilePath, batch: TimingBatch) -> None:
 def parse_timings(data: bytes, name: str) -> TimingBatch:
     """Read a file's bytes. Errors are located by `name` and the line."""
     source = Source(io.BytesIO(data), name)
-    conditions = _conditions(next(source.lines()), name)
+    conditions = _conditions(next(_lines(source)), name)
     found = (each for each in read(source, Facts()) if isinstance(each, Found))
     return TimingBatch(conditions, tuple(each.timing for each in found))
 
 
-def is_timings_file(head: str) -> bool:
-    return (_json_object(head.partition("\n")[0]) or {}).get("format") == FORMAT
+def is_timings_file(source: Source) -> bool:
+    return f'"{FORMAT}"' in next(source.chunks()).partition("\n")[0]
 
 
 def read(source: Source, _: Facts) -> Iterator[Finding]:
     """The file lacks no fact. Only a torn last line is skipped; other damage is an error."""
-    lines = source.lines()
+    lines = _lines(source)
     conditions = _conditions(next(lines), source.name)
     configs: list[Config] = []
-    number, is_torn = 1, False
     for number, line in enumerate(lines, start=2):
         if not line.strip():
             continue
-        record = _json_object(line)
-        if is_torn := record is None and not line.endswith("\n"):
+        record = parse_json(line)
+        if record is None and not line.endswith("\n"):
+            yield Skipped(number, TORN, 0)
             break
         try:
             found = _timings(record, configs)
@@ -73,8 +72,14 @@ def read(source: Source, _: Facts) -> Iterator[Finding]:
         if len(configs) > _MAX_CONFIGS:
             raise TooLargeError(source.name, f"has over {_MAX_CONFIGS:,} configs; split it")
         yield from (Found(number, conditions, timing) for timing in found)
-    if is_torn or source.cut_short:
-        yield Skipped(number, TORN, 0)
+
+
+def _lines(source: Source) -> Iterator[str]:
+    """A kill may tear the last gzip member, which then ends in a line that is not whole."""
+    try:
+        yield from source.lines()
+    except CutShortError:
+        yield "{"
 
 
 class TimingsWriter:
@@ -154,17 +159,9 @@ class _Encoder:
             }
 
 
-def _json_object(line: str) -> dict[str, Any] | None:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    return record if isinstance(record, dict) else None
-
-
 def _conditions(line: str, name: str) -> Conditions:
-    header = _json_object(line) or {}
-    if header.get("format") != FORMAT:
+    header = parse_json(line)
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise InputError(name, "is not a timings file; give one that `gemmwise measure` wrote")
     if header.get("version") != VERSION:
         raise InputError(
@@ -175,15 +172,14 @@ def _conditions(line: str, name: str) -> Conditions:
     fields = header.get("conditions")
     if not isinstance(fields, dict) or not isinstance(fields.get("gpu"), str):
         raise InputError(f"{name}, line 1", "conditions: give an object that names the gpu")
-    known = [field.name for field in dataclasses.fields(Conditions)]
     try:
-        return Conditions(**{field: fields[field] for field in known if field in fields})
+        return Conditions(**{key: fields[key] for key in defaults_of(Conditions) if key in fields})
     except InputError as error:
         raise InputError(f"{name}, line 1", str(error)) from None
 
 
-def _timings(record: dict[str, Any] | None, configs: list[Config]) -> list[Timing]:
-    if record is None:
+def _timings(record: object, configs: list[Config]) -> list[Timing]:
+    if not isinstance(record, dict):
         raise InputError("record", "is not a JSON object; restore the file from a copy")
     if "format" in record:
         raise InputError("record", "is a second header; keep each run in a file of its own")

@@ -1,4 +1,4 @@
-"""The `*.autotune.json` files that `triton.autotune` leaves in Triton's cache."""
+"""What `triton.autotune` leaves: `*.autotune.json` files in its cache, and what it prints."""
 
 import contextlib
 import json
@@ -8,32 +8,32 @@ from collections.abc import Iterator
 from typing import Any
 
 from gemmwise._fields import shown
+from gemmwise._operands import precision_of
 from gemmwise.errors import InputError
-from gemmwise.formats.source import Facts, Finding, Found, Note, Source, lacking
+from gemmwise.formats._listing import Listing
+from gemmwise.formats.source import Facts, Finding, Found, MissingFactError, Note, Source, lacking
 from gemmwise.formats.triton_knobs import LAUNCH_OPTIONS, to_config
 from gemmwise.formats.typed import SIZE_FIELDS, read_extent
-from gemmwise.precision import Precision, parse_precision
+from gemmwise.precision import DType, parse_precision
 from gemmwise.problem import Problem
 from gemmwise.records import Skipped
+from gemmwise.shapes import ShapeList
 from gemmwise.timing import Conditions, Timing
 
 SUFFIX = ".autotune.json"
 FAILURE = "Triton's autotuner could not compile or launch it"
+TELLTALE = re.compile(r'(?s)\A\s*\{.*?(?<!\\)"configs_timings"\s*:')
 _PASSED_OVER = "_"
-# With tensors of one such type, nothing else about the precision is open.
-_PLAIN_PRECISIONS = ("TST", "HSH", "DDD")
-
-
-def is_cache(head: str) -> bool:
-    return head.lstrip().startswith("{") and bool(re.search(r'[^\\]"configs_timings"\s*:', head))
+_PRINTED = "what TRITON_PRINT_AUTOTUNING prints"
+_PRINTED_KEY = re.compile(r"with key as \(([^()]{0,4096})\)")
 
 
 def read(source: Source, facts: Facts) -> Iterator[Finding]:
-    key, entries = _document(source)
-    # The autotuner appends each tensor's dtype to the values that the kernel names.
-    dtypes = [value for value in key if isinstance(value, str) and value.startswith("torch.")]
-    values = [value for value in key if value not in dtypes]
-    precision = _precision(dtypes, facts)
+    key, entries = map(source.json().get, ("key", "configs_timings"))
+    if not (isinstance(key, list) and len(key) <= 256 and isinstance(entries, list)):
+        raise InputError(source.name, "is not a whole autotune file of Triton's; copy it again")
+    key = [each if isinstance(each, str | int | float | None) else shown(each) for each in key]
+    values, precision = _values(key), _precision(key, facts)
     missing = [fact for fact in ("gpu", "backend", "layout", "key") if not getattr(facts, fact)]
     if missing := missing + ["precision"] * (precision is None):
         error = lacking(*missing)
@@ -55,30 +55,46 @@ def read(source: Source, facts: Facts) -> Iterator[Finding]:
             yield Skipped(1, f"config {number}: {error}", 1)
 
 
-def _document(source: Source) -> tuple[list[Any], list[Any]]:
-    text = source.document()
-    with contextlib.suppress(ValueError, RecursionError, KeyError, TypeError):
-        document = json.loads(text)
-        key, entries = document["key"], document["configs_timings"]
-        is_flat = isinstance(key, list) and len(key) <= 256 and json.dumps(key)
-        if is_flat and isinstance(entries, list):
-            return key, entries
-    raise InputError(source.name, "is not a whole autotune file of Triton's; copy it again")
+def read_problems(source: Source, listing: Listing) -> ShapeList:
+    """Of what TRITON_PRINT_AUTOTUNING prints, which has no kernel's time."""
+    for number, line in enumerate(source.lines(), start=1):
+        if not (found := _PRINTED_KEY.search(line)):
+            continue
+        texts = (text.strip(" '") for text in found[1].split(",") if text.strip())
+        key = [int(text) if text.isdecimal() else text for text in texts]
+        if not listing.facts.key:
+            reason = f"is {_PRINTED}; say what {shown(_values(key))} are with the option `key`"
+            raise MissingFactError(source.name, f"{reason}, as in m,n,k")
+        with listing.skipping(number):
+            sizes = _sizes(listing.facts.key, _values(key))
+            if not (precision := _precision(key, listing.facts)):
+                raise lacking("precision")
+            problem = Problem(**sizes, precision=precision, layout=listing.fact("layout"))
+            listing.add(problem, repeat=None)
+    return listing.finish("triton_log", f"is {_PRINTED}, but of a Triton that shows no key")
 
 
-def _precision(dtypes: list[str], facts: Facts) -> str | None:
-    stated: list[Precision] = []
-    for dtype in dict.fromkeys(dtypes):
+def _values(key: list[Any]) -> list[Any]:
+    """The autotuner appends each tensor's dtype to the values that the kernel names."""
+    return [value for value in key if not str(value).startswith("torch.")]
+
+
+def _precision(key: list[Any], facts: Facts) -> str | None:
+    stated: list[DType] = []
+    for dtype in (value for value in key if str(value).startswith("torch.")):
         with contextlib.suppress(InputError):  # Such as a tensor of indices.
-            stated.append(parse_precision(dtype))
-    if len(stated) == 1 and str(stated[0]) in _PLAIN_PRECISIONS:
-        return str(stated[0])
+            stated.append(parse_precision(dtype).a)
+    if len({*stated}) == 1 and stated[0].name in ("bf16", "fp16", "fp64"):
+        return precision_of(stated[0].name, stated[0].name)
+    # Three tensors are A, B and the output, if their widths agree. fp32 may have run as tf32.
+    if len(stated) == 3 and stated[0].bits == stated[1].bits <= min(stated[2].bits, 16):
+        return precision_of(*(dtype.name for dtype in stated))
     if facts.precision and stated:
         given = parse_precision(facts.precision)
-        if not {given.a, given.b} <= {each.a for each in stated}:
-            raise InputError(
-                "precision", f"is {given}, but the kernel was given {shown(sorted(set(dtypes)))}"
-            )
+        has_output = len(stated) > 2 and given.d.name != "int32"
+        if not {given.a, given.b, given.d if has_output else given.a} <= {*stated}:
+            names = shown([dtype.name for dtype in stated])
+            raise InputError("precision", f"is {given}, but the kernel was given {names}")
     return facts.precision
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gemmwise import _fields
-from gemmwise.config import Config
+from gemmwise.config import LAST_RESORT_SPELLINGS, TRITON_SPELLINGS, Config
 from gemmwise.errors import InputError
 
 # What a user's kernel can be like.
@@ -14,26 +14,10 @@ KERNELS = ("tiled", "tma", "persistent")
 # What `triton.Config` takes beside its kwargs.
 LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
-_DEFAULT_NAMES = {
-    "tile_m": "BLOCK_M",
-    "tile_n": "BLOCK_N",
-    "tile_k": "BLOCK_K",
-    "swizzle": "GROUP_M",
-    "split_k": "SPLIT_K",
-    "swap_operands": "SWAP_AB",
-}
-FIELDS = tuple(_DEFAULT_NAMES)
-TILES = ("tile_m", "tile_n", "tile_k")
-_TILE = "(block|blk|tile|b)(size|dim)?{0}|{0}(per)?(block|blk|tile)(size)?|(block|tile){0}size"
-# Matched in lower case and without underscores.
-_SPELLINGS = {
-    **{tile: _TILE.format(tile[-1]) for tile in TILES},
-    "swizzle": "(group|swizzle)(size)?m|groupmsize|mgroup(size)?|gm",
-    "split_k": "(num)?(splitk|ksplits?)|splitk(factor|size)",
-    "swap_operands": "swapab",
-}
-# A quantised kernel's GROUP_SIZE counts the weights that share a scale, so it is nobody's first.
-_LAST_RESORTS = {"swizzle": "(group|swizzle)(size)?"}
+FIELDS = ("tile_m", "tile_n", "tile_k", "swizzle", "split_k", "swap_operands")
+TILES = FIELDS[:3]
+_DEFAULT_NAMES = {field: TRITON_SPELLINGS[field][0] for field in FIELDS}
+_SPELLINGS = {field: TRITON_SPELLINGS[field][1] for field in FIELDS}
 
 
 def to_config(
@@ -98,7 +82,7 @@ def find_names(knobs: Iterable[str], names: Mapping[str, str] | None = None) -> 
         if name not in knobs:
             hint = "".join(f"; did you mean {near}?" for near in _fields.nearest(name, knobs, 1))
             raise InputError(f"names.{field}", f"the config has no knob {name}{hint}")
-    for spellings in (_SPELLINGS, _LAST_RESORTS):
+    for spellings in (_SPELLINGS, LAST_RESORT_SPELLINGS):
         for field in [field for field in spellings if field not in found]:
             free = [name for name in knobs if name not in found.values()]
             if name := only_match(field, spellings[field], free):
@@ -119,15 +103,13 @@ def only_match(field: str, pattern: str, spellings: Iterable[str]) -> str:
 
 
 def parse_names(field: str, text: str) -> dict[str, str]:
-    """Read `tile_m=BM,tile_n=BN`."""
-    names: dict[str, str] = {}
-    for pair in filter(str.strip, text.split(",")):
-        ours, equals, theirs = map(str.strip, pair.partition("="))
-        if not equals or names.setdefault(ours, theirs) != theirs:
-            raise InputError(
-                field, f"got {_fields.shown(pair)}; give each once, as in tile_m=BM,tile_n=BN"
-            )
-    return names
+    """Read `tile_m=BM,tile_n=BN`, or `B=batch`. A heading may have commas of its own."""
+    *parts, rest = re.split(r"=([^,=]*)(?:,|$)", text)
+    pairs = list(zip(map(str.strip, parts[::2]), map(str.strip, parts[1::2]), strict=True))
+    if rest.strip() or len({*pairs}) > len(dict(pairs)):
+        example = "B=batch,type=ignore" if "column" in field else "tile_m=BM,tile_n=BN"
+        raise InputError(field, f"got {_fields.shown(text)}; give each once, as in {example}")
+    return dict(pairs)
 
 
 def checked_names(

@@ -8,10 +8,11 @@ import re
 from typing import Any
 
 from gemmwise._fields import shown
-from gemmwise._operands import Operand, precision_of
+from gemmwise._operands import Operand
 from gemmwise.errors import InputError
 from gemmwise.formats._listing import Listing
-from gemmwise.formats._torch_operands import dtype_of, placement
+from gemmwise.formats.operands import placement, precision_from
+from gemmwise.formats.source import Source
 from gemmwise.problem import Problem
 from gemmwise.shapes import ShapeList
 
@@ -22,31 +23,23 @@ _CALL = re.compile(
     rf"\b(?P<op>[A-Za-z]{{1,40}})TunableOp_(?P<types>[\w:<>]{{1,80}})_[NT]{{2}}{_BETWEEN}"
     r"(?P<parameters>[ntc]{2}_\w{1,200})"
 )
+TELLTALE = re.compile(f"{_CALL.pattern}|{_VALIDATOR.pattern}")
 _PARAMETERS = re.compile(
     r"(?P<b>.)(?P<a>.)_(?P<n>\d+)_(?P<m>\d+)_(?P<k>\d+)(_B_(?P<batch>\d+))?"
     r"(_ld_(?P<ldb>\d+)_(?P<lda>\d+)_(?P<ldd>\d+))?(_rw_(?P<rowwise>[01])_bias_(?P<bias>\w+))?"
 )
 _TYPE = re.compile(r"Float\d_[^_]+(?:_x2)?|[^_]+")
 _OPS = ("Gemm", "GemmAndBias", "GemmStridedBatched", "ScaledGemm")
-_HEAD_CHARS = 2**14
 
 
-def is_tunableop(content: str) -> bool:
-    return any(pattern.search(content, 0, _HEAD_CHARS) for pattern in (_CALL, _VALIDATOR))
-
-
-def read_tunableop(content: str, listing: Listing) -> ShapeList:
-    listing.note("TunableOp does not count calls, so each GEMM is listed once. Times are not read.")
-    for number, line in enumerate(content.split("\n"), start=1):
+def read_problems(source: Source, listing: Listing) -> ShapeList:
+    listing.note("TunableOp's times, if it has any, were not read.")
+    for number, line in enumerate(source.lines(), start=1):
         if call := _CALL.search(line):
-            try:
-                problem = _problem(call, listing)
-            except InputError as error:
-                listing.skip(number, str(error))
-            else:
-                listing.add(problem, repeat=None)
-        elif line.strip(' \t,;|"') and not (line.startswith("#") or _VALIDATOR.search(line)):
-            listing.skip(number, f"{shown(line)} is no TunableOp entry")
+            with listing.skipping(number, by_reason=False):
+                listing.add(_problem(call, listing), repeat=None)
+        elif line.strip(' \t\n,;|"') and not (line.startswith("#") or _VALIDATOR.search(line)):
+            listing.skip(number, f"{shown(line.strip())} is no TunableOp entry")
     return listing.finish(
         "tunableop",
         "is a TunableOp file without GEMMs; run the model with PYTORCH_TUNABLEOP_ENABLED=1",
@@ -68,8 +61,7 @@ def _problem(call: re.Match[str], listing: Listing) -> Problem:
     if op == "ScaledGemm":
         fields |= _scaled(call["types"], given, listing)
     else:
-        dtype = dtype_of("float" if call["types"] == "tf32" else call["types"])
-        fields["precision"] = precision_of(dtype, dtype, dtype, tf32=call["types"] == "tf32")
+        fields["precision"] = precision_from(call["types"], call["types"])
         fields["bias"] = op == "GemmAndBias"
     return Problem(m, n, k, int(given["batch"] or 1), **fields)
 
@@ -92,7 +84,7 @@ def _scaled(types: str, given: re.Match[str], listing: Listing) -> dict[str, Any
     if "fnuz" in types:
         listing.note("ROCm's fnuz types are read as NVIDIA's fp8 types of the same widths.")
     return {
-        "precision": precision_of(*map(dtype_of, names)),
+        "precision": precision_from(*names),
         "scaling": "row" if given["rowwise"] == "1" else "tensor",
         "bias": given["bias"] not in (None, "None"),
         "fast_accum": False,

@@ -1,12 +1,10 @@
-"""Problems and configs as they are typed: in a spreadsheet's cells, a URL or a command line."""
+"""Problems as they are typed: in a spreadsheet's cells, a URL or a command line."""
 
-import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gemmwise._fields import flag, shown, whole_number
-from gemmwise.config import Config
 from gemmwise.errors import InputError
 
 SIZE_FIELDS = ("m", "n", "k", "batch", "lda", "ldb", "ldd")
@@ -22,19 +20,26 @@ _GROUPED = re.compile(
 )
 
 
-def split_shape(text: str) -> list[str]:
-    """The texts of m, n and k."""
+def split_shape(text: str, axes: Sequence[str] = "mnk") -> list[str]:
+    """The texts of the sizes, in the order of `axes`."""
     body = text.strip().strip("\"'()[]").strip().lower()
     if "=" in body:
         before, *pairs = re.split(r"\b([mnk])\s*=", body)
         named = {name: size.strip(" \t,;") for name, size in zip(*[iter(pairs)] * 2, strict=True)}
-        is_whole = not before and len(pairs) == 6 and len(named) == 3
-        parts = [named[name] for name in "mnk"] if is_whole else []
+        is_whole = not before and len(pairs) == 6 and named.keys() == {*axes}
+        parts = [named[name] for name in axes] if is_whole else []
     else:
-        parts = _unnamed_sizes(body)
-    if len(parts) != 3:
-        raise InputError("shape", f"got {shown(text)}; give m, n and k, such as 4096x4096x4096")
+        parts = _unnamed_sizes(body, len(axes))
+    if len(parts) != len(axes):
+        wanted, example = f"{', '.join(axes[:-1])} and {axes[-1]}", "x".join(["4096"] * len(axes))
+        raise InputError("shape", f"got {shown(text)}; give {wanted}, such as {example}")
     return parts
+
+
+def split_repeat(text: str) -> tuple[str, str]:
+    """What comes before the `:32` of `16x4096x4096:32`, and that count if there is one."""
+    found = re.fullmatch(r"(.+):\s*([0-9][0-9,_]{0,15})", text)
+    return (found[1], found[2]) if found else (text, "")
 
 
 def parse_counts(field: str, text: str) -> list[int]:
@@ -50,33 +55,6 @@ def parse_counts(field: str, text: str) -> list[int]:
 def problem_fields(texts: Mapping[str, str]) -> dict[str, Any]:
     """Texts as the values that `Problem` takes. It refuses whatever is left as text wrongly."""
     return {name: _value(name, text.strip()) for name, text in texts.items() if text.strip()}
-
-
-def parse_config(text: str) -> Config:
-    """Read JSON, or a config as it prints: `tma 128x256x64 stages=3 warps=8`."""
-    if text.lstrip().startswith("{"):
-        try:
-            fields = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise InputError("config", f"is not valid JSON: {error}") from None
-        return Config.from_dict(fields)
-    fields = {}
-    for word in text.lower().replace(",", " ").split():
-        name, equals, value = word.partition("=")
-        if equals:
-            fields[name] = _TRUTHS.get(value, _number(value))
-        elif tile := re.fullmatch(r"(\d+)x(\d+)x(\d+)", word):
-            fields |= zip(("tile_m", "tile_n", "tile_k"), map(_number, tile.groups()), strict=True)
-        elif word in ("swap", "swap_operands"):
-            fields["swap_operands"] = True
-        elif "kernel" not in fields:
-            fields["kernel"] = word
-        else:
-            raise InputError(
-                "config",
-                f"cannot read {shown(word)}; give words like tma 128x256x64 stages=3 warps=8",
-            )
-    return Config.from_dict(fields)
 
 
 def read_size(name: str, text: str) -> int | float | str:
@@ -102,19 +80,29 @@ def read_extent(name: str, text: str) -> int | float | str:
     return read_size(name, text)
 
 
+def read_count(name: str, text: str) -> int:
+    """1 if there is no text."""
+    return whole_number(name, read_size(name, text or "1"))
+
+
 def read_flag(name: str, text: str) -> bool:
-    return flag(name, _TRUTHS.get(text.lower(), _number(text)))
+    return flag(name, _truth(text))
 
 
-def _unnamed_sizes(body: str) -> list[str]:
+def _truth(text: str) -> int | float | str:
+    # pandas writes 1.0 in a column that other rows leave empty.
+    return _TRUTHS.get(text.lower(), _number(text.removesuffix(".0")))
+
+
+def _unnamed_sizes(body: str, count: int) -> list[str]:
     """Split at the least ambiguous separator, so that a size can hold commas or spaces."""
     if len(parts := re.split(r"[x*\N{MULTIPLICATION SIGN}]", body)) > 1:
         return parts
-    if len(parts := re.findall(r"[^;\t]+", body)) == 3:
+    if len(parts := re.findall(r"[^;\t]+", body)) == count:
         return [part.strip(" ,") for part in parts]
     words = [bare for word in re.findall(r"[^\s;]+", body) if (bare := word.strip(","))]
-    parts = words if len(words) == 3 else re.findall(r"[^\s,;]+", body)
-    is_mixed = len(words) != 3 and (len(words) > 1 or len(parts) > 3)
+    parts = words if len(words) == count else re.findall(r"[^\s,;]+", body)
+    is_mixed = len(words) != count and (len(words) > 1 or len(parts) > count)
     if any(map(_LEADING_ZERO.fullmatch, parts)) or (is_mixed and _THOUSANDS.search(body)):
         raise InputError(
             "shape",
@@ -128,7 +116,7 @@ def _value(name: str, text: str) -> Any:
     if name in SIZE_FIELDS:
         return read_extent(name, text)
     if name in _FLAGS:
-        return _TRUTHS.get(text.lower(), _number(text))
+        return _truth(text)
     if name == "groups":
         return [_number(size) for size in re.findall(r"[^\s,;()\[\]]+", text)]
     return text

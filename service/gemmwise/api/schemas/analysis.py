@@ -55,6 +55,8 @@ class ShapesQuery(Closed):
         examples=["1,512"],
     )
     tensor_parallel: Size = Field(1, description="For a model: how many GPUs share each layer.")
+    columns: str | None = Field(None, description="For a table: `B=batch,type=ignore`.")
+    key: str | None = Field(None, description="For Triton's autotuner: its key, as in `m,n,k`.")
 
 
 class AccuracyQuery(Closed):

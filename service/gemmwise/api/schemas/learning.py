@@ -67,9 +67,7 @@ class ImportQuery(Closed):
     """Each field applies only where the file is silent."""
 
     gpu: GpuName | None = Field(None, description="Checked against any GPU that the file names.")
-    backend: str | None = Field(
-        None, description="`triton` by default, for a table with Gemmwise's own column names."
-    )
+    backend: str | None = Field(None, description="Whose kernels were timed.")
     precision: Precision | None = None
     layout: Layout | None = None
     bias: bool | None = Field(None, description="Whether a log's addmm added a row or a matrix.")
@@ -79,6 +77,7 @@ class ImportQuery(Closed):
     kernel: str | None = Field(None, description="The kernel's family, such as `tiled`.")
     key: str | None = Field(None, description="The values of a Triton cache's key: `m,n,k`.")
     names: str | None = Field(None, description="Unusual names of knobs: `tile_m=ROWS,...`.")
+    columns: str | None = Field(None, description="For a table: `B=batch,type=ignore`.")
     tokens: str | None = Field(None, description="For a model: counts of tokens, as in `1,512`.")
     tensor_parallel: Size = Field(1, description="For a model: how many GPUs share each layer.")
 

@@ -1,1 +1,1 @@
-"""CUTLASS's own files: the problem list of its heuristics, and the report of its profiler."""
+"""The report of CUTLASS's profiler, and the names of its kernels."""

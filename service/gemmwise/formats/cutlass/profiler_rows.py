@@ -6,14 +6,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from gemmwise._fields import shown, whole_number
-from gemmwise.config import Config
+from gemmwise.config import MAX_VALUE, Config
 from gemmwise.errors import InputError
-from gemmwise.formats.cutlass.operands import layout_of, letter_of, precision_of
+from gemmwise.formats.operands import precision_from
 from gemmwise.formats.typed import read_size
+from gemmwise.layout import Layout
 from gemmwise.problem import Problem
 
 Cells = Mapping[str, str]
 """By the plain names of their columns, in lower case. Empty ones are left out."""
+
+AUTOMATIC_STAGES = MAX_VALUE
+"""Stands for as many as fit the GPU, which an import works out."""
 
 _ROW_MAJOR = {"row": True, "t": True, "column": False, "col": False, "n": False}
 _NAME = re.compile(
@@ -55,12 +59,12 @@ def problem_of(cells: Cells) -> Problem:
         raise InputError("beta", f"got {shown(beta)}; give a number")
     reads_c = bool(re.search("[1-9]", beta.partition("e")[0]))
     c = _operand(cells, "C", "c")[0] if reads_c else None
-    accumulator = letter_of("accum", text_of(cells, "accum"))
     tf32 = text_of(cells, "op_class") != "simt"
     m, n, k = (_count(cells, name) for name in "mnk")
     return Problem(
         m, n, k, _count(cells, "batch_count", 1),
-        precision=precision_of(a, b, c, accumulator, d, tf32=tf32), layout=layout_of(row_major),
+        precision=precision_from(a, b, d, text_of(cells, "accum"), c=c, tf32=tf32),
+        layout=str(Layout(*row_major)),
         beta=reads_c, fast_accum=bool(_FAST_ACCUM.search(text_of(cells, "operation"))),
     )  # fmt: skip
 
@@ -80,6 +84,22 @@ def config_of(cells: Cells, problem: Problem) -> Config:
     fields = (_new if name["new"] else _old)(cells, problem, name)
     fields |= {f"instr_{axis}": _count(cells, f"inst_{axis}") for axis in "mnk"}
     return Config(tile_k=_count(cells, "cta_k"), stages=_count(cells, "stages"), **fields)
+
+
+def config_named(operation: str, swizzle: str, problem: Problem) -> Config:
+    """Of a 3.x kernel that was launched with the profiler's defaults, from its name alone."""
+    if not (sizes := re.search(r"_(\d+)x(\d+)x(\d+)_\d+x\d+x1_(\d+)_[nt]+_align", operation)):
+        raise InputError("Operation", f"{shown(operation)} is no name that CUTLASS generates")
+    m, n, k, stages = sizes.groups()
+    cells = {
+        "operation": operation, "op_class": "tensorop", "swizzle_size": swizzle,
+        "cta_m": m, "cta_n": n, "cta_k": k, "stages": stages.lstrip("0") or str(AUTOMATIC_STAGES),
+        # The builder widens the instruction to the tile, whatever the name says of it.
+        "inst_m": "64" if "_sm90_" in operation else m, "inst_n": n,
+        "inst_k": str(256 // problem.types.multiplied.bits),
+    }  # fmt: skip
+    require_dense_gemm(cells)
+    return config_of(cells, problem)
 
 
 def text_of(cells: Cells, column: str) -> str:
@@ -174,10 +194,9 @@ def _old(cells: Cells, problem: Problem, name: re.Match[str]) -> dict[str, Any]:
 
 def _operand(cells: Cells, label: str, column: str) -> tuple[str, bool]:
     element, _, order = text_of(cells, column).partition(":")
-    letter = letter_of(label, element)
     if order not in _ROW_MAJOR:
         raise InputError(label, f"got {shown(cells[column])}; only row and column layouts are read")
-    return letter, _ROW_MAJOR[order]
+    return element, _ROW_MAJOR[order]
 
 
 def _count(cells: Cells, column: str, default: int | None = None) -> int:

@@ -63,7 +63,7 @@ def problem_of(
         fields["layout"] = _unstrided_layout(name, parameters) or facts.layout
     if name == "scaled_mm":
         fields |= _scaling(sizes, parameters)
-        fields["precision"] = _fp8_precision(dtypes, facts, notes)
+        fields["precision"] = _fp8_precision(dtypes, facts)
     elif name == "int_mm":
         fields["precision"] = "BII"
     else:
@@ -158,26 +158,15 @@ def _precision(dtypes: list[str], parameters: Mapping[str, str], facts: Facts) -
     )  # fmt: skip
 
 
-def _fp8_precision(dtypes: list[str], facts: Facts, notes: list[str]) -> str:
-    given = parse_precision(facts.precision) if facts.precision else None
-    given = given if given and given.is_fp8 else None
-    if not dtypes:
-        if given is None:
-            raise InputError(
-                "precision", "is not in the file; give the option `precision`, such as fp8"
-            )
-        return str(given)
+def _fp8_precision(dtypes: list[str], facts: Facts) -> str:
     if len(dtypes) == 5:  # The bias has the output's type.
-        output = dtypes[4]
-    elif given:
-        output = given.d.name
-    else:
-        output = "bf16"
-        notes.append(
-            "The log does not show scaled_mm's output type. It was taken as bf16, as `fp8` "
-            "means everywhere; the option `precision` can name another, as QQHSH does."
-        )
-    return precision_of(dtypes[0], dtypes[1], output)
+        return precision_of(dtypes[0], dtypes[1], dtypes[4])
+    if not (facts.precision and (given := parse_precision(facts.precision)).is_fp8):
+        raise InputError(
+            "precision", "of scaled_mm's output is not in the log; give the option `precision` as "
+            "fp8 for a bf16 output, QQHSH for fp16, or QQSSS for fp32",
+        )  # fmt: skip
+    return precision_of(dtypes[0], dtypes[1], given.d.name) if dtypes else str(given)
 
 
 def _scaling(sizes: list[list[int]], parameters: Mapping[str, str]) -> dict[str, Any]:

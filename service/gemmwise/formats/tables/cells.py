@@ -1,0 +1,68 @@
+"""The problem and the config that a row's cells describe."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from gemmwise.config import Config
+from gemmwise.errors import InputError
+from gemmwise.formats.headings import CONFIG_FIELDS, KNOB, PROBLEM_FIELDS, TYPE_FIELDS
+from gemmwise.formats.operands import precision_from
+from gemmwise.formats.source import Facts, lacking
+from gemmwise.formats.typed import problem_fields, read_flag, read_size
+from gemmwise.problem import Problem
+
+Cells = dict[str, str]
+"""A row's filled cells, by their fields."""
+
+TRANSPOSES = ("trans_a", "trans_b", "trans")
+OF_PROBLEM = frozenset((*PROBLEM_FIELDS, *TRANSPOSES, "shape"))
+
+
+def to_problem(cells: Cells, fact: Callable[[str], str], facts: Facts) -> Problem:
+    """`fact` gives the precision or the layout where the cells have none."""
+    fields: dict[str, Any] = problem_fields(cells)
+    if missing := [axis for axis in "mnk" if axis not in fields]:
+        raise InputError(missing[0], "is missing; every problem needs it")
+    a, b, c, d, compute = (fields.pop(name, None) for name in TYPE_FIELDS)
+    inputs = fields.get("precision")
+    if (b or c or d) and not (a or inputs or facts.precision):
+        raise lacking("precision")
+    a, b, d = a or inputs or fact("precision"), b or (a and inputs), d or c
+    fields["precision"] = precision_from(a, b, d, compute, c=c if fields.get("beta") else None)
+    # CUTLASS adds a letter for D.
+    if letters := re.fullmatch("(?i)([tn]{2})([tn])", fields.get("layout", "")):
+        fields["layout"] = letters[1] + "_COL_MAJOR" * (letters[2].lower() == "n")
+    if cells.keys() & TRANSPOSES:
+        fields = {name: value for name, value in fields.items() if name not in TRANSPOSES}
+        layout = "".join("TN"[_is_transposed(cells.get(name, "n"))] for name in TRANSPOSES[:2])
+        if fields.setdefault("layout", layout).upper() != layout:
+            raise InputError("layout", "differs from the transposes; ignore one with `columns`")
+    fields["layout"] = fields.get("layout") or fact("layout")
+    # tritonbench gives the bias as its length.
+    if fields.get("bias") == fields["n"]:
+        fields["bias"] = True
+    return Problem.from_dict(fields)
+
+
+def to_config(cells: Cells, kernel: str | None = None) -> Config:
+    """From a row's settings. `kernel` applies if they name none."""
+    listed = (pair.partition("=") for pair in cells.pop("knobs", "").split())
+    texts = {name: text for name, _, text in listed}
+    texts |= {c.removeprefix(KNOB): cells.pop(c) for c in list(cells) if c.startswith(KNOB)}
+    knobs = {name: read_size(KNOB + name, text) for name, text in texts.items()}
+    if knobs.get("num_ctas") == 1:
+        del knobs["num_ctas"]
+    fields: dict[str, Any] = {field: read_size(field, text) for field, text in cells.items()}
+    fields["swap_operands"] = read_flag("swap_operands", cells.get("swap_operands", "no"))
+    fields["kernel"] = cells.get("kernel") or kernel or "tiled"
+    return Config.from_dict(fields | {"knobs": knobs})
+
+
+def is_setting(field: str) -> bool:
+    return field in CONFIG_FIELDS or field.startswith(KNOB)
+
+
+def _is_transposed(text: str) -> bool:
+    letter = re.sub(r"^\w*op_", "", text.lower())
+    return letter in ("t", "c") or (letter != "f" and read_flag("transpose", letter))
