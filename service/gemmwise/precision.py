@@ -78,6 +78,11 @@ class Precision:
             return self.a.letter + self.compute.letter + self.d.letter
         return "".join(part.letter for part in (self.a, self.b, self.c, self.compute, self.d))
 
+    @property
+    def name(self) -> str:
+        """The usual word for it, such as `fp8`, or else its letters."""
+        return _SPELLINGS.get(self.letters, self.letters).split()[0]
+
     @cached_property
     def multiplied(self) -> DType:
         """The type that enters the multipliers: mixed inputs are widened to the wider one."""

@@ -34,6 +34,8 @@ class WorkloadEntry:
     ranking: Ranking
     energy_joules: float
     """Of one run of the best config."""
+    name: str | None = None
+    """Of its layer, where `gemmwise workload` has read one."""
 
 
 @dataclass(frozen=True)

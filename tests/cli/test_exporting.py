@@ -129,8 +129,7 @@ def test_bad_options_write_nothing(run, options, message):
 
 def test_other_commands_read_the_same_files(run, url, client, capsys):
     assert "line 2: skipped 1" in run("workload tuned.csv -g h100").stderr
-    with pytest.raises(InputError, match=r"^8x8x8 QQTST TN: .* no fp8"):
-        run("workload tuned.csv 8x8x8 -p fp8 -g a100")
+    assert "Skipped 8x8x8 fp8 TN" in run("workload tuned.csv 8x8x8 -p fp8 -g a100").stderr
 
     result = run(f"validate tuned.csv config.json --tokens 4 -g h100 -n 1 --url {url} --json")
     assert "line 2: skipped 1" in result.stderr

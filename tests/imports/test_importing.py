@@ -180,6 +180,23 @@ def test_inductors_cutlass_choices_are_timings_of_cutlass3(http, client):
     ]  # fmt: skip
 
 
+def test_a_workload_keeps_its_layers_names_and_skips_what_cannot_run(run):
+    rows = "q,64,64,64,bf16,2\nup,64,128,64,,1\no,64,64,64,bf16,3\n"
+    Path("layers").write_text("layer,m,n,k,dtype,runs\n" + rows)
+    options = "workload", "layers", "--gpu", "a100", "--precision", "e4m3"
+    code, said, complaint = run(*options)
+    assert (code, "Total without 1 skipped layer" in said) == (0, True)
+    assert re.search(r"^q +64x64x64 TST TN +2 .*\no +64x64x64 TST TN +3 ", said, re.MULTILINE)
+    assert "Skipped up (64x128x64 e4m3 TN): " in complaint
+    assert not re.search(r"QQTST|problems\[", complaint)
+    answer = json.loads(run(*options, "--json")[1])
+    assert [each["name"] for each in answer["entries"] + answer["skipped"]] == ["q", "o", "up"]
+    whole = gemmwise.rank_workload([((64, 64, 64), 5)], "a100", count=1)
+    assert answer["totals"]["runtime_s"] == whole.totals.runtime_s
+    code, _, complaint = run("workload", "8x8x8", "--gpu", "a100", "--precision", "fp8")
+    assert (code, complaint.startswith("error: 8x8x8 fp8 TN: ")) == (2, True)
+
+
 def test_a_bad_file_does_not_stop_the_others_and_a_pipe_is_read(run, database, monkeypatch):
     Path("old").write_text(re.sub(r"(strides|dtypes).*\n", "", BLOCK))
     monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=io.BytesIO(BLOCK.encode())))

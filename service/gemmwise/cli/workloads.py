@@ -1,15 +1,29 @@
 """`gemmwise workload` and `gemmwise range`."""
 
+import dataclasses
+import functools
 import re
+import sys
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import typer
 
 from gemmwise._fields import shown
+from gemmwise._wire import to_json
 from gemmwise.cli import options, output, questions, sources, tailoring
 from gemmwise.errors import InputError
 from gemmwise.formats.typed import problem_fields, read_size
-from gemmwise.workloads import DEFAULT_MAX_LOSS, DEFAULT_PRICED, Interval, RangeCover, Workload
+from gemmwise.precision import parse_precision
+from gemmwise.problem import Problem
+from gemmwise.workloads import (
+    DEFAULT_MAX_LOSS,
+    DEFAULT_PRICED,
+    Interval,
+    RangeCover,
+    Workload,
+    WorkloadEntry,
+)
 
 _SHOWN_INTERVALS = 6
 _GUARANTEES = {
@@ -33,6 +47,8 @@ def workload(
     layout: sources.Layout = None,
     tokens: sources.Tokens = None,
     tensor_parallel: sources.TensorParallel = 1,
+    columns: sources.Columns = None,
+    key: sources.Key = None,
     count: Annotated[int, typer.Option("--count", "-n", help="Configs of each, in JSON.")] = 1,
     backend: options.Backend = "triton",
     method: questions.Method = "profiler",
@@ -45,16 +61,59 @@ def workload(
     constraints: tailoring.Constraints = None,
 ) -> None:
     """Show the best config of each of many GEMMs, and their total time."""
-    repeats = sources.read_repeats(context, shapes)
+    layers = sources.read_layers(context, shapes)
     with questions.answering(context) as (answerer, question):
+        rank = functools.partial(answerer.rank_workload, **question, count=count)
+        answer, priced, reasons = _rank_what_runs(rank, sources.by_problem(layers))
+    skipped = [
+        {"name": name, "problem": problem, "repeat": repeat, "reason": reasons[problem]}
+        for (name, problem), repeat in layers.items()
+        if problem in reasons
+    ]
+    refusals = [_refusal(layer, reasons, precision) for layer in layers if layer[1] in reasons]
+    if answer is None:
+        raise refusals[0]
+    for refusal in refusals:
+        print(output.one_line(f"Skipped {refusal}"), file=sys.stderr)
+    entries = tuple(
+        dataclasses.replace(priced[problem], name=name, repeat=repeat)
+        for (name, problem), repeat in layers.items()
+        if problem not in reasons
+    )
+    answer = dataclasses.replace(answer, entries=entries)
+    if as_json:
+        output.print_json(to_json(answer) | ({"skipped": skipped} if skipped else {}))
+    else:
+        _print_workload(answer, len(skipped))
+
+
+def _rank_what_runs(
+    rank: Callable[[list[tuple[Problem, int]]], Workload], repeats: Mapping[Problem, int]
+) -> tuple[Workload | None, dict[Problem, WorkloadEntry], dict[Problem, str]]:
+    """The answer for the problems that the backend can run, and why it cannot run the others."""
+    items, reasons = list(repeats.items()), {}
+    while items:
         try:
-            answer = answerer.rank_workload(repeats.items(), **question, count=count)
+            answer = rank(items)
         except InputError as error:
-            # Its place in the request means nothing to someone who gave a trace or a model.
-            if place := re.match(r"problems\[(\d+)\]", error.field):
-                raise InputError(str(list(repeats)[int(place[1])]), error.reason) from None
-            raise
-    (output.print_json if as_json else _print_workload)(answer)
+            if not (place := re.match(r"problems\[(\d+)\]", error.field)):
+                raise
+            reasons[items[index := int(place[1])][0]] = error.reason
+            # Those before it can run, so they go last, and are priced only once more.
+            items = items[index + 1 :] + items[:index]
+        else:
+            return answer, dict(zip(dict(items), answer.entries, strict=True)), reasons
+    return None, {}, reasons
+
+
+def _refusal(layer: sources.Layer, reasons: Mapping[Problem, str], typed: str | None) -> InputError:
+    """By the layer's name, and with the user's own word for its precision."""
+    name, problem = layer
+    usual = problem.types.name
+    word = typed if typed and parse_precision(typed) == problem.types else usual
+    described = str(problem).replace(problem.precision, word, 1)
+    reason = reasons[problem].replace(f"for {usual}", f"for {word}", 1)
+    return InputError(f"{output.one_line(name)} ({described})" if name else described, reason)
 
 
 def cover_range(
@@ -111,19 +170,20 @@ def _m_arguments(text: str) -> dict[str, Any]:
     raise InputError("m", f"got {shown(text)}; give a range such as 1-4096, or a list: 1,8,64")
 
 
-def _print_workload(answer: Workload) -> None:
+def _print_workload(answer: Workload, skipped: int) -> None:
     output.print_heading(output.counted(len(answer.entries), "problem"), answer)
     totals = answer.totals
-    rows = [["problem", "repeat", "best config", "time", "cuBLAS", "share", "basis"]]
+    rows = [["layer", "problem", "repeat", "best config", "time", "cuBLAS", "share", "basis"]]
     for entry in answer.entries:
         best, vendor = entry.ranking.configs[0], entry.ranking.vendor
         times = [output.duration(each.runtime_s) if each else "" for each in (best, vendor)]
         share = f"{entry.repeat * best.runtime_s / totals.runtime_s:.1%}"
-        problem = str(entry.ranking.problem)
-        rows.append([problem, f"{entry.repeat:,}", str(best.config), *times, share, best.basis])
-    output.print_table(rows, "<><>>><")
+        layer = output.one_line(entry.name or ""), str(entry.ranking.problem)
+        rows.append([*layer, f"{entry.repeat:,}", str(best.config), *times, share, best.basis])
+    output.print_table(rows, "<<><>>><")
     total, low, high = map(output.duration, (totals.runtime_s, *totals.runtime_range_s))
-    print(f"\nTotal: {total} ({low} to {high}), {totals.energy_joules:.3g} J")
+    without = f" without {output.counted(skipped, 'skipped layer')}" * bool(skipped)
+    print(f"\nTotal{without}: {total} ({low} to {high}), {totals.energy_joules:.3g} J")
     if totals.vendor_runtime_s is not None:
         vendor_s, mixed_s = map(output.duration, (totals.vendor_runtime_s, totals.mixed_runtime_s))
         print(f"cuBLAS alone: {vendor_s}; the faster of the two for each problem: {mixed_s}")

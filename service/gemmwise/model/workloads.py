@@ -1,6 +1,7 @@
 """Many problems at once: a ranking of each, or a few configs for a whole range of M."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -71,7 +72,7 @@ def rank_workload(
         except InputError as error:
             if error.field.startswith(_OPTIONS):
                 raise
-            raise located(error, f"problems[{index}]") from None
+            raise located(_in_words(error, problem), f"problems[{index}]") from None
     entries = tuple(WorkloadEntry(repeat, *priced[problem]) for problem, repeat in items)
     return Workload(**_heading(entries[0].ranking), entries=entries, totals=_totals(entries))
 
@@ -181,6 +182,12 @@ class _Pricer:
 
     def _rank(self, problem: Problem, **options: Any) -> Ranking:
         return rank(problem, self.gpu, self.backend, self._calibration, **self._options, **options)
+
+
+def _in_words(error: InputError, problem: Problem) -> InputError:
+    """With `fp8` in place of `QQTST`, except where it explains the letters, as in `fp8 (QQTST)`."""
+    letters = rf"(?<!\()\b{problem.precision}\b(?!\))"
+    return type(error)(error.field, re.sub(letters, problem.types.name, error.reason))
 
 
 def _heading(ranking: Ranking) -> dict[str, Any]:
