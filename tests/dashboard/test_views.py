@@ -255,6 +255,21 @@ def test_workload_takes_a_trace_of_any_length_and_says_what_it_skipped(dashboard
     expect(dashboard.panel("Layers")).to_contain_text("Line 2: skipped 1: 'nonsense'")
 
 
+def test_workload_asks_about_a_column_and_skips_what_a_gpu_cannot_run(dashboard):
+    dashboard.open("#/workload?gpus=A100_SXM_80GB")
+    dashboard.expect_refusal(422)
+    table = "| layer | G | M | N | K | type |\n|-|-|-|-|-|-|\n| q | 1 | 64 | 64 | 64 | half |\n"
+    table += "| up | 1 | 64 | 64 | 64 | fp8 |\n| experts | 4 | 64 | 128 | 64 | half |"
+    dashboard.page.locator("textarea").fill(table)
+    expect(dashboard.page.get_by_role("alert")).to_contain_text("G=FIELD or G=ignore")
+    dashboard.field("Columns (for a table)").fill("G=batch")
+    expect(dashboard.table("Layers")).to_contain_text("batch=4")
+    assert [row["Layer"] for row in dashboard.rows("Layers")] == ["q", "experts"]
+    expect(dashboard.panel("Totals")).to_contain_text("skipped up: A100_SXM_80GB has no fp8")
+    expect(dashboard.panel("Layers")).to_contain_text("TN is assumed")
+    assert dashboard.rows("Totals")[0]["GPU"] == "A100_SXM_80GB (in part)"
+
+
 def test_explore_shows_and_copies_a_cutlass3_config(dashboard):
     best = gemmwise.rank((4096, 4096, 4096), "h100", backend="cutlass3").configs[0].config
     dashboard.open()

@@ -31,21 +31,18 @@ async function bytesOf(stream, name) {
     const { done, value } = await reader.read().catch(() => {
       throw new Error(`${name} cannot be read; it may have been cut short.`);
     });
-    if (done) return new Uint8Array(await new Blob(chunks).arrayBuffer());
+    if (done) return new Blob(chunks);
     chunks.push(value);
   }
   reader.cancel();
   return undefined;
 }
 
-function decode(bytes) {
-  if (bytes[0] === 0xff || bytes[1] === 0) return new TextDecoder("utf-16le").decode(bytes);
-  if (bytes[0] === 0xfe || bytes[0] === 0) return new TextDecoder("utf-16be").decode(bytes);
-  try {
-    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
-  } catch {
-    return new TextDecoder("windows-1252").decode(bytes);
-  }
+/** It honours a byte-order mark, which `Blob.text` does not. */
+function decode(blob) {
+  const reader = new FileReader();
+  reader.readAsText(blob);
+  return new Promise((resolve) => (reader.onloadend = () => resolve(reader.result)));
 }
 
 async function isGzipped(file) {
@@ -58,13 +55,13 @@ export async function gzipped(file) {
   return new Response(file.stream().pipeThrough(new CompressionStream("gzip"))).blob();
 }
 
-/** A file's text, gzipped or not, in UTF-8, UTF-16 or as Excel saves it. Undefined past 1 MiB. */
+/** A file's text, gzipped or not, in UTF-8 or UTF-16. Undefined past 1 MiB. */
 export async function readText(file) {
   let stream = file.stream();
   if (await isGzipped(file)) stream = stream.pipeThrough(new DecompressionStream("gzip"));
   const bytes = await bytesOf(stream, file.name);
-  const text = bytes && decode(bytes);
+  const text = bytes && (await decode(bytes));
   if (text?.includes("\0"))
-    throw new Error(`${file.name} is not text. Give a config.json, or save the sheet as CSV.`);
+    throw new Error(`${file.name} is not UTF-8 text. Give a config.json, or save the sheet as CSV UTF-8.`);
   return text;
 }

@@ -21,12 +21,13 @@ import { Bar, Basis, Panel, Table } from "../../lib/widgets.js";
 const LEAST_TRUSTED_FIRST = ["analytic", "transferred", "calibrated", "measured"];
 const joules = (value) => quantity(value, "J");
 
-function layersOf({ entries }, workload) {
-  return workload.entries.map(({ repeat, ranking, energy_joules }, index) => {
+function layersOf(workload) {
+  return workload.entries.map(({ name, index, repeat, ranking, energy_joules }) => {
     const [best] = ranking.configs;
     return {
       ...best,
-      name: entries[index].name,
+      name,
+      index,
       repeat,
       ranking,
       energy_joules,
@@ -40,7 +41,7 @@ function csvRows(cases) {
     each.runs
       .filter(({ workload }) => workload)
       .flatMap(({ gpu, workload }) =>
-        layersOf(each, workload).map(
+        layersOf(workload).map(
           ({
             name,
             repeat,
@@ -88,7 +89,7 @@ function Totals({ runs }) {
       entries.some(({ ranking }) => ranking.configs[0].basis === basis),
     );
   const columns = [
-    ["GPU", ({ gpu }) => gpu],
+    ["GPU", ({ gpu, skipped }) => (skipped.length ? `${gpu} (in part)` : gpu)],
     ["Time", ({ workload }) => duration(workload.totals.runtime_s), "number strong"],
     ["Range", ({ workload }) => durationRange(workload.totals.runtime_range_s), "number"],
     ["cuBLAS", ({ workload }) => optional(workload.totals.vendor_runtime_s, duration), "number"],
@@ -141,14 +142,14 @@ function TotalChart({ runs, name, unit, valueOf }) {
   />`;
 }
 
-function Layers({ shown, run }) {
+function Layers({ run }) {
   const columns = [
-    ["Layer", ({ name }, index) => name ?? index + 1],
+    ["Layer", ({ name, index }) => name ?? index + 1],
     [
       "GEMM (M N K)",
       ({ ranking }) =>
         html`<a href=${exploreLink(ranking.problem, ranking)}>${shapeText(ranking.problem)}</a>
-          ${problemExtras(ranking.problem)}`,
+          ${` ${problemExtras(ranking.problem)}`}`,
       "code",
     ],
     ["Share", ({ share }) => percent(share), "number strong"],
@@ -162,7 +163,7 @@ function Layers({ shown, run }) {
     ["cuBLAS", ({ ranking }) => optional(ranking.vendor?.runtime_s, duration), "number"],
     ["Best config", ({ config }) => configText(config), "code"],
   ];
-  return html`<${Table} label="Layers" columns=${columns} rows=${layersOf(shown, run.workload)} />`;
+  return html`<${Table} label="Layers" columns=${columns} rows=${layersOf(run.workload)} />`;
 }
 
 /** What was assumed, and what was skipped. */
@@ -171,6 +172,17 @@ export function Remarks({ shapes }) {
     (skip) => `Line ${count(skip.line)}: skipped ${count(skip.count)}: ${skip.reason}`,
   );
   return [...shapes.notes, ...skips].map((remark) => html`<p class="note">${remark}</p>`);
+}
+
+/** The layers that a GPU cannot run, gathered by reason. */
+function Skips({ run: { gpu, skipped, error } }) {
+  const nameOf = ({ name, problem }) => name ?? shapeText(problem);
+  const warnings = [...Map.groupBy(skipped, ({ reason }) => reason)].map(
+    ([reason, layers]) => `skipped ${layers.map(nameOf).join(", ")}: ${reason}`,
+  );
+  return [...warnings, ...(error ? [error.message] : [])].map(
+    (warning) => html`<p class="hint warning">${gpu}: ${warning}</p>`,
+  );
 }
 
 export function Results({ cases, params }) {
@@ -193,7 +205,7 @@ export function Results({ cases, params }) {
           Export CSV
         </button>
       <//>
-      ${shown.runs.map(({ gpu, error }) => error && html`<p class="hint warning">${gpu}: ${error.message}</p>`)}
+      ${shown.runs.map((each) => html`<${Skips} run=${each} />`)}
       <${Totals} runs=${runs} />
       ${
         run &&
@@ -223,7 +235,7 @@ export function Results({ cases, params }) {
             value=${run.gpu}
             options=${runs.map(({ gpu }) => gpu)}
         /><//>
-        <${Layers} shown=${shown} run=${run} />
+        <${Layers} run=${run} />
         <${Remarks} shapes=${shown} />
       <//>`
     }

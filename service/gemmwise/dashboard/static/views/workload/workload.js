@@ -35,19 +35,37 @@ function tokenCounts(text) {
   return [...new Set(words.map((word) => word.replaceAll(",", "")))];
 }
 
-/** One run for each token count and GPU. A GPU that cannot run it has an error instead. */
-async function load({ text, tokens, tensor_parallel, precision, backend, gpus }, signal) {
+/** The workload of the layers that this GPU can run, with their names and the others' reasons. */
+async function runOn(gpu, entries, backend, signal) {
+  let layers = entries.map((entry, index) => ({ ...entry, index }));
+  const skipped = [];
+  while (layers.length) {
+    const problems = layers.map((layer) => pick(layer, ["problem", "repeat"]));
+    try {
+      const workload = await post("v1/workloads", { problems, gpu, backend, count: 1 }, signal);
+      const priced = workload.entries.map((entry, at) => ({ ...layers[at], ...entry }));
+      priced.sort((one, other) => one.index - other.index);
+      return { gpu, skipped, workload: { ...workload, entries: priced } };
+    } catch (error) {
+      if (error.status !== 422) throw error;
+      const [, place, reason] = /^problems\[(\d+)\][^:]*: (.*)/s.exec(error.message) ?? [];
+      if (!reason) return { gpu, skipped, error };
+      skipped.push({ ...layers[place], reason });
+      // Those before it can run, so they go last, and are priced only once more.
+      layers = [...layers.slice(Number(place) + 1), ...layers.slice(0, place)];
+    }
+  }
+  return { gpu, skipped };
+}
+
+/** One run for each token count and GPU. */
+async function load({ text, tokens, tensor_parallel, reading, backend, gpus }, signal) {
   if (!text.trim()) return { cases: [] };
   const cases = [];
   const counts = tokenCounts(tokens);
   for (const count of counts.length ? counts : ["1"]) {
-    const shapes = await readShapes(text, { precision, tokens: count, tensor_parallel }, signal);
-    const problems = shapes.entries.map((entry) => pick(entry, ["problem", "repeat"]));
-    const run = (gpu) =>
-      post("v1/workloads", { problems, gpu, backend, count: 1 }, signal).then(
-        (workload) => ({ gpu, workload }),
-        (error) => (error.status === 422 ? { gpu, error } : Promise.reject(error)),
-      );
+    const shapes = await readShapes(text, { ...reading, tokens: count, tensor_parallel }, signal);
+    const run = (gpu) => runOn(gpu, shapes.entries, backend, signal);
     cases.push({
       ...shapes,
       tokens: shapes.kind === "model" ? count : undefined,
@@ -58,20 +76,20 @@ async function load({ text, tokens, tensor_parallel, precision, backend, gpus },
   return { cases };
 }
 
-/** A trace is too long to edit or share, so the server's list of its GEMMs stands in for it. */
-async function textOf(file, precision) {
+/** A trace or a long log is too long to edit or share, so the server's list of its GEMMs stands in for it. */
+async function textOf(file, reading) {
   const text = await readText(file);
   if (text !== undefined && !text.includes('"traceEvents"')) return { text };
-  const shapes = await readShapes(await gzipped(file), { precision });
+  const shapes = await readShapes(await gzipped(file), reading);
   return { text: shapes.entries.map((entry) => JSON.stringify(entry)).join("\n"), shapes };
 }
 
-function Upload({ text, precision }) {
+function Upload({ text, reading }) {
   const [last, setLast] = useState({});
   async function upload({ target }) {
     if (!target.files.length) return;
     setLast({ isReading: true });
-    const read = await textOf(target.files[0], precision).catch((error) => ({ error }));
+    const read = await textOf(target.files[0], reading).catch((error) => ({ error }));
     if (!read.error) change({ text: read.text });
     setLast(read);
     target.value = "";
@@ -108,12 +126,16 @@ export function Workload({ catalog, params }) {
     tokens = "16 4096",
     tensor_parallel,
     precision,
+    columns,
+    key,
     backend,
   } = { ...DEFAULTS, ...params };
   const gpus = [
     ...new Set((params.gpus || `${params.gpu ?? DEFAULTS.gpu},H200_SXM,B200`).split(",")),
   ].slice(0, MAX_GPUS);
-  const inputs = { text, tokens, tensor_parallel, precision, backend, gpus };
+  // Left out unless chosen, since a layout that is given outranks a model's own.
+  const reading = { precision, layout: params.file_layout, columns, key };
+  const inputs = { text, tokens, tensor_parallel, reading, backend, gpus };
   const answer = useQuery((signal) => load(inputs, signal), [inputs]);
   return html`<div class="columns side">
     <${Panel} title="GEMMs">
@@ -127,7 +149,18 @@ export function Workload({ catalog, params }) {
           value=${text}
           placeholder=${"4096x6144x4096:32\n4096x4096x14336:32"}
         />
-        <${Upload} text=${text} precision=${precision} />
+        <${Upload} text=${text} reading=${reading} />
+      <//>
+      <${Controls}>
+        <${Typed}
+          label="Columns (for a table)"
+          name="columns"
+          class="wide"
+          value=${columns}
+          placeholder="B=batch,type=ignore"
+        />
+        <${Typed} label="Key (for Triton's log)" name="key" value=${key} placeholder="m,n,k" />
+        <${Typed} label="Layout" name="file_layout" class="short" value=${params.file_layout} placeholder="TN" />
       <//>
       <${Controls}>
         <${Typed}
@@ -156,7 +189,7 @@ export function Workload({ catalog, params }) {
           ? html`<${Results} cases=${cases} params=${params} />`
           : html`<p class="empty">
               Paste a shape on each line, where :32 after one repeats it 32 times, or upload a
-              model's config.json, a profiler trace or a TunableOp file.
+              model's config.json, a log, a profiler trace or a TunableOp file.
             </p>`}
     <//>
   </div>`;
