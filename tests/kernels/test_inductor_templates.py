@@ -92,14 +92,16 @@ def test_shared_memory_is_exact_for_the_usual_configs(compiled):
         assert 0 <= outcome.stated_smem - outcome.allocated_smem <= 128, outcome
 
 
-def test_shared_memory_covers_what_newer_compilers_add_to_the_persistent_template(compiled):
+def test_shared_memory_covers_what_newer_compilers_add(compiled):
     tf32 = Problem(4096, 848, 64, precision="tf32", layout="NN")
+    int8 = Problem(1808, 624, 96, precision="int8", layout="TT")
     biased = Problem(80, 848, 24, layout="NT", bias=True)
     cases = [
         (tf32, H100, Config("persistent", 16, 64, 32, 2, 8)),
+        (int8, find_gpu("b200"), Config("tiled", 64, 32, 32, 5, 8)),
         (biased, H100, Config("persistent", 16, 32, 16, 1, 8)),
     ]
-    assert [outcome.fault for outcome in compiled(cases)] == [None, None]
+    assert [outcome.fault for outcome in compiled(cases)] == [None] * 3
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,13 @@ def test_any_split_of_the_exhaustive_search_is_offered_and_stock_keeps_its_ten()
     assert ours - set(stock)
 
 
+def test_a_split_that_suits_two_hints_is_timed_once():
+    gemmwise.inductor.enable(top_k=2)
+    with config.patch(multi_kernel_hints=[64]):
+        timed = templates(compile_(linear, tensor(32, 32768), tensor(32, 32768)))
+    assert timed == best(Problem(32, 32, 32768), 2)
+
+
 def test_a_tile_that_torch_refuses_gives_its_place_to_the_next():
     first, *_ = ranked = best(Problem(4096, 4096, 512), 64, ["tiled"])
     gemmwise.inductor.enable(tma=False)

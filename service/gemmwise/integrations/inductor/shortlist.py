@@ -50,11 +50,13 @@ class Shortlist:
             yield from stock
             return
         overrides = self.overrides.get(template.uid, {})
-        picks = [pick for pick in self.picks if pick.config.kernel == known.KERNELS[template.uid]]
-        # A split serves every hint, so two picks can come to the same choice.
-        by_params = {id(self.params_of(pick.hint, pick.config)): pick for pick in reversed(picks)}
-        for pick in sorted(by_params.values(), key=picks.index):
+        offered = []
+        for pick in self.picks:
             params = self.params_of(pick.hint, pick.config)
+            # One split serves every hint, so two picks can come to the same choice.
+            if pick.config.kernel != known.KERNELS[template.uid] or params in offered:
+                continue
+            offered.append(params)
             for choice in known.choices_of(
                 self.inputs, template, self.operation, overrides, params
             ):
