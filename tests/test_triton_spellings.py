@@ -156,6 +156,16 @@ def test_a_custom_backend_takes_a_kernels_further_arguments(client):
     assert entry.config.knobs == (("X", 2),)
 
 
+def test_a_timing_takes_a_triton_config(triton_config):
+    assert gemmwise.Timing(gemmwise.Problem(**PROBLEM), triton_config, 1e-5).config == CONFIG
+
+
+@pytest.mark.parametrize("backend", ["triton", "inductor"])
+def test_a_built_in_backend_names_the_arguments_that_it_lacks(backend):
+    with pytest.raises(InputError, match="omit EVEN_K, or make a custom backend"):
+        gemmwise.estimate(PROBLEM, "h100", SPELLED | {"EVEN_K": True}, backend=backend)
+
+
 def test_constraints_take_them():
     ranking = gemmwise.rank(PROBLEM, "h100", constraints={"BLOCK_N": 64, "num_stages": {"max": 3}})
     assert {(each.config.tile_n, each.config.stages <= 3) for each in ranking.configs} == {

@@ -2,6 +2,7 @@
 
 import torch
 
+from gemmwise._arguments import ConfigLike, as_config
 from gemmwise.backends.triton.access import access_bytes
 from gemmwise.backends.triton.legality import check_kernels_exist
 from gemmwise.config import Config
@@ -24,7 +25,7 @@ from gemmwise_kernels._tensors import (
 
 def launch(
     problem: Problem,
-    config: Config,
+    config: ConfigLike,
     a: torch.Tensor,
     b: torch.Tensor,
     out: torch.Tensor | None = None,
@@ -46,7 +47,7 @@ def launch(
     if out is None:
         out = new_output(problem, a.device)
     operands = Operands(a, b, out, c, bias, scale_a, scale_b, offsets, float(alpha), float(beta))
-    checked_launcher(problem, config, operands)(operands)
+    checked_launcher(problem, as_config(config), operands)(operands)
     return out
 
 

@@ -30,6 +30,8 @@ class Timing:
     failure: str | None = None
 
     def __post_init__(self) -> None:
+        if self.config is not None and not isinstance(self.config, Config):
+            object.__setattr__(self, "config", Config.from_dict(self.config))
         if (self.runtime_s is None) == (self.failure is None):
             raise InputError("runtime_s", "give either runtime_s or a failure with its reason")
         if self.failure is None:

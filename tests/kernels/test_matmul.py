@@ -5,9 +5,9 @@ import torch
 from torch.autograd import forward_ad
 from torch.nn import functional
 
-from gemmwise import GemmwiseError, InputError
+from gemmwise import GemmwiseError, InputError, Problem
 from gemmwise.problem import ACTIVATIONS
-from gemmwise_kernels import matmul
+from gemmwise_kernels import launch, matmul
 from gemmwise_kernels._reference import _ACTIVATIONS
 
 
@@ -19,6 +19,14 @@ def randn(device):
         return (torch.randn(shape, generator=generator) / 4).to(dtype).to(device)
 
     return make
+
+
+def test_launch_takes_a_triton_config(randn):
+    import triton
+
+    x, w = randn(16, 64), randn(32, 64)
+    config = triton.Config({"BLOCK_M": 16, "BLOCK_N": 32, "BLOCK_K": 32}, num_warps=2)
+    assert_near(launch(Problem(16, 32, 64, precision="fp16"), config, x, w.T), x @ w.T)
 
 
 def assert_near(got, want):

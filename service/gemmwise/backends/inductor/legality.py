@@ -83,7 +83,7 @@ def rejections(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[in
     reasons: dict[int, str] = {}
     for index, config in enumerate(configs):
         if name := next((name for name in FOREIGN_FIELDS if getattr(config, name)), None):
-            reasons[index] = f"the inductor backend has no {name}; omit it"
+            reasons[index] = shared.lacking_field("inductor", config, name)
         elif config.kernel == "decompose_k" and (fault := _split_fault(problem, gpu, config)):
             reasons[index] = fault
 

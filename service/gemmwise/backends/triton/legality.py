@@ -159,12 +159,20 @@ def _workspace_fault(problem: Problem, gpu: Gpu, config: Config) -> str | None:
     return "the partial sums would take over a quarter of the GPU's memory; lower split_k"
 
 
+def lacking_field(backend: str, config: Config, name: str) -> str:
+    # A config in Triton's spellings has knobs without ever using that word.
+    if name == "knobs":
+        knobs = ", ".join(dict(config.knobs))
+        return f"the {backend} backend has no knobs; omit {knobs}, or make a custom backend"
+    return f"the {backend} backend has no {name}; omit it"
+
+
 def _judge(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, str]:
     reasons: dict[int, str] = {}
     for index, config in enumerate(configs):
         if any(values := _foreign_values(config)):
             name = next(name for name, value in zip(FOREIGN_FIELDS, values, strict=True) if value)
-            reasons[index] = f"the triton backend has no {name}; omit it"
+            reasons[index] = lacking_field("triton", config, name)
     table = ConfigTable.of(KERNELS, configs)
     for broken, reason in _rules(problem, gpu, table):
         for index in np.flatnonzero(broken).tolist():
