@@ -68,7 +68,7 @@ def test_timings_and_bars_reach_sweeps_and_energy(client):
     best, *_, outsider = client.rank(timed, "h100", count=None).configs
     wrong = before.configs[before.points[1].config]
     timings = (
-        Timing(timed, outsider.config, 0.8 * best.runtime_s),
+        *[Timing(timed, outsider.config, 0.8 * best.runtime_s)] * 2,
         Timing(Problem(2048, 2048, 2048), wrong, failure="wrong result"),
     )
     client.commit(TimingBatch(Conditions("h100"), timings))

@@ -104,7 +104,7 @@ def test_a_refit_is_served_pinned_and_kept(client, database, slow_batch):
     with Advisor(database) as restarted:
         assert restarted.asking.best(PROBLEM, Question("h100"), count=8) == refitted
 
-    client.commit(measured(1))
+    client.commit(measured(1.9))
     assert client.rank(PROBLEM, "h100").configs[0].basis == "measured"
     for earlier in (shipped, refitted):
         assert client.rank(PROBLEM, "h100", revision=earlier.revision) == earlier

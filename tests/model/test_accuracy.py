@@ -10,9 +10,9 @@ import pytest
 import gemmwise
 from gemmwise import Conditions, Problem, Timing, TimingBatch
 from gemmwise.bench.holdout import is_held_out
-from gemmwise.model import rank, shipped
-from gemmwise.model.accuracy import score_refit, shipped_scorecards
-from gemmwise.model.fitting.observations import observe
+from gemmwise.model import rank, refit, shipped
+from gemmwise.model.accuracy import shipped_scorecards
+from gemmwise.model.fitting.observations import shape_lot
 from gemmwise.model.problem_classes import MAIN_CLASS
 from gemmwise.model.scorecard import MAX_POINTS, Scorecard, judge
 
@@ -60,17 +60,23 @@ def test_a_scorecard_is_bounded_and_versioned():
 
 
 def test_a_refit_is_scored_only_on_shapes_that_no_fit_saw(h100, triton, bare):
-    fitted, fresh, lone = (Problem(m, 1232, 1776) for m in (301, 302, 303))
-    known = gemmwise.accuracy("h200").held_out[0].problem
-    counts = {fitted: 3, Problem(301, 1232, 1776, precision="fp16"): 3, known: 3, fresh: 3, lone: 1}
+    def is_held_out(problem):
+        return shape_lot(problem, "refit") < 0.2
+
+    problems = [Problem(m, 1232, 1776) for m in range(301, 321)]
+    lone, *fresh = filter(is_held_out, problems)
+    shipped = (each.problem for each in gemmwise.accuracy("h200").held_out)
+    known = next(
+        problem for problem in shipped if problem.precision == "TST" and is_held_out(problem)
+    )
+    counts = dict.fromkeys([*problems, known], 3) | {lone: 1}
     timings = tuple(
         Timing(problem, entry.config, entry.runtime_s * (2 if place == 0 else 1.6))
         for problem, count in counts.items()
         for place, entry in enumerate(rank(problem, h100, triton, bare, count=count).configs)
     )
-    observations = observe(h100, triton, [TimingBatch(Conditions(h100.name), timings)])
-    card = score_refit(triton, bare, observations, [fitted])
-    assert [(each.problem, each.configs) for each in card.held_out] == [(fresh, 3), (lone, 1)]
-    assert card.held_out[1].top1_efficiency is None
-    assert card.top1_efficiency == pytest.approx(card.held_out[0].top1_efficiency)
-    assert card.top1_efficiency < 0.9 and card.note.endswith("knows their shapes: 1.")
+    card = refit(h100, triton, bare, [TimingBatch(Conditions(h100.name), timings)], bare).scorecard
+    assert {e.problem: e.configs for e in card.held_out} == {lone: 1} | dict.fromkeys(fresh, 3)
+    assert set(card.fitted) == set(problems) - {lone, *fresh}
+    assert [each.problem for each in card.held_out if not each.top1_efficiency] == [lone]
+    assert card.note.endswith("knows their shapes: 1.")

@@ -50,8 +50,8 @@ def test_a_calibration_of_other_physics_still_answers_but_claims_less(h100, trit
     document["retired_field"] = 1
     document["constants"]["retired_constant"] = document["constants"].pop("launch_s")
     document["corrections"][0]["features"][0] = "retired_feature"
-    old = Calibration.from_bytes(archive.pack(document))
-    assert old.is_outdated and old.to_bytes() == archive.pack(document)
+    old = Calibration.from_bytes(archive.pack(document, 1))
+    assert old.is_outdated and old.to_bytes() == archive.pack(document, 1)
     assert rank(PROBLEM, h100, triton, old).configs[0].basis == "transferred"
 
 

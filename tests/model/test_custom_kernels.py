@@ -78,8 +78,9 @@ def test_candidates_may_have_any_knobs_or_none(h100, with_knobs):
 
 
 def test_a_measured_config_with_other_knobs_joins_the_ranking(h100, with_knobs):
-    timing = Timing(UNSEEN, turned(TILES[0], other=3), 9e-6)
-    first, second, *_ = rank(UNSEEN, h100, MINE, with_knobs, timings=[timing]).configs
+    best_s = rank(UNSEEN, h100, MINE, with_knobs).configs[0].runtime_s
+    timing = Timing(UNSEEN, turned(TILES[0], other=3), 0.95 * best_s)
+    first, second, *_ = rank(UNSEEN, h100, MINE, with_knobs, timings=[timing] * 2).configs
     assert (first.config, first.basis, second.basis) == (timing.config, "measured", "calibrated")
 
 

@@ -116,9 +116,18 @@ def test_a_refit_is_deterministic_and_not_promoted_twice(h100, triton, shipped, 
 
 
 def test_a_fit_that_is_worse_on_held_out_shapes_is_not_promoted(h100, triton, shipped, invent):
-    truth = dataclasses.replace(shipped, kernel_factors={"16-bit": {"tiled": 2.0}})
-    result = refit(h100, triton, truth, [invent(h100, truth, 100, lambda _, t: t, noise=0)])
-    assert not result.promoted and result.reason.startswith("worse")
+    batch = invent(h100, shipped, 1000, slower)
+    current = refit(h100, triton, shipped, [batch]).calibration
+    # Too little to be suspect, and never on the shapes that judge the two.
+    skewed = [
+        dataclasses.replace(
+            t, runtime_s=t.runtime_s * (1 + 0.05 * (shape_lot(t.problem, "refit") >= 0.2))
+        )
+        for t in batch.timings
+    ]
+    result = refit(h100, triton, current, [dataclasses.replace(batch, timings=tuple(skewed))])
+    assert (result.promoted, result.calibration) == (False, current)
+    assert result.reason.startswith("worse") and "no worse" not in result.reason
 
 
 def test_too_few_shapes_change_nothing(h100, triton, shipped, sweep):

@@ -105,18 +105,18 @@ def test_a_server_answers_as_this_process_does_and_keeps_a_commit(url, client, m
     with pytest.raises(InputError, match="a server cannot call"):
         heuristics.getEx(PROBLEM, 3, backend)
 
-    entries = heuristics.getDiscoverySet(TN)[:25]
+    entries = heuristics.getDiscoverySet(TN)
     for entry in entries:
         structs = entry["nvmmhMatmulProblem"], entry[KERNEL]
         entry["runtime"] = 2 * heuristics.estimateSiliconMetric(*structs, 0)
     with pytest.raises(InputError, match="gpu: no GPU is named"):
         Interface(TARGET, "HSH").commitDiscoverySet(entries, TN)
-    with pytest.raises(InputError, match=r"dicts\[25\]: 900 s is implausible"):
+    with pytest.raises(InputError, match=rf"dicts\[{len(entries)}\]: 900 s is implausible"):
         heuristics.commitDiscoverySet([*entries, entry | {"runtime": 900}], TN)
     heuristics.commitDiscoverySet(entries, TN)
     heuristics.resetLibraryState()
 
-    assert client.timings("h100", backend="cutlass3").total == 25
+    assert client.timings("h100", backend="cutlass3").total == len(entries)
     assert min(times(h100(), 1).values()) == pytest.approx(2 * min(before.values()), rel=0.1)
     assert h100().estimateSiliconMetric(*structs, 0) == entry["runtime"]
 

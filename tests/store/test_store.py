@@ -44,7 +44,7 @@ def test_a_problem_sees_only_its_own_series_in_commit_order(store):
     assert of_problem(store) == own
     assert of_problem(store, Horizon(1, 0)) == own[:1]
     batches, (last_id, _) = store.samples.for_fit(TARGET)
-    assert [each.conditions.method for each in batches] == ["profiler", "events", "profiler"]
+    assert [each.conditions.method for each in batches] == ["profiler", "events", *["profiler"] * 2]
     assert last_id == store.timings.page({}, 100, 0).timings[-1].id
 
 
@@ -143,7 +143,7 @@ def test_a_fit_gets_a_bounded_repeatable_sample_that_keeps_the_vendor_and_small_
         store.timings.add(batch(*own, Timing(problem, None, 1e-5)), "test")
     sample = store.samples.for_fit(TARGET)
     assert sample == store.samples.for_fit(TARGET)
-    [drawn] = sample.batches
+    drawn = batch(*(timing for upload in sample.batches for timing in upload.timings))
     problems = {timing.problem for timing in drawn.timings}
     assert len(problems) == 10 and 190 < len(drawn.timings) <= 200
     for problem in problems:

@@ -38,6 +38,7 @@ class Calibrating:
         self._revisions = revisions
         self._barred = barred
         self._queue = RefitQueue(store, revisions)
+        self._examined: set[tuple[Target, str]] = set()
         self.audit = Auditing(store, catalog, revisions)
 
     def close(self) -> None:
@@ -57,7 +58,10 @@ class Calibrating:
         return report
 
     def refit_if_due(self, quiet_s: float) -> Future[RefitReport] | None:
-        """Start a refit to new timings, once they have paused and no other refit is waiting."""
+        """Start a refit, unless one is waiting: of what an upgrade has left stale, or else to new
+        timings once they have paused."""
+        if not self._queue.unfinished() and (stale := self._next_stale()):
+            return self._queue.submit(self._ordered(stale, automatic=True))
         while not self._queue.unfinished():
             target = self._store.pending.claim(quiet_s, _PATIENCE * quiet_s)
             if target is None:
@@ -136,6 +140,21 @@ class Calibrating:
             refitting=refitting,
             rollbacks=tuple(stored.latest_rollbacks(gpu, backend, LISTED_EVENTS)),
         )
+
+    def _next_stale(self) -> Subject | None:
+        """Each only once, so that a refit which dies is not tried again."""
+        for target, served in self._revisions.refits().items():
+            if (target, served.revision) in self._examined:
+                continue
+            subject, is_held = self._current(target), self._store.calibrations.is_held(target)
+            self._examined.add((target, served.revision))
+            if (
+                subject
+                and not is_held
+                and model.is_stale(served, model.shipped_calibration(*subject))
+            ):
+                return subject
+        return None
 
     def _latest(self, gpu: str | int, backend: str) -> Subject:
         self._catalog.refresh()

@@ -37,13 +37,12 @@ def _refit(store: Store, order: Order) -> RefitReport:
     store.pending.clear(subject.target)
     batches, horizon = store.samples.for_fit(subject.target)
     outcome = model.refit(*subject, current, batches)
-    promoted = outcome.promoted and outcome.calibration.revision != current.revision
-    served = outcome.calibration if promoted else current
+    served = outcome.calibration
     report = RefitReport(
         *subject.target,
-        promoted=promoted,
+        promoted=outcome.promoted,
         revision=served.revision,
-        reason=outcome.reason if promoted == outcome.promoted else "the fit came out unchanged",
+        reason=outcome.reason,
         scores={name: float(x) for name, x in outcome.scores.items() if math.isfinite(x)},
         timings=sum(len(batch.timings) for batch in batches),
         ended_at=datetime.now(UTC),

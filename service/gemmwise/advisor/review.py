@@ -14,6 +14,7 @@ from gemmwise.advisor.revisions import Revisions
 from gemmwise.config import Config
 from gemmwise.errors import InputError, UnavailableError
 from gemmwise.model import suspects
+from gemmwise.model.diagnosis import likely_cause
 from gemmwise.model.fitting.observations import shape_lot
 from gemmwise.model.measurements import weigh
 from gemmwise.model.prediction import Predictor
@@ -28,14 +29,6 @@ _MOST_COMPARISONS = 16
 """Of one file, which may hold timings under thousands of conditions."""
 _MOST_CHECKED_PROBLEMS = 256
 _MOST_RETIMED = 256
-
-_CAUSES: dict[suspects.Cause, str] = {
-    "slower GPU": "another GPU, or a power cap or lower clock on this one",
-    "faster GPU": "another GPU, a faster one",
-    "launch": "launch time included in them; if CUDA events timed them, their method is events",
-    "warm cache": "a warm cache; if L2 was not emptied before each run, their cache is warm",
-    "units": "wrong units, or totals over several runs",
-}
 
 
 class Remarks(NamedTuple):
@@ -171,11 +164,11 @@ def _warning(
 ) -> str:
     far = sum(each.is_far for each in deviations)
     factor = math.exp(suspects.typical_log_ratio(deviations))
-    cause = suspects.likely_cause(subject.gpu, suspects.scale_of(upload), deviations)
+    cause = likely_cause(subject.gpu, suspects.scale_of(upload), deviations)
     return (
         f"These {noun} are suspect: on {far} of {len(deviations)} problems compared, they are "
         f"about {factor:.3g} times what the model expects of {subject.backend.name} on "
-        f"{subject.gpu.name}, far outside its range. The likely cause is {_CAUSES[cause]}. They "
-        "are stored, but teach nothing about other shapes unless a well-spread set agrees with "
-        "them, such as the one that `gemmwise discover` times."
+        f"{subject.gpu.name}, far outside its range. The likely cause is {cause.words}. They are "
+        "stored, but teach nothing about other shapes until a well-spread set shows that this GPU "
+        "really differs; `gemmwise discover` times such a set."
     )

@@ -3,6 +3,7 @@
 import functools
 import logging
 import threading
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from gemmwise import model
@@ -48,6 +49,10 @@ class Revisions:
 
     def served(self, subject: Subject) -> model.Calibration:
         return self._served.get(subject.target) or model.shipped_calibration(*subject)
+
+    def refits(self) -> Mapping[Target, model.Calibration]:
+        """Those that are being served."""
+        return self._served
 
     def pinned(self, subject: Subject, revision: str) -> Pinned:
         shipped = model.shipped_calibration(*subject)

@@ -20,6 +20,7 @@ from gemmwise.model.fitting.stages import CONTENDER_RATIO
 from gemmwise.model.measurements import Measurements, summarise
 from gemmwise.model.problem_classes import MAIN_CLASS, problem_class
 from gemmwise.model.scorecard import judge
+from gemmwise.model.searching import variant
 from gemmwise.problem import Problem
 from gemmwise.timing import Timing
 
@@ -84,7 +85,7 @@ def score_shapes(
     for batch in sweep.batches:
         for timing in batch.timings:
             timings[timing.problem, batch.conditions.method, batch.conditions.cache].append(timing)
-    physics = replace(calibration, corrections=(), kernel_factors={})
+    physics = variant(calibration, corrections=(), kernel_factors={}, trends=())
     scores = [
         score
         for key, rows in timings.items()

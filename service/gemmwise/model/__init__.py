@@ -3,7 +3,7 @@
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.discovery import discovery_set
 from gemmwise.model.estimation import estimate
-from gemmwise.model.fitting.refitting import Refit, refit
+from gemmwise.model.fitting.refitting import Refit, is_stale, refit
 from gemmwise.model.plausibility import check_timings
 from gemmwise.model.ranking import rank
 from gemmwise.model.shipped import shipped_calibration
@@ -14,6 +14,7 @@ __all__ = [
     "check_timings",
     "discovery_set",
     "estimate",
+    "is_stale",
     "rank",
     "refit",
     "shipped_calibration",

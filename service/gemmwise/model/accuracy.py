@@ -1,7 +1,6 @@
 """How far a calibration can be trusted, from the scorecards of shipped fits and of refits."""
 
 import functools
-from collections.abc import Sequence
 from importlib import resources
 from typing import Literal
 
@@ -11,21 +10,23 @@ from gemmwise.evaluation import Accuracy, AccuracySummary
 from gemmwise.gpus import Gpu
 from gemmwise.model import shipped
 from gemmwise.model.calibration import Calibration
-from gemmwise.model.features import precision_class
-from gemmwise.model.fitting.observations import Observation, shape_lot, with_configs
+from gemmwise.model.features import variety
+from gemmwise.model.fitting.observations import shape_lot
+from gemmwise.model.fitting.selection import Lesson
+from gemmwise.model.prediction import Predictor
 from gemmwise.model.scorecard import Scorecard, judge
 from gemmwise.problem import Problem
 
 MAX_HELD_OUT = 1000
 _SUFFIX = ".scorecard.json.gz"
-_BF16 = precision_class(Problem(1, 1, 1, precision="bf16"))
+_TYPICAL = Problem(1024, 4096, 4096, precision="bf16")
 
 
 def accuracy(
     gpu: Gpu, backend: Backend, served: Calibration, stored: Scorecard | None = None
 ) -> Accuracy:
     """`stored` is what was kept with `served`, if that is a refit."""
-    basis = served.basis(gpu, backend, _BF16)
+    basis = Predictor(_TYPICAL, gpu, served).basis(backend)
     origin: Literal["shipped", "refit"] | None
     if served != shipped.shipped_calibration(gpu, backend):
         origin, card = "refit", stored
@@ -72,34 +73,38 @@ def shipped_scorecards() -> dict[str, Scorecard]:
 
 
 def score_refit(
-    backend: Backend,
-    calibration: Calibration,
-    observations: Sequence[Observation],
-    fitted: Sequence[Problem],
+    backend: Backend, fit: Calibration, prior: Calibration, lesson: Lesson
 ) -> Scorecard:
-    """Scored on every other shape that was timed, with all its configs and outliers included."""
-    seen = set(map(_shape, fitted))
-    unfitted = [each for each in with_configs(observations) if _shape(each.problem) not in seen]
+    """On its first fold. Kinds of problem that the prior still answers keep its figures."""
+    first_fold = [t for t in lesson.trials if lesson.kinds and t.fit is lesson.trials[0].fit]
     # A problem that several methods timed counts once, where it has the most configs.
-    by_problem = {each.problem: each for each in sorted(unfitted, key=len)}
-    unseen = [each for p, each in by_problem.items() if _shape(p) not in _shipped_shapes()]
+    trials = sorted(first_fold, key=lambda trial: len(trial.observation))
+    by_problem = {trial.observation.problem: trial for trial in trials}
+    unseen = [trial for p, trial in by_problem.items() if _shape(p) not in _shipped_shapes()]
+    unseen.sort(key=lambda trial: shape_lot(trial.observation.problem, "score"))
     held_out = []
-    for each in sorted(unseen, key=lambda one: shape_lot(one.problem, "score"))[:MAX_HELD_OUT]:
-        predicted = each.predictor(calibration).predict(backend, each.lineup)
+    for each, _, served, _ in unseen[:MAX_HELD_OUT]:
+        predicted = each.predictor(served).predict(backend, each.lineup)
         pick = int(predicted.modelled_s.argmin())
         held_out.append(judge(each.problem, predicted.runtime_s, each.runtime_s, pick))
     note = (
-        "Scored when the refit ran, on stored shapes that it was not fitted to, with no "
-        "measurement laid over its estimates. The figures lean optimistic: it picked among the "
-        "timed configs only, and these shapes also chose which of a few candidate fits to promote."
+        "Scored when the refit ran, on a fifth of the stored shapes, by the fit made without them "
+        "and with no measurement laid over its estimates. The figures lean optimistic: it picked "
+        "among the timed configs only, and these shapes helped to choose which fit to promote."
         if held_out
-        else "No config was timed on a shape that the fit never saw, so its accuracy is unknown."
+        else "No config was timed on a shape that the fit never saw, so it has no figures."
     )
     if known := len(by_problem) - len(unseen):
         note += (
             f" Held-out problems left out because the shipped model knows their shapes: {known}."
         )
-    return Scorecard.of(calibration.revision, note, held_out, fitted)
+    fitted = [each.problem for each in lesson.fitted if each.problem not in by_problem]
+    if card := shipped_scorecards().get(prior.revision):
+        replaced = lesson.reach.wide
+        held_out += [each for each in card.held_out if variety(each.problem) not in replaced]
+        fitted += [problem for problem in card.fitted if variety(problem) not in replaced]
+        note += " The other problems are the shipped model's, for the kinds that were not timed."
+    return Scorecard.of(fit.revision, note, held_out, fitted)
 
 
 def _shape(problem: Problem) -> tuple[int, int, int]:

@@ -10,13 +10,14 @@ import numpy as np
 
 from gemmwise.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Only a refit's document needs 2: a reader of 1 would take its fit to reach everywhere."""
 _MAGIC = b"GEMMWISE-CALIBRATION"
 _HEADER = struct.Struct(f"<{len(_MAGIC)}sIII")  # magic, version, JSON length, CRC-32 of the rest
 _ELEMENT = np.dtype("<f4")
 
 
-def pack(document: dict[str, Any]) -> bytes:
+def pack(document: dict[str, Any], version: int) -> bytes:
     """Equal documents give equal bytes."""
     arrays = bytearray()
 
@@ -29,7 +30,7 @@ def pack(document: dict[str, Any]) -> bytes:
         document, default=set_aside, sort_keys=True, separators=(",", ":"), allow_nan=False
     ).encode()
     body = text + arrays
-    return _HEADER.pack(_MAGIC, FORMAT_VERSION, len(text), zlib.crc32(body)) + body
+    return _HEADER.pack(_MAGIC, version, len(text), zlib.crc32(body)) + body
 
 
 def unpack(data: bytes) -> dict[str, Any]:

@@ -21,13 +21,26 @@ from gemmwise.model import archive
 from gemmwise.model.constants import Constants
 from gemmwise.model.correction import Correction
 from gemmwise.model.physics import PHYSICS_VERSION
+from gemmwise.model.reach import Reach
 from gemmwise.model.scales import Offset
-from gemmwise.model.vendor import VendorCorrection
+from gemmwise.model.vendor import ProblemCorrection
 
 UNFITTED_SPREAD = 0.6
 """Half the 90% range of the log runtime, for physics that no timing of this GPU has checked."""
 OTHER_CLASSES = "other"
 _REVISION_DIGITS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Adaptation:
+    """What keeps a refit to the problems that its timings speak for."""
+
+    fallback: "Calibration"
+    """Answers where the refit does not reach, and shares the answer where it partly does."""
+    configs: Reach = field(default_factory=Reach)
+    vendor: Reach = field(default_factory=Reach)
+    built_on: str = ""
+    """The revision that shipped when the refit was made."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +68,14 @@ class Calibration:
     """By variety of problem, how many proposals are worth correcting: the fastest by physics."""
     repertoire: tuple[str, ...] = ()
     """The keys of the configs that a custom kernel is known to run."""
-    vendor: tuple[VendorCorrection, ...] = ()
+    vendor: tuple[ProblemCorrection, ...] = ()
     vendor_offsets: Mapping[str, Offset] = field(default_factory=dict)
+    trends: tuple[ProblemCorrection, ...] = ()
+    """A refit's factors on all of a problem's configs, each for its own precision class."""
+    adaptation: Adaptation | None = None
 
     def __post_init__(self) -> None:
-        for part in (self, *self.corrections, *self.vendor):
+        for part in (self, *self.corrections, *self.vendor, *self.trends):
             vars(part).update({name: _frozen(value) for name, value in _fields(part).items()})
 
     @classmethod
@@ -70,12 +86,7 @@ class Calibration:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Calibration":
         data = bytes(data)
-        document = archive.unpack(data)
-        document["corrections"] = [_built(Correction, part) for part in document["corrections"]]
-        document["vendor"] = [_built(VendorCorrection, part) for part in document["vendor"]]
-        for name in ("offsets", "vendor_offsets"):
-            document[name] = {scale: Offset(*pair) for scale, pair in document[name].items()}
-        calibration: Calibration = _built(cls, document)
+        calibration = _calibration(archive.unpack(data))
         # Keeping the bytes keeps the revision, even if this release would write them differently.
         vars(calibration)["_bytes"] = data
         return calibration
@@ -133,7 +144,26 @@ class Calibration:
 
     @cached_property
     def _bytes(self) -> bytes:
-        return archive.pack(_plain(self))
+        document = _plain(self)
+        if self.adaptation or self.trends:
+            return archive.pack(document, archive.FORMAT_VERSION)
+        # In the first format, so that what ships keeps its revision.
+        del document["adaptation"], document["trends"]
+        return archive.pack(document, 1)
+
+
+def _calibration(document: dict[str, Any]) -> Calibration:
+    document["corrections"] = [_built(Correction, part) for part in document["corrections"]]
+    for name in ("vendor", "trends"):
+        document[name] = [_built(ProblemCorrection, part) for part in document.get(name, ())]
+    for name in ("offsets", "vendor_offsets"):
+        document[name] = {scale: Offset(*pair) for scale, pair in document[name].items()}
+    if adaptation := document.get("adaptation"):
+        adaptation["fallback"] = _calibration(adaptation["fallback"])
+        adaptation |= {name: _built(Reach, adaptation[name]) for name in ("configs", "vendor")}
+        document["adaptation"] = _built(Adaptation, adaptation)
+    calibration: Calibration = _built(Calibration, document)
+    return calibration
 
 
 def _fields(part: Any) -> dict[str, Any]:

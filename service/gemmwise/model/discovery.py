@@ -16,6 +16,7 @@ from gemmwise.gpus import Gpu
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.fitting.refitting import MAX_PROBLEMS
 from gemmwise.model.prediction import Predictor
+from gemmwise.model.reach import SPACE_FILLING_STEP, log_sizes
 from gemmwise.model.repertoire import proposals
 from gemmwise.model.setting import setting_of
 from gemmwise.problem import Problem
@@ -41,10 +42,6 @@ _CHOICE = 3
 """Shapes drawn for each one that is needed."""
 _FAR = 4.0
 """The squared distance in log sizes beyond which one shape says nothing about another."""
-_LEAST_TILE = 16
-
-_SPACE_FILLING_STEP = 1.2207440846057595 ** -np.arange(1.0, 4.0)
-"""Powers of the root of x^4 = x + 1, whose multiples cover a cube evenly from the start."""
 
 
 def discovery_set(
@@ -107,7 +104,7 @@ def _spread_evenly(
     """New shapes, spread evenly over the logarithms of m, n and k."""
     low, high = np.log(_SIZE_RANGES).T
     for index in range(1, _MAX_DRAWS):
-        m, n, k = np.exp(low + (high - low) * (index * _SPACE_FILLING_STEP % 1)).tolist()
+        m, n, k = np.exp(low + (high - low) * (index * SPACE_FILLING_STEP % 1)).tolist()
         step = _SIZE_STEPS[index % len(_SIZE_STEPS)]
         m, n, k = (_rounded(size, step) for size in (m, n, k))
         problem = Problem(m, n, k, 1, example.precision, example.layout)
@@ -124,20 +121,14 @@ def _farthest_first(problems: Sequence[Problem], known: Collection[Problem]) -> 
     """Each in turn is the one whose sizes are furthest from all that are known or chosen."""
     if not problems:
         return
-    points = _log_sizes(problems)
+    points = log_sizes(problems)
     gaps = np.full(len(points), _FAR)
-    for point in _log_sizes(known):
+    for point in log_sizes(known):
         gaps = np.minimum(gaps, np.square(points - point).sum(axis=1))
     for _ in problems:
         yield problems[row := int(gaps.argmax())]
         gaps = np.minimum(gaps, np.square(points - points[row]).sum(axis=1))
         gaps[row] = -1
-
-
-def _log_sizes(problems: Collection[Problem]) -> Floats:
-    """Up to a tile's least height, all m are alike."""
-    sizes = [(max(problem.m, _LEAST_TILE), problem.n, problem.k) for problem in problems]
-    return np.log(np.array(sizes, dtype=np.float64).reshape(-1, 3))
 
 
 def _rounded(size: float, step: int) -> int:

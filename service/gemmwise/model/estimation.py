@@ -51,7 +51,7 @@ def estimate(
         runtime, bounds = measurement.runtime_s, measurement.range_s
     setting, (tiling, footprint) = predictor.setting, lineup.entry(0)
     work = count_work(setting, tiling, footprint, lineup.geometry(0))
-    breakdown = price(calibration.physics, setting, footprint, work)
+    breakdown = price(predictor.fit.physics, setting, footprint, work)
     metrics = silicon_metrics(gpu, setting, work, breakdown, runtime)
     stretch = runtime / float(breakdown.runtime_s)
     times = TimeBreakdown(

@@ -34,8 +34,12 @@ def expectations(
         rows = zip(legal, p.runtime_s.tolist(), p.spread.tolist(), strict=True)
         found.update((c, Expectation(s, w, p.basis == "calibrated")) for c, s, w in rows)
     if None in timed:
-        vendor = predictor.vendor()
-        is_calibrated = vendor is not None and vendor.basis == "calibrated"
-        spread = _VENDOR_SPREAD if is_calibrated else _GUESSED_VENDOR_SPREAD
-        found[None] = Expectation(predictor.vendor_s(), spread, is_calibrated)
+        found[None] = vendor_expectation(predictor)
     return found
+
+
+def vendor_expectation(predictor: Predictor) -> Expectation:
+    vendor = predictor.vendor()
+    if vendor and vendor.basis == "calibrated":
+        return Expectation(vendor.runtime_s, _VENDOR_SPREAD, True)
+    return Expectation(predictor.vendor_s(), _GUESSED_VENDOR_SPREAD, False)

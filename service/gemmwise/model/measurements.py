@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gemmwise.backends.base import Backend
 from gemmwise.config import Config
+from gemmwise.failures import is_toolchain_failure
 from gemmwise.model.expectations import Expectation, expectations
 from gemmwise.model.prediction import Predictor
 from gemmwise.problem import Problem
@@ -74,7 +75,7 @@ def summarise(timings: Iterable[Timing]) -> Measurements:
             runs.setdefault(config, []).append(timing.runtime_s)
             if config and since_success:
                 since_success.pop(config, None)
-        elif config and timing.failure:
+        elif config and timing.failure and not is_toolchain_failure(timing.failure):
             since_success.setdefault(config, []).append(timing.failure)
     failures = {
         config: reasons[-1]

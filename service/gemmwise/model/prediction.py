@@ -18,6 +18,7 @@ from gemmwise.model.features import (
     problem_features,
     variety,
 )
+from gemmwise.model.reach import Reach
 from gemmwise.model.scales import REFERENCE, offset_of
 from gemmwise.model.setting import setting_of
 from gemmwise.problem import Problem
@@ -27,6 +28,7 @@ _TRANSFER_SPREAD = 0.15
 _UNTIMED_SCALE_SPREAD = 0.1
 """What a method or cache state without timings of its own adds to a range."""
 _UNTIMED_SCALE_DOUBT_S = 2e-6
+_DEVIATIONS_IN_A_SPREAD = 1.645
 
 # glibc keeps freed memory up to twice the largest block it has seen freed. Unless that exceeds a
 # prediction's temporaries, every call returns them to the system and faults them in again.
@@ -48,41 +50,99 @@ class Prediction(NamedTuple):
         return max(runtime / width, self.floor_s), runtime * width
 
 
+class _Share(NamedTuple):
+    fit: Calibration
+    share: float
+    is_vouched: bool
+    """False for a refit that answers a variety of problem only because nothing better is known."""
+
+
 class Predictor:
     """Prices one problem's legal configs. Each one's result is independent of the others."""
 
     def __init__(
-        self, problem: Problem, gpu: Gpu, calibration: Calibration, scale: str = REFERENCE
+        self,
+        problem: Problem,
+        gpu: Gpu,
+        calibration: Calibration,
+        scale: str = REFERENCE,
+        tuning: Floats | float = 1.0,
     ) -> None:
+        """`tuning` is a further factor for each kernel."""
         self.problem, self.gpu, self.calibration, self.scale = problem, gpu, calibration, scale
         self.setting = setting_of(problem, gpu, scale.partition("/")[2])
         self._kind = precision_class(problem)
         self.variety = variety(problem)
         self.shared = problem_features(problem, self.setting)
         self._floor_s = self.setting.roofline_s
-        self._factors: Floats | None = None
+        self._tuning = tuning
+        self._factors: dict[int, Floats] = {}
+        adaptation = calibration.adaptation
+        self._fits = self._shares(adaptation.configs if adaptation else None)
+        self.fit = self._fits[0].fit
+        """The refit or the model underneath, whichever has the larger share in this answer."""
 
     def contenders(self, lineup: Lineup, count: int) -> Lineup:
         """The `count` that are fastest by physics, and any that tie with them, in their order."""
         if lineup.size <= count:
             return lineup
-        runtime = self._by_kernel(self._physics_s(lineup), lineup)
+        runtime = self._by_kernel(self.fit, self._physics_s(self.fit, lineup), lineup)
         (rows,) = (runtime <= np.partition(runtime, count - 1)[count - 1]).nonzero()
         return lineup.take(rows)
 
     def features(self, lineup: Lineup, knob_features: tuple[str, ...]) -> tuple[Floats, Features]:
-        constants = self.calibration.physics
-        return physics_and_features(constants, self.setting, self.shared, lineup, knob_features)
+        return self._features(self.fit, lineup, knob_features)
+
+    def problem_features(self) -> dict[str, float]:
+        return vendor.vendor_features(self.problem, self.setting, self.shared)
+
+    def basis(self, backend: Backend) -> Basis:
+        return self._basis(self._fits[0], backend)
 
     def predict(self, backend: Backend, lineup: Lineup) -> Prediction:
-        calibration, kind = self.calibration, self._kind
-        basis = calibration.basis(self.gpu, backend, kind)
-        correction = calibration.correction_for(kind)
-        if correction and not correction.has_met(self.variety):
-            basis = "transferred"
-        spread: Floats | float = calibration.spread if basis == "calibrated" else UNFITTED_SPREAD
-        if correction:
-            runtime, features = self.features(lineup, correction.knob_features)
+        major, *minor = (self._predict(each, backend, lineup) for each in self._fits)
+        return _blended(major, minor[0], self._fits[1].share) if minor else major
+
+    def vendor(self) -> VendorTime | None:
+        adaptation = self.calibration.adaptation
+        shares = self._shares(adaptation.vendor if adaptation else None)
+        major, *minor = map(self._vendor, shares)
+        if major and minor and minor[0]:
+            factor = (minor[0].runtime_s / major.runtime_s) ** shares[1].share
+            return VendorTime(major.runtime_s * factor, major.basis)
+        return major
+
+    def vendor_modelled_s(self, fit: Calibration) -> float:
+        """Before the scale's offset. Without a correction it is a mere guess."""
+        return vendor.expected_s(self.problem, self.setting, self.shared, fit.vendor)
+
+    def vendor_s(self) -> float:
+        expected = self.vendor()
+        return expected.runtime_s if expected else vendor.baseline_s(self.setting)
+
+    def _shares(self, reach: Reach | None) -> list[_Share]:
+        """The larger first."""
+        calibration = self.calibration
+        if not (reach and calibration.adaptation):
+            return [_Share(calibration, 1.0, True)]
+        share = reach.share(self.problem, self.variety)
+        both = (
+            _Share(calibration, share, reach.vouches_for(self.variety)),
+            _Share(calibration.adaptation.fallback, 1 - share, True),
+        )
+        return sorted((each for each in both if each.share), key=lambda each: -each.share)
+
+    def _basis(self, part: _Share, backend: Backend) -> Basis:
+        basis = part.fit.basis(self.gpu, backend, self._kind)
+        correction = part.fit.correction_for(self._kind)
+        is_new = not part.is_vouched or (correction and not correction.has_met(self.variety))
+        return "transferred" if is_new else basis
+
+    def _predict(self, part: _Share, backend: Backend, lineup: Lineup) -> Prediction:
+        fit, kind, basis = part.fit, self._kind, self._basis(part, backend)
+        spread: Floats | float = fit.spread if basis == "calibrated" else UNFITTED_SPREAD
+        if correction := fit.correction_for(kind):
+            runtime, features = self._features(fit, lineup, correction.knob_features)
             log_factor, noise, trust = correction.apply(features)
             runtime = runtime * np.exp(log_factor)
             if own := correction.spreads.get(self.variety) or correction.spreads.get(kind):
@@ -91,43 +151,54 @@ class Predictor:
                     near = np.sqrt(np.square(near) + _TRANSFER_SPREAD**2)
                 spread = spread + trust * (near - spread)
         else:
-            runtime = self._physics_s(lineup)
+            runtime = self._physics_s(fit, lineup)
 
-        modelled = self._by_kernel(runtime, lineup)
-        offset = offset_of(self.scale, calibration.offsets)
+        modelled = self._by_kernel(fit, runtime, lineup)
+        offset = offset_of(self.scale, fit.offsets)
         runtime = np.maximum(modelled * offset.factor + offset.overhead_s, self._floor_s)
-        if self.scale not in calibration.offsets:
+        if self.scale not in fit.offsets:
             doubt = _UNTIMED_SCALE_SPREAD + np.log1p(_UNTIMED_SCALE_DOUBT_S / runtime)
             spread = np.sqrt(np.square(spread) + np.square(doubt))
         spreads = spread if isinstance(spread, np.ndarray) else np.full(lineup.size, spread)
         return Prediction(runtime, spreads, modelled, self._floor_s, basis)
 
-    def vendor(self) -> VendorTime | None:
-        calibration = self.calibration
-        if not calibration.vendor or calibration.is_outdated:
+    def _vendor(self, part: _Share) -> VendorTime | None:
+        fit = part.fit
+        if not fit.vendor or fit.is_outdated:
             return None
-        offset = offset_of(self.scale, calibration.vendor_offsets)
-        runtime = self.vendor_modelled_s() * offset.factor + offset.overhead_s
-        is_own = calibration.gpu == self.gpu.name and self._kind in calibration.vendor_classes
+        offset = offset_of(self.scale, fit.vendor_offsets)
+        runtime = self.vendor_modelled_s(fit) * offset.factor + offset.overhead_s
+        is_own = part.is_vouched and fit.gpu == self.gpu.name and self._kind in fit.vendor_classes
         return VendorTime(max(runtime, self._floor_s), "calibrated" if is_own else "transferred")
 
-    def vendor_modelled_s(self) -> float:
-        """Before the scale's offset. Without a correction it is a mere guess."""
-        return vendor.expected_s(self.problem, self.setting, self.shared, self.calibration.vendor)
+    def _features(
+        self, fit: Calibration, lineup: Lineup, knob_features: tuple[str, ...]
+    ) -> tuple[Floats, Features]:
+        return physics_and_features(fit.physics, self.setting, self.shared, lineup, knob_features)
 
-    def vendor_s(self) -> float:
-        expected = self.vendor()
-        return expected.runtime_s if expected else vendor.baseline_s(self.setting)
-
-    def _physics_s(self, lineup: Lineup) -> Floats:
+    def _physics_s(self, fit: Calibration, lineup: Lineup) -> Floats:
         runtimes = physics.runtimes[lineup.has_geometry]
-        return runtimes((*self.calibration.physics, *self.setting), lineup.values).ravel()
+        return runtimes((*fit.physics, *self.setting), lineup.values).ravel()
 
-    def _by_kernel(self, runtime: Floats, lineup: Lineup) -> Floats:
-        if self._factors is None:
-            self._factors = self.calibration.factors(self._kind, lineup.kernels)
-        scaled: Floats = runtime * self._factors.take(lineup.values[0].astype(np.intp))
+    def _by_kernel(self, fit: Calibration, runtime: Floats, lineup: Lineup) -> Floats:
+        if (factors := self._factors.get(id(fit))) is None:
+            factors = fit.factors(self._kind, lineup.kernels) * self._tuning
+            for trend in fit.trends:
+                if self._kind in trend.classes:
+                    factors *= math.exp(trend.log_factor(self.problem_features()))
+            self._factors[id(fit)] = factors
+        scaled: Floats = runtime * factors.take(lineup.values[0].astype(np.intp))
         return scaled
+
+
+def _blended(major: Prediction, minor: Prediction, share: float) -> Prediction:
+    """The geometric mean, with the range of a mixture: wider where the two disagree."""
+    gap = np.log(minor.runtime_s / major.runtime_s)
+    variance = (1 - share) * np.square(major.spread) + share * np.square(minor.spread)
+    variance += share * (1 - share) * np.square(_DEVIATIONS_IN_A_SPREAD * gap)
+    modelled = major.modelled_s * (minor.modelled_s / major.modelled_s) ** share
+    runtime = np.maximum(major.runtime_s * np.exp(share * gap), major.floor_s)
+    return major._replace(runtime_s=runtime, spread=np.sqrt(variance), modelled_s=modelled)
 
 
 def predict(

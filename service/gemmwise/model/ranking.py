@@ -149,7 +149,7 @@ def _contenders(
             f"none of the configs that {backend.name} has been timed with can run it; "
             "rank your own candidates, or commit timings of such a problem",
         )
-    screen = calibration.contenders.get(predictor.variety)
+    screen = predictor.fit.contenders.get(predictor.variety)
     if screen and count and count + len(measured.failures) <= screen:
         lineup = predictor.contenders(lineup, screen)
     return lineup, measured

@@ -1,17 +1,17 @@
 """What the options change in the pricing: which model, and which timings count."""
 
 import copy
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gemmwise.backends.base import Backend, Lineup
-from gemmwise.backends.table import ConfigTable
+from gemmwise.backends.table import ConfigTable, Floats
 from gemmwise.backends.tailored.backend import Tailored
 from gemmwise.gpus import Gpu
 from gemmwise.model.calibration import UNFITTED_SPREAD, Calibration
-from gemmwise.model.features import precision_class
 from gemmwise.model.measurements import Measurements, summarise, weigh
 from gemmwise.model.prediction import Predictor, predict
 from gemmwise.model.repertoire import proposals
@@ -47,13 +47,20 @@ def evidence(
     measured = weigh(Predictor(problem, gpu, calibration, scale), backend.plain, timings)
     if options.has(DISABLE_OPT_PIPELINE) and not options.has(PERF_MODEL):
         calibration = variant(
-            calibration, corrections=(), kernel_factors={}, classes=(), spread=UNFITTED_SPREAD
+            calibration,
+            corrections=(),
+            kernel_factors={},
+            trends=(),
+            classes=(),
+            spread=UNFITTED_SPREAD,
         )
     if options.has(MAFI_SEEDS):
         calibration = variant(calibration, contenders={})
     predictor = Predictor(problem, gpu, calibration, scale)
     if options.has(TUNE_THE_MODEL) and measured.configs:
-        predictor = Predictor(problem, gpu, _tuned(predictor, backend, measured), scale)
+        predictor = Predictor(
+            problem, gpu, calibration, scale, _tuning(predictor, backend, measured)
+        )
     return predictor, measured
 
 
@@ -93,19 +100,17 @@ def variant(calibration: Calibration, **fields: Any) -> Calibration:
     """For one answer. It keeps the revision, unless that is among the fields."""
     changed = copy.copy(calibration)
     vars(changed).update({"revision": calibration.revision} | fields)
+    if adaptation := calibration.adaptation:
+        fallback = variant(adaptation.fallback, **fields)
+        vars(changed)["adaptation"] = dataclasses.replace(adaptation, fallback=fallback)
     return changed
 
 
-def _tuned(predictor: Predictor, backend: Backend, measured: Measurements) -> Calibration:
+def _tuning(predictor: Predictor, backend: Backend, measured: Measurements) -> Floats:
     """Each kernel is scaled by its median error on this problem, or else by that of all."""
     problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
     table = ConfigTable.of(backend.kernels, list(measured.configs))
     expected = predict(problem, gpu, backend, calibration, table, predictor.scale).runtime_s
     errors = np.array([runs.runtime_s for runs in measured.configs.values()]) / expected
-    kind, factors = precision_class(problem), {}
-    for kernel, old in zip(
-        backend.kernels, calibration.factors(kind, backend.kernels), strict=True
-    ):
-        own = errors[table.is_kernel(kernel)]
-        factors[kernel] = old * np.median(own if len(own) else errors)
-    return variant(calibration, kernel_factors={kind: factors})
+    by_kernel = (errors[table.is_kernel(kernel)] for kernel in backend.kernels)
+    return np.array([np.median(own if len(own) else errors) for own in by_kernel])

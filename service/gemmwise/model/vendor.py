@@ -21,8 +21,8 @@ _TYPICAL_TILE = 128
 
 
 @dataclass(frozen=True, eq=False)
-class VendorCorrection:
-    """The mean of a Gaussian process over the log of measured time to `baseline_s`."""
+class ProblemCorrection:
+    """A factor on a time, from the problem alone: the mean of a Gaussian process over its log."""
 
     features: tuple[str, ...]
     gain: Singles
@@ -66,7 +66,7 @@ def expected_s(
     problem: Problem,
     s: Setting,
     shared: Mapping[str, float],
-    corrections: Sequence[VendorCorrection],
+    corrections: Sequence[ProblemCorrection],
 ) -> float:
     """The first correction serves every precision, and later ones only their own classes."""
     features, log_factor = vendor_features(problem, s, shared), 0.0

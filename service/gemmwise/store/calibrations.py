@@ -109,7 +109,8 @@ class Calibrations:
                     report, promoted=False, revision=served, reason=objection
                 )
             elif fit and report.promoted:
-                _serve(connection, target, _kept(connection, target, fit, report), held=False)
+                kept = None if fit.revision == shipped else _kept(connection, target, fit, report)
+                _serve(connection, target, kept, held=False)
             if rollback == last_rollback and not report.automatic:
                 released = served_calibrations.update().values(held=False)
                 connection.execute(released.where(*_serving(target)))

@@ -16,6 +16,7 @@ from gemmwise.store.database import Database
 from gemmwise.store.schema import (
     Horizon,
     Target,
+    batches,
     configs,
     horizon,
     is_usable,
@@ -24,7 +25,7 @@ from gemmwise.store.schema import (
     series,
     timings,
 )
-from gemmwise.timing import Conditions, Timing, TimingBatch
+from gemmwise.timing import Conditions, Timing, TimingBatch, WorkerTiming
 
 MAX_FITTED_PROBLEMS = 2000
 MAX_FITTED_TIMINGS = 200_000
@@ -37,7 +38,7 @@ _GROUP = (timings.c.series_id, timings.c.problem_id, timings.c.config_id.is_(Non
 
 class Sample(NamedTuple):
     batches: list[TimingBatch]
-    """One for each method and cache state."""
+    """One for each upload and series, oldest first."""
     horizon: Horizon
 
 
@@ -77,20 +78,20 @@ class Samples:
             sizes = sa.select(sa.func.count()).where(*tests).group_by(*_GROUP)
             share = _fair_share(connection.scalars(sizes).all(), MAX_FITTED_TIMINGS)
 
-            found: dict[int, list[Timing]] = {}
+            found: dict[tuple[int, str | int], list[Timing]] = {}
             for row in connection.execute(_thinned(tests, share)):
-                series_id, problem_id, key, *outcome = row[:]
-                timing = Timing(chosen[problem_id], keys.config_or_vendor(key), *outcome)
-                found.setdefault(series_id, []).append(timing)
-            headers = series.select().where(series.c.id.in_(found)).order_by(series.c.id)
-            batches = [
-                TimingBatch(
-                    Conditions(row.gpu, row.backend, row.method, row.cache, row.kernel_version),
-                    tuple(found[row.id]),
+                series_id, import_id, worker, batch_id, problem_id, key, *outcome = row[:]
+                kind = WorkerTiming if worker else Timing
+                timing = kind(chosen[problem_id], keys.config_or_vendor(key), *outcome)
+                found.setdefault((series_id, import_id or batch_id), []).append(timing)
+            conditions = {
+                row.id: Conditions(row.gpu, row.backend, row.method, row.cache, row.kernel_version)
+                for row in connection.execute(
+                    series.select().where(*matching(series, **target._asdict()))
                 )
-                for row in connection.execute(headers)
-            ]
-        return Sample(batches, seen)
+            }
+        uploads = [TimingBatch(conditions[key[0]], tuple(own)) for key, own in found.items()]
+        return Sample(uploads, seen)
 
 
 def of_target(target: Target) -> sa.ColumnElement[bool]:
@@ -121,9 +122,14 @@ def _thinned(tests: Sequence[sa.ColumnElement[bool]], share: int) -> sa.Executab
     kept = sa.select(numbered.c.id).where(numbered.c.place * share % numbered.c.size < share)
     return (
         sa.select(
-            *timings.c["series_id", "problem_id"], configs.c.key, *timings.c["runtime_s", "failure"]
+            timings.c.series_id,
+            *batches.c["import_id", "worker"],
+            *timings.c["batch_id", "problem_id"],
+            configs.c.key,
+            *timings.c["runtime_s", "failure"],
         )
         .select_from(timings.outerjoin(configs))
+        .join(batches, batches.c.id == timings.c.batch_id)
         .where(timings.c.id.in_(kept))
         .order_by(timings.c.id)
     )

@@ -1,10 +1,7 @@
 """Adapts the shipped calibration to a store's timings, and judges the result."""
 
-import math
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,37 +9,32 @@ from gemmwise.backends.base import Backend
 from gemmwise.backends.custom import CustomBackend
 from gemmwise.gpus import Gpu
 from gemmwise.model.accuracy import score_refit
-from gemmwise.model.calibration import Calibration
-from gemmwise.model.fitting.observations import (
-    Observation,
-    observe,
-    shape_lot,
-    split_by_shape,
-    with_configs,
-)
+from gemmwise.model.calibration import Adaptation, Calibration
+from gemmwise.model.fitting.admission import admit
+from gemmwise.model.fitting.evidence import MIN_SHAPES, kinds_of
+from gemmwise.model.fitting.learners import ConfigLearner, Learner, VendorLearner
+from gemmwise.model.fitting.observations import Observation, observe, shape_lot, with_configs
+from gemmwise.model.fitting.selection import Lesson, select
 from gemmwise.model.fitting.stages import Stages, classes_of
-from gemmwise.model.fitting.training import FIRST_RECIPE, TUNING_RECIPE
-from gemmwise.model.fitting.vendor_fit import fit_vendor
-from gemmwise.model.fitting.wild import set_aside_wild
+from gemmwise.model.fitting.verdict import compare
+from gemmwise.model.fitting.wild import find_wild
+from gemmwise.model.reach import Reach, count_shapes
 from gemmwise.model.repertoire import repertoire_of
 from gemmwise.model.scorecard import Scorecard
 from gemmwise.model.shipped import shipped_calibration
 from gemmwise.timing import TimingBatch
 
-MIN_SHAPES = 4
 MAX_ROWS = 30_000
 MAX_PROBLEMS = 2_000
 
-_HELD_OUT_SHARE = 0.2
-_MAX_LOG_REGRET = 1.0
-"""So that one wrong timing, far faster than the rest, cannot decide a promotion."""
-_VENDOR_WEIGHT = 0.25
+_RANGE_MARGIN = 1.2
+"""Users time mostly the leaders, whose errors are smaller than those of the other configs."""
 
 
 @dataclass(frozen=True)
 class Refit:
     calibration: Calibration
-    """The new fit, promoted or not; the current one if there was too little to fit."""
+    """The one to serve: the current one, unless another is `promoted`."""
     promoted: bool
     reason: str
     scores: dict[str, float]
@@ -50,80 +42,65 @@ class Refit:
     """Of a promoted fit."""
 
 
-class _Score(NamedTuple):
-    """Means over shapes, in log runtime."""
-
-    error: float
-    regret: float
-    vendor_error: float
-
-    @property
-    def loss(self) -> float:
-        return self.error + self.regret + _VENDOR_WEIGHT * self.vendor_error
-
-    def named(self, prefix: str) -> dict[str, float]:
-        return {
-            f"{prefix}loss": self.loss,
-            f"{prefix}runtime_error": math.expm1(self.error),
-            f"{prefix}top1_efficiency": math.exp(-self.regret),
-        }
+def is_stale(served: Calibration, shipped: Calibration) -> bool:
+    """Whether it is a refit that was built on another release's model, or by its rules."""
+    built_on = served.adaptation.built_on if served.adaptation else served.revision
+    return built_on != shipped.revision
 
 
 def refit(
     gpu: Gpu,
     backend: Backend,
     current: Calibration,
-    batches: Sequence[TimingBatch],
+    uploads: Sequence[TimingBatch],
     base: Calibration | None = None,
 ) -> Refit:
-    """Fit all stored timings of one GPU, backend and kernel version.
+    """Fit all stored timings of one GPU, backend and kernel version, given oldest first.
 
-    `base`, by default the shipped calibration, stays as it is underneath, and `current` is only
-    the one to beat. The held-out shapes are the same in every refit and never fitted, so neither
-    side has seen them.
+    The fit starts from `base`, by default the shipped calibration, which goes on answering
+    wherever the timings do not reach. `current` tells which uploads are suspect, and is kept if
+    it does better than the fit on shapes that neither has seen.
     """
-    everything = observe(gpu, backend, batches)
-    observations = _limited(everything)
-    shapes = len({(each.problem.m, each.problem.n, each.problem.k) for each in observations})
-    if shapes < MIN_SHAPES:
-        reason = f"a refit needs timings of {MIN_SHAPES} shapes or more, but there are {shapes}"
-        return Refit(current, False, f"{reason}; measure a discovery set", {"shapes": shapes})
+    prior = base or shipped_calibration(gpu, backend)
+    incumbent = prior if is_stale(current, prior) else current
+    admitted = admit(gpu, backend, incumbent, uploads)
+    observations = _limited(observe(gpu, backend, admitted))
+    start = Calibration.unfitted(gpu, backend) if prior.is_outdated else prior
+    timed = with_configs(observations)
+    configs = _lesson(ConfigLearner(backend, start), timed, find_wild(backend, start, timed))
+    vendor = _lesson(VendorLearner(start), [each for each in observations if each.vendor_s])
 
-    base = base or shipped_calibration(gpu, backend)
-    tame, wild = set_aside_wild(backend, base, observations)
-    fitted, held_out = split_by_shape(tame, _HELD_OUT_SHARE, "refit")
-    # The fit is robust to them, but among few held-out shapes one would decide every range.
-    fitted += [each for each in wild if shape_lot(each.problem, "refit") >= _HELD_OUT_SHARE]
-    scored = [
-        (_score(backend, candidate, held_out), candidate)
-        for candidate in _candidates(gpu, backend, base, fitted, held_out)
-    ]
-    new, calibration = min(scored, key=lambda pair: pair[0].loss)
-    old = _score(backend, current, held_out)
-    if timed := with_configs(observations):
-        if isinstance(backend, CustomBackend):
-            repertoire = repertoire_of(each.lineup.table for each in timed)
-            calibration = replace(calibration, repertoire=repertoire)
-        calibration = Stages(backend).screen(calibration, timed)
-    scores = {
-        "shapes": float(shapes),
-        "fitted_timings": float(sum(len(each) for each in fitted)),
-        "held_out_problems": float(len(held_out)),
-        **new.named(""),
-        **old.named("current_"),
-    }
-    if calibration == current:
-        return Refit(current, False, "the current calibration already fits these timings", scores)
-    promoted = new.loss <= old.loss
-    reason = (
-        f"{'no worse' if promoted else 'worse'} on {len(held_out)} held-out problems: "
-        f"runtime error {scores['runtime_error']:.1%} against "
-        f"{scores['current_runtime_error']:.1%}, top-1 efficiency "
-        f"{scores['top1_efficiency']:.3f} against {scores['current_top1_efficiency']:.3f}"
-    )
-    learned = [each.problem for each in with_configs(fitted)]
-    card = score_refit(backend, calibration, everything, learned) if promoted else None
-    return Refit(calibration, promoted, reason, scores, card)
+    shapes = count_shapes([each.problem for each in observations])
+    left_out = _count(uploads) - _count(admitted)
+    scores = {"shapes": float(shapes), "left_out_timings": float(left_out)}
+    new, has_lost = prior, False
+    if not (configs.trials or vendor.trials):
+        reason = (
+            f"a refit needs timings of {MIN_SHAPES} shapes or more of one kind, and has "
+            f"{shapes:,} in all; measure a discovery set"
+        )
+    else:
+        verdict = compare(backend, prior, incumbent, configs, vendor)
+        scores |= verdict.scores | {"fitted_timings": float(sum(map(len, configs.fitted)))}
+        if not (configs.kinds or vendor.kinds):
+            reason = f"no fit clearly beats the shipped model; {verdict.figures}"
+        elif (new := _adapted(backend, start, prior, configs, vendor)) == current:
+            reason = "the current calibration already fits these timings"
+        else:
+            has_lost = verdict.has_lost
+            outcome = "worse than the current calibration" if has_lost else _extent(new)
+            reason = f"{outcome}; {verdict.figures}"
+    if left_out:
+        reason = f"{reason}; {left_out:,} timings were left out, as suspect or superseded"
+    if has_lost or new == current:
+        return Refit(current, False, reason, scores)
+    if new == prior:
+        return Refit(prior, True, f"back to the shipped calibration, since {reason}", scores)
+    return Refit(new, True, reason, scores, score_refit(backend, new, prior, configs))
+
+
+def _count(uploads: Sequence[TimingBatch]) -> int:
+    return sum(len(upload.timings) for upload in uploads)
 
 
 def _limited(observations: list[Observation]) -> list[Observation]:
@@ -135,42 +112,38 @@ def _limited(observations: list[Observation]) -> list[Observation]:
     return [each.thinned(limit) for each in kept]
 
 
-def _candidates(
-    gpu: Gpu,
-    backend: Backend,
-    base: Calibration,
-    fitted: list[Observation],
-    held_out: list[Observation],
-) -> list[Calibration]:
-    """From the simplest to the most flexible, which little or noisy data may not support."""
-    if base.is_outdated:
-        base = Calibration.unfitted(gpu, backend)
-    base = fit_vendor(gpu, base, fitted)
-    timed, unseen = with_configs(fitted), with_configs(held_out)
-    if not timed:
-        return [base]
-    stages, classes = Stages(backend), classes_of(timed)
-    candidates = [stages.levels(base, timed)]
-    # A shipped correction holds only for the constants that it was trained with.
-    if not base.corrections:
-        candidates.append(stages.levels(stages.constants(base, timed), timed))
-    if unseen:
-        candidates = [stages.spreads(candidate, unseen, classes) for candidate in candidates]
-        recipe = TUNING_RECIPE if base.corrections else FIRST_RECIPE
-        corrected = stages.correction(candidates[-1], timed, recipe)
-        candidates.append(stages.spreads(corrected, unseen, classes))
-    return candidates
+def _lesson(
+    learner: Learner, observations: Sequence[Observation], wild: Sequence[Observation] = ()
+) -> Lesson:
+    kinds = kinds_of(learner, observations)
+    return select(learner, kinds, wild) if kinds else Lesson([], learner.prior, Reach(), [], [])
 
 
-def _score(backend: Backend, calibration: Calibration, held_out: Sequence[Observation]) -> _Score:
-    errors, regrets, vendor_errors = [], [], []
-    for each in held_out:
-        predictor = each.predictor(calibration)
-        if len(each):
-            runtimes = predictor.predict(backend, each.lineup)
-            errors.append(float(np.abs(np.log(runtimes.runtime_s / each.runtime_s)).mean()))
-            picked_s = each.runtime_s[runtimes.modelled_s.argmin()]
-            regrets.append(min(math.log(picked_s / each.runtime_s.min()), _MAX_LOG_REGRET))
-        if each.vendor_s:
-            vendor_errors.append(abs(math.log(predictor.vendor_s() / each.vendor_s)))
-    return _Score(*(statistics.fmean(part or [0.0]) for part in (errors, regrets, vendor_errors)))
+def _adapted(
+    backend: Backend, start: Calibration, prior: Calibration, configs: Lesson, vendor: Lesson
+) -> Calibration:
+    stages, fit = Stages(backend), configs.fit
+    timed = [each for kind in configs.kinds for each in kind.observations]
+    if timed:
+        unseen = [(trial.fit, trial.observation) for trial in configs.trials]
+        fit = stages.spreads(fit, unseen, classes_of(timed), _RANGE_MARGIN)
+        if isinstance(backend, CustomBackend):
+            fit = replace(fit, repertoire=repertoire_of(each.lineup.table for each in timed))
+        fit = stages.screen(fit, timed)
+    # On a GPU that differs, cuBLAS does too, even where its wider range would hide that.
+    timed_widely = {name.partition(":")[0] for name in vendor.reach.wide}
+    classes = {*vendor.reach.classes, *timed_widely.intersection(configs.reach.classes)}
+    vendor_reach = replace(vendor.reach, classes=tuple(sorted(classes)))
+    return replace(
+        fit,
+        vendor=vendor.fit.vendor,
+        vendor_offsets=vendor.fit.vendor_offsets,
+        adaptation=Adaptation(start, configs.reach, vendor_reach, built_on=prior.revision),
+    )
+
+
+def _extent(fit: Calibration) -> str:
+    assert fit.adaptation
+    if fit.adaptation.configs.wide or fit.adaptation.vendor.wide:
+        return "recalibrated from a well-spread set"
+    return "adjusted near the timed shapes, which are too few or too alike to speak for all"

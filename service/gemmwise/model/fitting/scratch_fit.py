@@ -68,7 +68,8 @@ def _from_physics(
     stages: Stages, base: Calibration, timed: Sequence[Observation], recipe: Recipe
 ) -> Calibration:
     physics = stages.levels(stages.constants(base, timed), timed)
-    return _corrected(stages, stages.spreads(physics, timed, classes_of(timed)), timed, recipe)
+    physics = stages.spreads(physics, [(physics, each) for each in timed], classes_of(timed))
+    return _corrected(stages, physics, timed, recipe)
 
 
 def _corrected(
@@ -78,7 +79,7 @@ def _corrected(
     rehearsed, unseen = split_by_shape(timed, _RANGE_SHARE, "ranges")
     shorter = replace(recipe, max_steps=round(recipe.max_steps * _REHEARSAL_STEPS_SHARE))
     rehearsal = stages.correction(base, rehearsed, shorter)
-    rehearsal = stages.spreads(rehearsal, unseen, classes_of(timed))
+    rehearsal = stages.spreads(rehearsal, [(rehearsal, each) for each in unseen], classes_of(timed))
     last = stages.correction(base, timed, recipe).corrections[-1]
     last = replace(last, spreads=rehearsal.corrections[-1].spreads)
     return stages.screen(replace(base, corrections=(last,)), timed)

@@ -16,6 +16,7 @@ from gemmwise.model.fitting.levels import fit_levels, without_offset
 from gemmwise.model.fitting.observations import Observation
 from gemmwise.model.fitting.physics_fit import fit_constants
 from gemmwise.model.fitting.training import Example, Recipe, train_correction
+from gemmwise.model.fitting.vendor_fit import fit_process
 from gemmwise.model.prediction import Prediction
 from gemmwise.model.repertoire import proposals
 from gemmwise.model.scales import offset_of
@@ -30,6 +31,9 @@ _LEVEL_CONFIGS_PER_SHAPE = 64
 _LEAST_SPREAD = 0.02
 _POOLED_SHAPES = 10
 """How many shapes' worth of weight the spread of a whole has in that of each part."""
+
+_TREND_PROBLEMS = 500
+_TREND_GAINS = {"arithmetic_share": 1.0, "launch_share": 1.0, "intensity": 0.15, "waves": 0.15}
 
 _CONTENDERS = (96, 128, 192, 256, 512)
 _SCREENED_PROBLEMS = 300
@@ -85,10 +89,35 @@ class Stages:
             classes=tuple(sorted({*classes, *base.classes})),
         )
 
+    def trends(self, base: Calibration, observations: Sequence[Observation]) -> Calibration:
+        """Learns what slows all of a problem's configs alike, as a power cap does."""
+        offsets, trends = self.levels(base, observations).offsets, []
+        for name in classes_of(observations):
+            own = [each for each in observations if precision_class(each.problem) == name]
+            own = own[:: len(own) // _TREND_PROBLEMS + 1]
+            ratios = (
+                without_offset(each.runtime_s, offsets[each.scale])
+                / self._predict(base, each).modelled_s
+                for each in own
+            )
+            errors = np.log([np.median(ratio) for ratio in ratios])
+            features = [each.predictor(base).problem_features() for each in own]
+            trends.append(
+                fit_process(features, _TREND_GAINS, errors, float(np.median(errors)), [name])
+            )
+        return replace(base, trends=tuple(trends))
+
     def correction(
-        self, base: Calibration, observations: Sequence[Observation], recipe: Recipe
+        self,
+        base: Calibration,
+        observations: Sequence[Observation],
+        recipe: Recipe,
+        keeps_ranges: bool = False,
     ) -> Calibration:
-        """Adds a network for the observed classes: a tuned copy of the last, if there is one."""
+        """Adds a network for the observed classes: a tuned copy of the last, if there is one.
+
+        With `keeps_ranges`, the copy starts with that one's ranges for each variety of problem.
+        """
         uncorrected, start = replace(base, corrections=()), next(reversed(base.corrections), None)
         examples = []
         knob_features = knobs.feature_names(each.lineup.table for each in observations)
@@ -102,21 +131,30 @@ class Stages:
             residuals = np.clip(residuals, typical - _MAX_LOG_RESIDUAL, typical + _MAX_LOG_RESIDUAL)
             examples.append(Example(features, np.log(modelled_s), np.log(modelled_s) + residuals))
         spreads = dict.fromkeys(classes_of(observations), base.spread)
+        if start and keeps_ranges:
+            spreads |= {n: s for n, s in start.spreads.items() if n.partition(":")[0] in spreads}
         correction = replace(train_correction(examples, recipe, start), spreads=spreads)
         return replace(base, corrections=(*base.corrections, correction))
 
     def spreads(
-        self, base: Calibration, unseen: Sequence[Observation], classes: Collection[str]
+        self,
+        base: Calibration,
+        unseen: Sequence[tuple[Calibration, Observation]],
+        classes: Collection[str],
+        margin: float = 1.0,
     ) -> Calibration:
-        """Sets ranges from unseen shapes: the last correction's for `classes`, or the physics'."""
+        """Sets the last correction's ranges for `classes`, or else the physics'.
+
+        Each observation comes with a fit that is like `base`, but did not see its shape.
+        """
         errors: defaultdict[str, defaultdict[str, list[Floats]]]
         errors = defaultdict(lambda: defaultdict(list))
-        for each in unseen:
-            prediction = self._predict(base, each)
-            error = np.abs(np.log(prediction.runtime_s / each.runtime_s))
-            if base.corrections:
-                last = base.corrections[-1]
-                _, features = each.predictor(base).features(each.lineup, last.knob_features)
+        for fit, each in unseen:
+            prediction = self._predict(fit, each)
+            error = margin * np.abs(np.log(prediction.runtime_s / each.runtime_s))
+            if fit.corrections:
+                last = fit.corrections[-1]
+                _, features = each.predictor(fit).features(each.lineup, last.knob_features)
                 error /= last.apply(features).noise
             contenders = each.runtime_s <= CONTENDER_RATIO * each.runtime_s.min()
             errors[precision_class(each.problem)][variety(each.problem)].append(error[contenders])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +64,9 @@ TUNING_RECIPE = Recipe(
 FIRST_RECIPE = Recipe(
     hidden=(48, 32), max_steps=10_000, max_epochs=400, rate=3e-3, decay=0.2, input_noise=0.15
 )
-"""For a few thousand timings, with no network to start from."""
+"""For a recorded sweep, with no network to start from."""
+SPARSE_RECIPE = replace(FIRST_RECIPE, max_epochs=1200, decay=1.0)
+"""Likewise for a store's timings, which may be only a few configs of each shape."""
 
 
 def train_correction(

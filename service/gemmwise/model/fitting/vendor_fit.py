@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def fit_vendor(gpu: Gpu, base: Calibration, observations: Sequence[Observation])
     if not timed:
         return base
     predictors = [each.predictor(base) for each in timed]
-    modelled = np.array([predictor.vendor_modelled_s() for predictor in predictors])
+    modelled = np.array([predictor.vendor_modelled_s(base) for predictor in predictors])
     measured = np.array([each.vendor_s for each in timed])
     scales = [each.scale for each in timed]
     level, _, offsets = fit_levels(
@@ -56,18 +56,33 @@ def fit_vendor(gpu: Gpu, base: Calibration, observations: Sequence[Observation])
     )
     own_scale = [without_offset(time, offsets[s]) for time, s in zip(measured, scales, strict=True)]
 
-    features = [vendor.vendor_features(p.problem, p.setting, p.shared) for p in predictors]
-    gain = np.array([_GAINS.get(name, _DEFAULT_GAIN) for name in features[0]])
-    centres = np.array([list(each.values()) for each in features]) * gain
-    correction = vendor.VendorCorrection(
-        features=tuple(features[0]),
-        gain=gain.astype(np.float32),
-        centres=centres.astype(np.float32),
-        weights=_weights(centres, np.log(own_scale / (level * modelled))).astype(np.float32),
-        level=math.log(level),
-        classes=tuple(sorted({precision_class(each.problem) for each in timed if each.gpu == gpu})),
+    features = [predictor.problem_features() for predictor in predictors]
+    gains = {name: _GAINS.get(name, _DEFAULT_GAIN) for name in features[0]}
+    classes = {precision_class(each.problem) for each in timed if each.gpu == gpu}
+    correction = fit_process(
+        features, gains, np.log(own_scale / modelled), math.log(level), classes
     )
     return dataclasses.replace(base, vendor=(*base.vendor, correction), vendor_offsets=offsets)
+
+
+def fit_process(
+    features: Sequence[Mapping[str, float]],
+    gains: Mapping[str, float],
+    log_factors: Floats,
+    level: float,
+    classes: Collection[str],
+) -> vendor.ProblemCorrection:
+    """It reads the features that have `gains`, and falls back on `level` far from its data."""
+    gain = np.array(list(gains.values()))
+    centres = np.array([[each[name] for name in gains] for each in features]) * gain
+    return vendor.ProblemCorrection(
+        features=tuple(gains),
+        gain=gain.astype(np.float32),
+        centres=centres.astype(np.float32),
+        weights=_weights(centres, log_factors - level).astype(np.float32),
+        level=level,
+        classes=tuple(sorted(classes)),
+    )
 
 
 def _weights(centres: Floats, targets: Floats) -> Floats:

@@ -17,12 +17,12 @@ _MOST_SHARE = 0.1
 """More than this many are no accident, but something to learn."""
 
 
-def set_aside_wild(
+def find_wild(
     backend: Backend, calibration: Calibration, observations: Sequence[Observation]
-) -> tuple[list[Observation], list[Observation]]:
-    """The tame and the wild. Each is compared with those of its own precision class and scale."""
+) -> list[Observation]:
+    """Each is compared with those of its own precision class and scale."""
     groups: defaultdict[tuple[str, str], list[Observation]] = defaultdict(list)
-    for each in filter(len, observations):
+    for each in observations:
         groups[precision_class(each.problem), each.scale].append(each)
     wild: list[Observation] = []
     for group in groups.values():
@@ -31,8 +31,7 @@ def set_aside_wild(
         limit = max(_LEAST_LOG_DEVIATION, _TIMES_TYPICAL_DEVIATION * float(np.median(deviations)))
         furthest = np.argsort(-deviations, kind="stable")[: math.ceil(_MOST_SHARE * len(group))]
         wild += [group[row] for row in furthest if deviations[row] > limit]
-    excluded = set(wild)
-    return [each for each in observations if each not in excluded], wild
+    return wild
 
 
 def _typical_error(backend: Backend, calibration: Calibration, each: Observation) -> float:
