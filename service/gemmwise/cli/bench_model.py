@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _RECORDED = Path("tests/benchmarks/sweeps")
 _BF16 = "h100-bf16.jsonl.gz"
+_SLOWER = 1.2
+_DISCOVERY_COUNT = 2000
 _FITTING = "Fitting the model without the held-out shapes; this takes some minutes."
 
 Sweeps = Annotated[
@@ -52,6 +54,36 @@ def discovery(
     from gemmwise.bench.ranking import render
 
     print_report(render(benchmark_discovery(_read([sweep])[0], count, draws)))
+
+
+def uploads(
+    sweeps: Sweeps = None,
+    gpu: Annotated[str, typer.Option(help="Whose timings to replay.")] = "H100_SXM",
+    backend: options.Backend = "triton",
+    draws: Annotated[int, typer.Option(min=1, help="Of each upload of up to 20 shapes.")] = 20,
+    large_draws: Annotated[int, typer.Option(min=1, help="Of each larger one.")] = 3,
+    faults: Annotated[bool, typer.Option(help="Replay faulty uploads too.")] = True,
+    fits: Fits = None,
+) -> None:
+    """Upload recorded timings, clean and faulty, and score the answers about other shapes."""
+    from gemmwise.bench import uploads as replaying
+    from gemmwise.bench.holdout import fit_without_held_out
+    from gemmwise.model import Calibration
+    from gemmwise.model.shipped import nearest
+
+    recorded, subject = _read(sweeps), (find_gpu(gpu), backend)
+    sweep = next((each for each in recorded if (each.gpu, each.backend.name) == subject), None)
+    if sweep is None:
+        raise InputError("sweeps", f"hold no timings of {backend} on {gpu}; name some that do")
+    print(_FITTING, file=sys.stderr)
+    base = nearest(fit_without_held_out(recorded, keep_in=fits), sweep.gpu, sweep.backend)
+    replay = replaying.Replay(sweep, base)
+    names = tuple(replaying.FAULTS) if faults else (replaying.CLEAN,)
+    drawn = replaying.SIZES, draws, large_draws
+    print_report(replaying.render("calibrated", list(replay.rows(*drawn, names))))
+    print_report(replaying.render_slower(_SLOWER, replay.slower_gpu(_SLOWER, _DISCOVERY_COUNT)))
+    replay = replaying.Replay(sweep, Calibration.unfitted(sweep.gpu, sweep.backend))
+    print_report(replaying.render("unmeasured", list(replay.rows(*drawn, [replaying.CLEAN]))))
 
 
 def table(
