@@ -63,7 +63,9 @@ class Gpu:
                 f"{self.name} has no {kind} arithmetic, which {precision} needs; "
                 f"use bf16 or int8, or a GPU from {first} on",
             )
-        return tflops * 1e12
+        # A GeForce sums in fp32 at half its rate, which leaves int8 four times as fast, not twice.
+        is_doubled = precision.compute.name == "fp16" and self.int8_tops > 3 * self.fp16_tflops
+        return tflops * (2e12 if is_doubled else 1e12)
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -2,6 +2,7 @@ import pytest
 
 from gemmwise.config import Config
 from gemmwise.errors import InputError
+from gemmwise.gpus import find_gpu
 from gemmwise.model import check_timings, estimate
 from gemmwise.model.setting import setting_of
 from gemmwise.problem import Problem
@@ -68,3 +69,12 @@ def test_a_warm_timing_is_bounded_by_arithmetic_alone(fault):
 def test_the_first_fault_is_located(fault, timing, field):
     later = Timing(PROBLEM, CONFIG, 1e-9)
     assert fault(GOOD, GOOD, timing, later).startswith(f"timings[2].{field}: ")
+
+
+@pytest.mark.parametrize(("name", "gain"), [("4090", 2), ("3090", 2), ("l40s", 1), ("h100", 1)])
+def test_a_geforce_sums_in_fp16_at_twice_its_rate(name, gain):
+    in_fp32, in_fp16 = (
+        setting_of(Problem(6144, 6144, 6144, precision=letters), find_gpu(name)).roofline_s
+        for letters in ("HSH", "HHH")
+    )
+    assert in_fp32 / in_fp16 == pytest.approx(gain)
