@@ -168,8 +168,8 @@ def _arguments(question: Question) -> dict[str, Any]:
 
 
 def _log_refit(refit: model.Refit | RefitReport) -> None:
-    """Too few shapes are usual after timing one problem's configs, but a fit that lost is not."""
-    if "loss" in refit.scores and not refit.promoted:
+    """It is usual to have too few shapes or nothing to learn, but not suspect times or a loss."""
+    if not refit.promoted and (refit.scores.get("left_out_timings") or "worse" in refit.reason):
         log.warning(
             "Gemmwise: the timings count only for their own problems, since the refit is not used "
             "(%s). Commit another discovery set.",
