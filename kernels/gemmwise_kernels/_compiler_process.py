@@ -4,7 +4,6 @@ import os
 import pkgutil
 from multiprocessing.connection import Connection
 
-from gemmwise.failures import is_toolchain_failure
 from gemmwise_kernels._offspring import parent_pipe
 from gemmwise_kernels._reasons import reason_for
 
@@ -21,10 +20,7 @@ def serve(pipe: Connection) -> None:
         except OSError as error:  # Such as a full disk, which is no fault of the config.
             answer = "unable", reason_for("cannot compile on this machine", error)
         except Exception as error:  # Compilers raise many types, and each is a result here.
-            reason = reason_for("compile error", error)
-            answer = "failed", reason
-            if is_toolchain_failure(reason):
-                answer = "unable", f"Gemmwise cannot use this torch and Triton: {reason}"
+            answer = "failed", reason_for("compile error", error)
         pipe.send(answer)
 
 

@@ -15,11 +15,13 @@ import triton
 from gemmwise.backends.base import Backend
 from gemmwise.config import Config
 from gemmwise.errors import GemmwiseError
+from gemmwise.failures import is_toolchain_failure
 from gemmwise.gpus import Gpu
 from gemmwise.problem import Problem
 from gemmwise.timing import WRONG_RESULT, Conditions, Timing
 from gemmwise_kernels import _known_good
 from gemmwise_kernels._check import Checker
+from gemmwise_kernels._compilers import CannotCompileError
 from gemmwise_kernels._device_info import cuda_device, environment, gpu_of
 from gemmwise_kernels._launcher import Launcher
 from gemmwise_kernels._loading import device_arch, load
@@ -141,7 +143,7 @@ class BaseMeasurer(abc.ABC):
         loads = self._load(problem, configs, checker)
         for config, loaded, count in zip(configs, loads, wrong, strict=True):
             if isinstance(loaded, str):
-                failures[config] = loaded
+                failures[config] = _of_the_config(loaded)
                 continue
             calls[config] = loaded.call
             loaded.write_output()
@@ -204,7 +206,7 @@ class BaseMeasurer(abc.ABC):
             return None
         (loaded,) = self._load(problem, [config], checker)
         if isinstance(loaded, str):
-            return loaded
+            return _of_the_config(loaded)
         for _ in range(self.most_runs):
             before_run()
             loaded.write_output()
@@ -289,6 +291,12 @@ def load_plan(problem: Problem, plan: Plan, checker: Checker) -> Loaded:
     return Loaded(
         functools.partial(checker.run, launcher), functools.partial(launcher, checker.operands)
     )
+
+
+def _of_the_config(reason: str) -> str:
+    if is_toolchain_failure(reason):
+        raise CannotCompileError(f"Gemmwise cannot use this torch and Triton: {reason}")
+    return reason
 
 
 def _wrong_result(count: int) -> str:

@@ -128,13 +128,14 @@ def test_a_cache_serves_a_machine_without_nvcc_or_headers(tools, monkeypatch):
 def multiply(kernel, call):
     """What the kernel's source says to do with the call, but in torch."""
     types, numbers = dict(kernel.types), dict(kernel.numbers)
+    dtype = torch.bfloat16 if "bfloat16" in str(types) else torch.float16
 
     def matrix(name, address, rows, columns):
         ld, step = getattr(call, f"ld{name}"), getattr(call, f"batch_stride_{name}")
         strides = (ld, 1) if "Row" in types[f"Layout{name.upper()}"] else (1, ld)
         last = step * (call.batch - 1) + strides[0] * (rows - 1) + strides[1] * (columns - 1)
         memory = (ctypes.c_int16 * (last + 1)).from_address(address)
-        flat = torch.frombuffer(memory, dtype=torch.bfloat16)
+        flat = torch.frombuffer(memory, dtype=dtype)
         return flat.as_strided((call.batch, rows, columns), (step, *strides))
 
     assert kernel.backend == "cutlass3" or "Row" in types["LayoutD"]
@@ -203,6 +204,15 @@ def test_sums_rounded_in_place_pass_the_check_but_a_lost_part_does_not(rig):
     rig.faults[kernel_of("cutlass", config)] = "short"
     [timing] = rig.open("cutlass").prepare(SMALL, [config]).failures
     assert timing.failure.startswith("wrong result")
+
+
+@on_the_cpu
+def test_a_known_good_kernel_is_needed_only_where_it_can_be_built(rig, tools, monkeypatch):
+    monkeypatch.setattr(measurer, "load_entry", None)
+    with pytest.raises(GemmwiseError, match="known-good kernel failed"):
+        rig.open("cutlass3").check_health()
+    monkeypatch.setattr(toolchain.importlib.util, "find_spec", lambda name: None)
+    rig.open("cutlass3").check_health()
 
 
 @on_the_cpu

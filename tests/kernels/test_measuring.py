@@ -131,6 +131,15 @@ def test_nothing_is_recorded_if_no_launch_works(measurer, monkeypatch, tmp_path,
     assert not list(tmp_path.iterdir())
 
 
+def test_a_python_error_in_the_compiler_is_no_configs_failure(device, gpu, monkeypatch):
+    monkeypatch.setattr(CompilePool, "builder", "os:getpid")  # It takes none of the arguments.
+    with (
+        CompilePool(gpu.arch, processes=1) as broken,
+        pytest.raises(GemmwiseError, match=r"cannot use this torch and Triton: .*TypeError"),
+    ):
+        list(_measure.Measurer(device, gpu, broken).measure_all({PROBLEM: [WHOLE]}))
+
+
 def test_work_comes_from_shapes_and_files_and_is_checked_first(gpu, tmp_path):
     (tmp_path / "shapes.csv").write_text("M,N,K\n64,128,256\n")
     entries = read_entries(["32x32x32", str(tmp_path / "shapes.csv")], {"precision": "fp16"})

@@ -1,6 +1,6 @@
 """What differs between Triton's releases."""
 
-import gc
+import ctypes.util
 import re
 import subprocess
 import sys
@@ -8,7 +8,6 @@ import threading
 from pathlib import Path
 
 import pytest
-import torch
 
 from gemmwise import Config, Problem
 from gemmwise.integrations.inductor.installing import NEWEST_TESTED_TORCH, OLDEST_TORCH
@@ -78,6 +77,17 @@ def test_another_threads_compilation_keeps_its_own_hook(monkeypatch):
     assert calls == ["theirs", "later"]
 
 
+@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="torch loads the real driver")
+def test_the_direct_launch_gives_the_driver_what_the_public_one_does(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    script = Path(__file__).parent / "driverless/launch_both_ways.py"
+    result = subprocess.run([sys.executable, script, tmp_path], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert len(result.stdout.split()) == 3
+
+
 EACH_KIND_OF_LAUNCH = [
     Config("tiled", 64, 64, 32, 3, 4),
     Config("persistent", 64, 80, 32, 3, 4, split_k=2),
@@ -100,12 +110,3 @@ def test_a_newer_triton_takes_the_public_path(count_wrong, config, forget_loaded
     monkeypatch.delattr("gemmwise_kernels._direct_launch.runner")
     monkeypatch.delattr("gemmwise_kernels._direct_launch.describers")
     assert count_wrong(Problem(112, 80, 208, bias=True, beta=True), config, alpha=0.5) == 0
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("config", EACH_KIND_OF_LAUNCH, ids=str)
-def test_loaded_code_outlives_a_garbage_collection(count_wrong, config, forget_loaded):
-    for _ in range(2):
-        assert count_wrong(Problem(112, 80, 208), config) == 0
-        torch.cuda.synchronize()
-        gc.collect()

@@ -90,8 +90,6 @@ def test_the_pool_outlasts_its_compilers(toy_pool, tmp_path):
         ]
         with pytest.raises(CannotCompileError, match="No space left"):
             pool.result(("fill the disk",))
-        with pytest.raises(CannotCompileError, match=r"this torch and Triton.*TypeError: build"):
-            pool.result(("work", "with", "too many arguments"))
 
 
 def test_a_compiler_that_hangs_is_killed_with_its_assembler(

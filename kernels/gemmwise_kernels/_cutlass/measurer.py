@@ -20,6 +20,7 @@ from gemmwise_kernels._cutlass.library import Call, Entry, load_entry
 from gemmwise_kernels._cutlass.pool import LibraryPool
 from gemmwise_kernels._cutlass.source import Kernel
 from gemmwise_kernels._cutlass.specs import call_of, kernels_of
+from gemmwise_kernels._cutlass.toolchain import find_headers, find_nvcc
 from gemmwise_kernels._device_info import cuda_device, gpu_of
 from gemmwise_kernels._measure import BaseMeasurer, Loaded
 from gemmwise_kernels._reasons import reason_for
@@ -96,6 +97,14 @@ class CutlassMeasurer(BaseMeasurer):
                 if guilty:
                     yield problem, [Timing(problem, config, failure=reason) for config in guilty]
             raise
+
+    def check_health(self) -> None:
+        try:
+            find_nvcc()
+            find_headers()
+        except GemmwiseError:
+            return  # It runs only libraries that were built elsewhere, and can build no other.
+        super().check_health()
 
     def _known_good_config(self) -> Config:
         """Its kernels differ by architecture, so no one config serves."""
