@@ -48,13 +48,22 @@ def forgetful():
 )
 def test_only_torchs_own_splits_are_offered(settings):
     with config.patch(known(settings) | {"max_autotune_gemm": True}):
-        stock = splits(compile_(linear, *DEEP))
+        stock = splits(unsteered := compile_(linear, *DEEP))
         gemmwise.inductor.enable(top_k=2)
         result = compile_(linear, *DEEP)
         gemmwise.inductor.disable()
-    assert len(templates(result)) == 2
+    assert len(templates(result)) == min(len(templates(unsteered)), 2)
     assert splits(result) <= stock
     assert bool(splits(result)) == bool(stock)
+
+
+def test_no_tile_sums_a_k_that_torch_would_only_split():
+    inputs = tensor(1024, 131072), tensor(1024, 131072)
+    guard = known({"triton.decompose_k_max_k_per_split": 0})
+    gemmwise.inductor.enable(top_k=1)
+    assert bool(splits(compile_(linear, *inputs))) == bool(guard)
+    with config.patch(guard):
+        assert templates(compile_(linear, *inputs)) == best(Problem(1024, 1024, 131072), 1)
 
 
 def test_a_pinned_split_keeps_its_parts_short():

@@ -92,6 +92,8 @@ def shortlist_for(
     splits = {}
     if "decompose_k" in usable:
         splits = known.split_params(inputs, usable["decompose_k"], operation)
+        if known.must_split(templates, problems[None].problem.k):
+            usable = {"decompose_k": usable["decompose_k"]}
 
     @functools.cache
     def params_of(hint: int | None, config: Config) -> Any | None:

@@ -34,6 +34,12 @@ def offered(templates: list[Any]) -> dict[str, Any]:
     return {"tiled": mm.mm_template} | found if "decompose_k" in found else found
 
 
+def must_split(templates: list[Any], k: int) -> bool:
+    """Whether Inductor offers only splits, and one part of this length would break its guard."""
+    longest = getattr(inductor_config.triton, "decompose_k_max_k_per_split", 0)
+    return 0 < longest < k and all(KERNELS.get(each.uid) != "tiled" for each in templates)
+
+
 def persistent_template(inputs: Any, problem: Problem, gpu: Gpu) -> Any | None:
     """Inductor's own switch for it can specialise dynamic sizes, and breaks native matmul."""
     matrices = inputs.mat1mat2()
