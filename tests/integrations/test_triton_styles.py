@@ -60,6 +60,23 @@ def test_a_gate_and_up_get_the_tile_that_is_half_as_wide(launch, styles):
     assert rows == [WIDE] and "kernel, computing 4096x4096x2048" in message
 
 
+def test_accumulators_that_share_their_zeros_count_and_a_narrow_one_does_not(launch, styles):
+    arguments = styles.shared_zeros, t(S, 2048), t(S, 2048), t(S, S), S, S, 2048
+    assert "with 3 accumulators" in launch(*arguments, RANK=0)[1]
+    assert "kernel, computing 4096x4096x2048" in launch(*arguments, RANK=128)[1]
+
+
+def test_a_square_b_that_tma_loads_and_nothing_transposes_is_k_by_n(launch, styles):
+    _, message = launch(styles.untransposed, t(S, S), t(S, S), t(S, S), S, S, S)
+    assert "a tma kernel, computing 4096x4096x4096 HSH TT" in message
+
+
+def test_swizzles_of_one_tile_share_a_place(launch, styles):
+    arguments = styles.halves, t(S, S), t(S, S), t(S, S), S, S, S
+    rows, _ = launch(*arguments, knobs=({"GROUP_M": 1}, {"GROUP_M": 8}), pruning={"top_k": 2})
+    assert rows == [WIDE, SQUARE]
+
+
 def test_a_pruned_gate_and_up_is_right(tune, matmuls, styles):
     configs = [matmuls.config(side, side, 32, 2, 4) for side in (16, 32)]
     x, w1, w3 = (torch.randint(-1, 2, (32, 64)).float() for _ in range(3))

@@ -80,6 +80,41 @@ def gated_descriptors(
 
 
 @triton.jit
+def shared_zeros(
+    x_ptr, w_ptr, out_ptr, M, N, K, RANK: tl.constexpr,
+    BLOCK_SIZE_M: tl.constexpr, BLOCK_SIZE_N: tl.constexpr, BLOCK_SIZE_K: tl.constexpr,
+):  # fmt: skip
+    """Three products, or else one and a low-rank adapter's."""
+    first = second = tl.zeros((BLOCK_SIZE_M, BLOCK_SIZE_N), tl.float32)
+    third = first
+    low = tl.zeros((BLOCK_SIZE_M, RANK), tl.float32)
+    for start in range(0, K, BLOCK_SIZE_K):
+        x = tl.load(_block(x_ptr, 0, start, K, BLOCK_SIZE_M, BLOCK_SIZE_K))
+        first = _step(first, x, tl.load(_block(w_ptr, 0, start, K, BLOCK_SIZE_N, BLOCK_SIZE_K)))
+        if RANK:
+            low = _step(low, x, tl.load(_block(w_ptr, 0, start, K, RANK, BLOCK_SIZE_K)))
+        else:
+            w = tl.load(_block(w_ptr, BLOCK_SIZE_N, start, K, BLOCK_SIZE_N, BLOCK_SIZE_K))
+            second, third = _step(second, x, w), _step(third, x, -w)
+    total = first + second * third + tl.sum(low, 1)[:, None]
+    tl.store(_block(out_ptr, 0, 0, N, BLOCK_SIZE_M, BLOCK_SIZE_N), total)
+
+
+@triton.jit
+def untransposed(
+    a_ptr, b_ptr, c_ptr, M, N, K,
+    BLOCK_SIZE_M: tl.constexpr, BLOCK_SIZE_N: tl.constexpr, BLOCK_SIZE_K: tl.constexpr,
+):  # fmt: skip
+    lefts = tl.make_tensor_descriptor(a_ptr, [M, K], [K, 1], [BLOCK_SIZE_M, BLOCK_SIZE_K])
+    rights = tl.make_tensor_descriptor(b_ptr, [K, N], [N, 1], [BLOCK_SIZE_K, BLOCK_SIZE_N])
+    row, column = _corner(tl.program_id(0), N, BLOCK_SIZE_M, BLOCK_SIZE_N)
+    total = tl.zeros((BLOCK_SIZE_M, BLOCK_SIZE_N), tl.float32)
+    for start in range(0, K, BLOCK_SIZE_K):
+        total = tl.dot(lefts.load([row, start]), rights.load([start, column]), total)
+    tl.store(_block(c_ptr, row, column, N, BLOCK_SIZE_M, BLOCK_SIZE_N), total)
+
+
+@triton.jit
 def halves(
     a_ptr, b_ptr, c_ptr, M, N, K,
     BLOCK_SIZE_M: tl.constexpr, BLOCK_SIZE_N: tl.constexpr, BLOCK_SIZE_K: tl.constexpr,

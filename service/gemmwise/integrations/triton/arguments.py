@@ -252,7 +252,10 @@ class Arguments:
             outer, inner = tensor.strides[-2:]
             # A square B could lie either way. Weights and descriptors are n by k by custom.
             is_weight = stem[:1] == "w" or accumulators > 1
-            by_custom = is_weight or tensor.is_descriptor or self._body.loads_by_tma
+            by_custom = is_weight or tensor.is_descriptor
+            if self._body.loads_by_tma:
+                # TMA delivers a block as it lies, so the kernel must turn one that is n by k.
+                by_custom = self._body.transposes
             holds_rows = role == "b" and inner == 1 and by_custom and tensor.shape[-1] == rows
             widths = (columns,) if role == "a" else (columns, columns * accumulators)
             if tensor.shape[-1] in widths and not holds_rows:

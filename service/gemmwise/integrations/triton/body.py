@@ -42,17 +42,21 @@ class Body:
     loads_by_tma: bool = False
     strides_by_grid: bool = False
     """Whether a program loops over tiles, as a persistent kernel's does."""
+    transposes: bool = False
     loops: list[Loop] = field(default_factory=list)
     left: Origins = ()
     right: Origins = ()
     stored: Origins = ()
 
     def accumulators(self, tile_elements: int) -> int:
-        """One tile that is kept in halves counts once, as does one that is summed in two steps."""
+        """One tile that is kept in halves counts once, as does one that is summed in two steps.
+
+        A narrower accumulator beside it, such as a low-rank adapter's, does not count.
+        """
         counts = [1]
         for loop in self.loops:
             held = sum(elements or tile_elements for elements in loop.accumulators.values())
-            counts.append(min(round(held / tile_elements), loop.dots))
+            counts.append(min(held // tile_elements, loop.dots))
         return max(counts)
 
     def is_plain(self, accumulators: int) -> bool:
@@ -106,6 +110,8 @@ class _Reader:
                 self._run_loop(node, scope)
             elif isinstance(node, ast.Assign):
                 self._assign(node.targets[0], node.value, scope)
+                for target in node.targets[1:]:
+                    self._assign(target, node.targets[0], scope)
             elif isinstance(node, ast.AnnAssign | ast.AugAssign) and node.value:
                 value = _value(node.value, scope) if isinstance(node, ast.AnnAssign) else _UNKNOWN
                 self._assign(node.target, node.value, scope)
@@ -135,14 +141,18 @@ class _Reader:
                 self._loop.accumulators[name] = scope.zeroed[name]
             elif isinstance(value, ast.Call) and _name_of(value).startswith(("zeros", "full")):
                 scope.zeroed[name] = _elements(_arguments(value)[0], scope)
+            elif isinstance(value, ast.Name) and value.id in scope.zeroed:
+                scope.zeroed[name] = scope.zeroed[value.id]
             scope.origins[name] = _merged(scope.origins.get(name, ()), origins)
             scope.values.pop(name, None)
 
     def _origins(self, node: ast.AST, scope: _Scope) -> Origins:
         if isinstance(node, ast.Name):
             return scope.origins.get(node.id, ())
-        if isinstance(node, ast.Attribute) and node.attr in ("dtype", "type", "shape"):
-            return ()
+        if isinstance(node, ast.Attribute):
+            self.body.transposes |= node.attr in ("T", "trans", "permute")
+            if node.attr in ("dtype", "type", "shape"):
+                return ()
         if isinstance(node, ast.Call):
             return self._call(node, scope)
         return self._joined(ast.iter_child_nodes(node), scope)

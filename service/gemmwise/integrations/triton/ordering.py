@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
@@ -13,14 +13,11 @@ from gemmwise.gpus import Gpu
 from gemmwise.integrations.source import Source
 from gemmwise.problem import Problem
 
-# Well within the model's error.
-_SAME_TIME = 1.01
-
 
 def fastest_first(
     source: Source, backend: str, base: str, problem: Problem, gpu: Gpu, configs: Sequence[Config]
 ) -> list[list[int]]:
-    """Every index of `configs`, in groups that the model cannot tell apart.
+    """Every index of `configs`, in groups that differ at most in swizzle and further knobs.
 
     What has no price comes last.
     """
@@ -48,8 +45,9 @@ def fastest_first(
     if has_knobs and not source.is_remote:
         found = places(with_knobs=False)
     priced = sorted(found, key=lambda i: (found[i], stand_ins[plain[i]] != plain[i]))
-    times = {index: found[index][0] for index in priced}
-    groups = _alike(times, {index: stand_ins[plain[index]] for index in priced})
+    alike: dict[Config, list[int]] = {}
+    for index in priced:
+        alike.setdefault(dataclasses.replace(stand_ins[plain[index]], swizzle=1), []).append(index)
     unpriced: dict[Config, list[int]] = {}
     for index, config in enumerate(plain):
         if index not in found:
@@ -57,25 +55,12 @@ def fastest_first(
 
     # Among equals, each group leads with knobs that those before it have tried least.
     tried = collections.Counter[object]()
-    for group in groups:
+    for group in alike.values():
         group.sort(
-            key=lambda i: (times[i], stand_ins[plain[i]] != plain[i], tried[configs[i].knobs])
+            key=lambda i: (found[i][0], stand_ins[plain[i]] != plain[i], tried[configs[i].knobs])
         )
         tried[configs[group[0]].knobs] += 1
-    return [*groups, *unpriced.values()]
-
-
-def _alike(times: Mapping[int, float], priced_as: Mapping[int, Config]) -> list[list[int]]:
-    """Alike are configs of about one time that differ at most in swizzle and further knobs."""
-    groups: list[list[int]] = []
-    latest: dict[Config, list[int]] = {}
-    for index, time in times.items():
-        tile = dataclasses.replace(priced_as[index], swizzle=1)
-        if tile not in latest or time > _SAME_TIME * times[latest[tile][0]]:
-            latest[tile] = []
-            groups.append(latest[tile])
-        latest[tile].append(index)
-    return groups
+    return [*alike.values(), *unpriced.values()]
 
 
 def _stand_ins(

@@ -61,7 +61,9 @@ def read(launch: Launch, names: Mapping[str, str], kernel: str | None) -> Readin
         config_of(fields, launch.arguments(index), knob_names, "tiled")
         for index, fields in enumerate(launch.fields)
     ]
-    accumulators = body.accumulators(configs[0].tile_m * configs[0].tile_n)
+    # Beside a small tile, any other accumulator would look like a second one.
+    widest = max(range(len(configs)), key=lambda index: configs[index].tile_n)
+    accumulators = launch.body(widest).accumulators(configs[widest].tile_m * configs[widest].tile_n)
     # A knob of the user's own may switch between pointers and descriptors.
     examples = {config.knobs: index for index, config in enumerate(configs)}
     kernels = {
