@@ -208,6 +208,7 @@ def test_what_is_assumed_or_not_read_is_stated():
         ('name,m,n,k\n"a,8,8,8\nb,8,8,8', "line 2: has bad quotes"),
         ("step 1, loss 2, rate 3", "give m, n and k"),
         ('```json\n{"m": 8, "n": 8, "k": 8}\n```', "after a code fence"),
+        pytest.param("m,n,k\n" + "-a\n" * 20_001, "too many lines that are no rows", id="prose"),
         ("8 8 8 T N", "'T', whose meaning is unknown"),
         ("m,n,k,out_dtype\n8,8,8,fp16", "the option `precision`"),
         ("I! cuBLAS (v13.0) function cublasGemmEx called:", "is cuBLAS's log"),

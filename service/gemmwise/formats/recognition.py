@@ -25,7 +25,6 @@ READERS: dict[str, Callable[[Source, Facts], Iterator[Finding]]] = {
     "timings_csv": timings_table.read,
     "timings_json": timings_table.read,
 }
-LIST = "list"
 
 _ARCHIVES = re.compile(rb"PK\x03\x04|\xfd7zXZ|\x28\xb5\x2f\xfd|BZh[1-9]1AY|\xd0\xcf\x11\xe0|PAR1")
 _BY_HEAD = {
@@ -43,7 +42,7 @@ _LOGS = {
 
 
 def format_of(source: Source, facts: Facts) -> str:
-    """A key of `READERS`, a format of shapes, or else `LIST`."""
+    """A key of `READERS`, a format of shapes, or else `list`."""
     source.stream.seek(0)
     if _ARCHIVES.match(source.stream.read(16)):
         raise InputError(
@@ -57,7 +56,7 @@ def format_of(source: Source, facts: Facts) -> str:
         return form
     table = Table(source, facts)
     timed = [columns for row in table.sample if (columns := table.columns(row.headings)).times]
-    form = ("timings_json" if table.is_json else "timings_csv") if timed else LIST
+    form = ("timings_json" if table.is_json else "timings_csv") if timed else "list"
     # A log may hold a table too, and a table's reasons of failure may quote a log.
     is_sweep = any(columns.has_configs for columns in timed)
     return form if is_sweep else _log_format(source) or form

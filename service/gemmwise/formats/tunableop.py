@@ -78,9 +78,7 @@ def _operand(rows: int, columns: int, letter: str, ld: str | None) -> Operand:
 def _scaled(types: str, given: re.Match[str], listing: Listing) -> dict[str, Any]:
     if len(names := _TYPE.findall(types)) != 3:
         raise InputError("dtype", f"{shown(types)} does not name the types of A, B and the output")
-    listing.note(
-        "TunableOp does not record fast_accum, so it is off, as it is by default in torch."
-    )
+    listing.note("TunableOp does not record fast_accum, so it is off, as by default in torch.")
     if "fnuz" in types:
         listing.note("ROCm's fnuz types are read as NVIDIA's fp8 types of the same widths.")
     return {

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 # Only the end of a longer line is kept. Inductor's own have a few hundred characters.
 MAX_LINE_CHARACTERS = 4096
 _LONGEST_RECORD = 2000
+_STRETCH, _WORDS = 16, ("AUTOTUNE", " ms", "triton_", "\0")
 # Two marks of each kind of record, since a terminal may have broken the line inside one.
 _TELLTALE = re.compile(
     r"AUTOTUNE|mm\(| takes|benchmarking|strides|1\]|\[1|torch\.|\dms|\d ms|%(?!\))|DIVIDED"
@@ -87,9 +88,13 @@ def _lines(chunks: Iterable[str]) -> Iterator[tuple[int, str]]:
     number, rest = 1, ""
     for chunk in chunks:
         *whole, rest = (rest + chunk).split("\n")
-        for line in whole:
-            yield from ((number, piece) for piece in _pieces(line))
-            number += 1
+        for start in range(0, len(whole), _STRETCH):
+            # Most of a long log is far from any block. The next chunk may have one, though.
+            near = "".join(whole[max(start - _STRETCH, 0) : start + 2 * _STRETCH])
+            if not 0 < start < len(whole) - 2 * _STRETCH or any(word in near for word in _WORDS):
+                for at, line in enumerate(whole[start : start + _STRETCH], number + start):
+                    yield from ((at, piece) for piece in _pieces(line))
+        number += len(whole)
         # A whole log may be one JSON string, or one line of a progress bar.
         if len(rest) > MAX_LINE_CHARACTERS:
             cut = max((rest.rfind(each) + len(each) for each in _BREAKS if each in rest), default=0)

@@ -156,8 +156,8 @@ class Columns:
         is_many = text[0].isdigit() and text not in ("0", "1", "0.0", "1.0")
         # Without a config a time is cuBLAS's, unless this column tells of another kernel.
         may_tell = known.MAY_CHANGE_TIME.search(words) or (words and not self.has_configs)
-        may_differ = known.MAY_CHANGE_PROBLEM.search(words) or near not in ([], ["groups"])
-        may_differ = may_differ or LOOKS_LIKE_DTYPE.fullmatch(cell) or _LETTERS.fullmatch(cell)
+        is_named_so = known.MAY_CHANGE_PROBLEM.search(words) or near not in ([], ["groups"])
+        may_differ = is_named_so or LOOKS_LIKE_DTYPE.fullmatch(cell) or _LETTERS.fullmatch(cell)
         if (may_differ and text not in _NEUTRAL) or (is_many and known.MAY_MULTIPLY.search(words)):
             doubt = "the problem or the config" if near else "the problem"
         elif self._is_timed and may_tell and text not in NOTHING:

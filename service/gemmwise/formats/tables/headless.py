@@ -34,7 +34,7 @@ def inferred(row: Row, order: Sequence[str]) -> Row:
     if row.headings:
         return row
     text = row.cells[0].partition("#")[0].replace("|", "\t").replace('"', "").strip().rstrip(",;")
-    text, repeat = split_repeat(re.sub(r" ?= ?", "=", text))
+    text, repeat = split_repeat(re.sub(r" ?= ?", "=", text) if len(text) < 1000 else "...")
     words = list(re.finditer(r"[^\t]+" if "\t" in text else r"[^\s,;]+", text))
     sizes = [word for word in words if _OF_A_SHAPE.fullmatch(word[0])]
     if not sizes:

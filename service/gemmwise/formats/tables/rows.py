@@ -15,6 +15,7 @@ _SIZE = r"(?:[mnk]=)?\d[\d.e+]*k?"
 IS_SHAPE = re.compile(
     rf"(?i)[\s(\[]*(?:{_SIZE}[\s,;x\xd7*]+){{2}}{_SIZE}[\s)\],;]*(:\s*\d+\s*)?(#.*)?"
 )
+_THREE_NUMBERS = re.compile(r"(?>.*?(?<![a-wyzA-WYZ_\d])\d+){3}")
 _LONGEST_HEADER = 8192
 _BRACKETED = r"\([^()]*\)|\[[^\[\]]*\]"
 # A remark such as (ms) or (±1%) stays with the word before it, but (16, 32, 64) does not.
@@ -63,7 +64,8 @@ def text_rows(
             cells = _cells(line, own, index, numbered) if own else [line]
         except csv.Error as error:
             raise InputError(f"{name}, line {number}", f"has bad quotes: {error}") from None
-        may_head = len(line) <= _LONGEST_HEADER and not (own and any(map(IS_NUMBER.match, cells)))
+        is_data = any(map(IS_NUMBER.match, cells)) if own else _THREE_NUMBERS.match(line)
+        may_head = not is_data and len(line) <= _LONGEST_HEADER
         found = next(filter(is_header, _headers(line)), None) if may_head else None
         if "\ufffd" in line and (found or header):
             raise InputError(f"{name}, line {number}", "is not UTF-8; save the file as CSV UTF-8")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from gemmwise._fields import shown
-from gemmwise.errors import InputError
+from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats.headings import axes_of, field_of
 from gemmwise.formats.source import Facts, QuestionError, Source
 from gemmwise.formats.tables import headless
@@ -23,6 +23,7 @@ _T = TypeVar("_T")
 
 _SAMPLED_ROWS = 2000
 _MOST_NAMED = 20
+_MAX_OTHER_LINES = 20_000
 _LONGEST_REMEMBERED = 2048
 _TOTAL = re.compile(r"(?i)(total|sum|average|avg|mean):?")
 _NO_LAYER = re.compile(r"(?i)((grand |sub)total|totals|summe|somme|gesamt|geomean|median):?")
@@ -84,13 +85,11 @@ class Table:
             lambda cells: to_problem(cells, fact, self._facts), OF_PROBLEM.__contains__
         )
         order: Sequence[str] = "mnk"
-        asides: list[Row] = []
+        asides, others = list[Row](), 0
         for row in self._rows(self._source.lines()):
             text, entry = row.cells[0].lstrip(), None
             if row.delimiter and text[:1] == "#" and (_COMMENT.match(text) or not row.headings):
                 order = _order_in(row) or order
-                if not re.search(r"\d", "".join(row.cells)):
-                    continue
             elif row.line >= self._titles_end or IS_SHAPE.fullmatch(text):
                 try:
                     headed = headless.inferred(headless.numbered(row, self._facts), order)
@@ -101,7 +100,9 @@ class Table:
                 except InputError as error:
                     yield skip(row, error)
                     continue
-            if not entry:
+            if not entry and (others := others + 1) > _MAX_OTHER_LINES:
+                raise TooLargeError(self.place(row), "follows too many lines that are no rows")
+            if not entry and (text[:1] != "#" or re.search(r"\d", "".join(row.cells))):
                 asides[_MOST_NAMED:] = [row]
         if names := ", ".join(map(shown, list(self._unread)[:MAX_COLUMNS])):
             self.notes[f"These columns were not read: {names}."] = None
