@@ -170,6 +170,22 @@ def test_a_definition_without_timings_is_corrected_and_deleted(client):
     assert not any(each.custom for each in (*client.gpus(), *client.backends()))
 
 
+def test_a_gpu_is_deleted_once_the_timings_of_its_refit_are_retracted(database):
+    timings = tuple(
+        Timing(entry.problem, entry.config, 1.3 * estimate.metrics.runtime_s)
+        for entry in gemmwise.discovery_set(HALF, count=24)
+        for estimate in [gemmwise.estimate(entry.problem, HALF, entry.config)]
+    )
+    with Advisor(database) as advisor:
+        advisor.catalog.gpus.put(HALF)
+        advisor.intake.commit(TimingBatch(Conditions(HALF.name), timings), "test")
+        assert advisor.calibrating.refit_here(HALF.name, "triton").promoted
+        advisor.calibrating.retract("admin", source="test")
+        advisor.calibrating.wait()
+        assert advisor.catalog.gpus.delete(HALF.name) == HALF
+        assert not advisor.calibrating.history(None, "triton").calibrations
+
+
 def test_a_device_name_never_takes_over_a_listed_gpu(client):
     client.put_gpu(custom_gpu("cut", like="h100", sms=100, device_name="NVIDIA H100 80GB HBM3"))
     assert client.gpu("NVIDIA H100 80GB HBM3").name == "H100_SXM"

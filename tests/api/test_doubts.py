@@ -72,6 +72,26 @@ def test_a_wild_vendor_time_does_not_decide_the_advice(client):
     assert client.rank(LARGE, "h100").vendor == gemmwise.VendorTime(170e-6, "measured")
 
 
+@pytest.mark.parametrize("factor", [3, 100])
+def test_times_that_are_all_off_alike_do_not_flatter_an_untimed_config(client, factor):
+    vendor = Timing(LARGE, None, factor * SHIPPED.vendor.runtime_s)
+    timings = (*distorted([LARGE], lambda time: factor * time), vendor)
+    client.commit(TimingBatch(Conditions("h100"), timings))
+    ranking = client.rank(LARGE, "h100")
+    speedup = SHIPPED.vendor.runtime_s / ranking.configs[0].runtime_s
+    assert "about as fast" in ranking.advice or f"{speedup:.2f}x" in ranking.advice
+
+
+def test_a_workers_time_outweighs_those_that_it_was_sent_to_check(client, http):
+    claim = {"worker": "w", "gpu": "h100"}
+    http.post("/v1/leases", json=claim)
+    commit(client, *[3 * BEST.runtime_s] * 2)
+    lease = http.post("/v1/leases", json=claim).json()
+    result = {"timings": [lease["entries"][0] | {"runtime_s": 170e-6}]}
+    http.post(f"/v1/leases/{lease['lease']}/result", json=result).raise_for_status()
+    assert first_for(http) == (BEST.config, 170e-6)
+
+
 def first_for(http, **query):
     answer = http.get(
         "/v1/configs", params={"gpu": "h100", "m": 4096, "n": 4096, "k": 4096} | query
@@ -86,7 +106,7 @@ def test_later_crashes_outweigh_an_old_time(client, http, order):
         commit(client, *outcomes, triton=triton)
     assert first_for(http)[0] == first_for(http, triton_version="3.6")[0] == RUNNER_UP.config
     assert first_for(http, triton_version="3.5") == (BEST.config, 165e-6)
-    assert first_for(http, triton_version="3.9") == (BEST.config, 165e-6)
+    assert first_for(http, triton_version="3.9")[0] == RUNNER_UP.config
 
 
 def test_one_crash_does_not_outweigh_a_time_and_a_new_time_ends_a_run_of_them(client, http):
@@ -101,7 +121,9 @@ def test_one_crash_does_not_outweigh_a_time_and_a_new_time_ends_a_run_of_them(cl
 def test_the_askers_release_of_triton_outvotes_the_others(client, http):
     commit(client, 160e-6, 160e-6, triton="3.1.0")
     commit(client, 170e-6, triton="3.6.0+git1a2b")
-    assert first_for(http, triton_version="3.6.0") == (BEST.config, 170e-6)
+    commit(client, "compile error: TypeError: hook() missing 2 arguments", triton="3.9.0")
+    for query in ({}, {"triton_version": "3.6.0"}, {"triton_version": "3.9"}):
+        assert first_for(http, **query) == (BEST.config, 170e-6)
     assert first_for(http, triton_version="3.1.0") == (BEST.config, 160e-6)
 
 
@@ -120,9 +142,10 @@ def test_a_suspect_commit_is_stored_and_told_its_likely_cause(http, problems, di
     assert http.get("/v1/timings").json()["total"] == len(timings)
 
 
-def test_a_sound_commit_gets_no_note_and_neither_does_one_for_an_unmeasured_gpu(http):
+def test_a_sound_commit_gets_no_note_and_an_unmeasured_gpu_is_given_more_room(http):
     assert post(http, distorted(MIXED, lambda time: 1.04 * time)).keys() == {"accepted"}
-    assert post(http, distorted(MIXED, lambda t: 3 * t), gpu="h100_pcie").keys() == {"accepted"}
+    assert post(http, distorted(MIXED, lambda t: 2 * t), gpu="h100_pcie").keys() == {"accepted"}
+    assert "units" in post(http, distorted(MIXED, lambda t: 100 * t), gpu="h100_pcie")["notes"][0]
 
 
 def test_a_commit_under_an_unused_kernel_version_says_so(client, caplog):

@@ -74,7 +74,7 @@ def test_other_servers_learn_of_a_wrong_result(database):
 def test_a_retraction_undoes_timings_and_their_fit_but_no_pinned_answer(client, slow_batch):
     problem = slow_batch.timings[0].problem
     shipped = client.rank(problem, "h100")
-    client.commit(dataclasses.replace(slow_batch, timings=slow_batch.timings[:120]))
+    client.commit(dataclasses.replace(slow_batch, timings=slow_batch.timings[:300]))
     tainted = client.calibrate("h100").revision
     pinned = client.rank(problem, "h100", count=None, revision=tainted)
     assert "measured" in {entry.basis for entry in pinned.configs}
@@ -84,7 +84,7 @@ def test_a_retraction_undoes_timings_and_their_fit_but_no_pinned_answer(client, 
     with pytest.raises(gemmwise.InputError, match="source"):
         client.retract()
     done = client.retract(source="address:127.0.0.1")
-    assert (done.timings, [each.gpu for each in done.refits]) == (120, ["H100_SXM"])
+    assert (done.timings, [each.gpu for each in done.refits]) == (300, ["H100_SXM"])
     assert client.rank(problem, "h100") == shipped
     assert client.rank(problem, "h100", count=None, revision=tainted) == pinned
     assert {timing.retracted for timing in client.timings().timings} == {True}

@@ -5,6 +5,7 @@ import itertools
 
 import pytest
 
+from gemmwise.gpus import find_gpu
 from gemmwise.model import Calibration, discovery_set, is_stale, rank, refit, shipped_calibration
 from gemmwise.model.accuracy import accuracy
 from gemmwise.model.setting import setting_of
@@ -100,6 +101,25 @@ def test_a_gpu_that_has_changed_is_learned_without_its_earlier_timings(
 ):
     result = learn(upload(spread[:30], by(1)), upload(spread[30:], by(1.25)))
     assert moved(result, FAR) == pytest.approx(1.25, rel=0.02)
+
+
+@pytest.mark.parametrize("factors", [(1, 1.2), (1.2, 1), (1, 1.2, 1), (100, 1.2), (1.2, 5)])
+def test_the_latest_credible_set_is_learned_and_stays(
+    shipped, learn, upload, spread, moved, factors
+):
+    uploads, current = [], shipped
+    for factor in factors:
+        uploads.append(upload(spread[:30], by(factor)))
+        current = learn(*uploads, current=current).calibration
+    again = learn(*uploads, current=current)
+    assert not again.promoted
+    assert moved(again, FAR) == pytest.approx([f for f in factors if f < 4][-1], rel=0.02)
+
+
+def test_a_few_shapes_in_the_wrong_units_teach_an_unmeasured_gpu_nothing(triton, upload, spread):
+    gpu = find_gpu("h100_pcie")
+    batch = TimingBatch(Conditions(gpu.name), upload(spread[:10], by(100)).timings)
+    assert not refit(gpu, triton, shipped_calibration(gpu, triton), [batch]).promoted
 
 
 def test_a_power_cap_that_slows_only_arithmetic_is_learned(h100, learn, upload, spread, moved):

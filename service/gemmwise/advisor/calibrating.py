@@ -85,7 +85,7 @@ class Calibrating:
             field, value = named.popitem()
             under = "".join(f" from the {name} {shown(other)}" for name, other in named.items())
             if field == "import_id":
-                hint = "; GET /v1/timings shows each timing's import_id, and if it is retracted"
+                hint = "; it is unknown, is retracted already, or added nothing new"
             else:
                 near = nearest(value, self._store.retractions.senders())
                 hint = f"; senders include {', '.join(near)}" if near else ""

@@ -1,9 +1,7 @@
 """Compares an upload with the served model: warns its sender, and has surprises timed again."""
 
 import contextlib
-import heapq
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,7 +13,6 @@ from gemmwise.config import Config
 from gemmwise.errors import InputError, UnavailableError
 from gemmwise.model import suspects
 from gemmwise.model.diagnosis import likely_cause
-from gemmwise.model.fitting.observations import shape_lot
 from gemmwise.model.measurements import weigh
 from gemmwise.model.prediction import Predictor
 from gemmwise.model.scales import REFERENCE
@@ -23,8 +20,6 @@ from gemmwise.problem import Problem
 from gemmwise.store import Store
 from gemmwise.timing import Conditions, Timing, TimingBatch
 
-_COMPARED_PROBLEMS = 32
-_COMPARED_TIMINGS_EACH = 16
 _MOST_COMPARISONS = 16
 """Of one file, which may hold timings under thousands of conditions."""
 _MOST_CHECKED_PROBLEMS = 256
@@ -43,7 +38,7 @@ class Review:
     def __init__(self, store: Store, revisions: Revisions) -> None:
         self._store = store
         self._revisions = revisions
-        self._samples: dict[tuple[Subject, Conditions], dict[Problem, list[Timing]]] = {}
+        self._samples: dict[tuple[Subject, Conditions], TimingBatch] = {}
         self._outdated: dict[str, None] = {}
         self._checked = 0
         self._retimed = 0
@@ -57,20 +52,18 @@ class Review:
                 "these timings; measure again."
             ] = None
         elif not given.disturbance:
-            by_problem = _by_problem(batch)
-            self._sample(subject, given, by_problem)
-            self._retime(subject, batch, by_problem, slow_too=True)
+            self._sample(subject, batch)
+            self._retime(subject, batch, slow_too=True)
 
     def add_result(self, subject: Subject, batch: TimingBatch) -> None:
         """A worker's times are checked already, so only those that no answer believes run again."""
         given = batch.conditions
         if given.kernel_version == subject.backend.kernel_version and not given.disturbance:
-            self._retime(subject, batch, _by_problem(batch), slow_too=False)
+            self._retime(subject, batch, slow_too=False)
 
     def remarks(self) -> Remarks:
         warnings = []
-        for (subject, conditions), sample in self._samples.items():
-            upload = TimingBatch(conditions, tuple(t for own in sample.values() for t in own))
+        for (subject, _), upload in self._samples.items():
             [compared] = suspects.compare(*subject, self._revisions.served(subject), [upload])
             for noun, deviations in (
                 ("times", compared.configs),
@@ -83,26 +76,20 @@ class Review:
         notes = (*self._outdated, *warnings, *retimed * bool(self._retimed))
         return Remarks(notes, suspect=bool(warnings), outdated=bool(self._outdated))
 
-    def _sample(
-        self, subject: Subject, given: Conditions, by_problem: dict[Problem, list[Timing]]
-    ) -> None:
-        key = subject, Conditions(given.gpu, given.backend, given.method, given.cache)
-        if key in self._samples or len(self._samples) < _MOST_COMPARISONS:
-            both = self._samples.get(key, {}) | by_problem
-            kept = heapq.nsmallest(_COMPARED_PROBLEMS, both, key=lambda p: shape_lot(p, "review"))
-            self._samples[key] = {problem: _thinned(both[problem]) for problem in kept}
+    def _sample(self, subject: Subject, batch: TimingBatch) -> None:
+        given = batch.conditions
+        conditions = Conditions(given.gpu, given.backend, given.method, given.cache)
+        earlier = self._samples.get((subject, conditions))
+        if earlier or len(self._samples) < _MOST_COMPARISONS:
+            both = TimingBatch(conditions, (*(earlier.timings if earlier else ()), *batch.timings))
+            self._samples[subject, conditions] = suspects.sample(both)
 
-    def _retime(
-        self,
-        subject: Subject,
-        batch: TimingBatch,
-        by_problem: dict[Problem, list[Timing]],
-        slow_too: bool,
-    ) -> None:
+    def _retime(self, subject: Subject, batch: TimingBatch, slow_too: bool) -> None:
         # A worker's time could not be compared with one taken by another method.
         if suspects.scale_of(batch) != REFERENCE or not self._store.workers.serve(subject.target):
             return
         work: dict[Problem, list[Config]] = {}
+        by_problem = suspects.timed_by_problem(batch)
         room = _MOST_RETIMED - self._retimed
         for problem in list(by_problem)[: _MOST_CHECKED_PROBLEMS - self._checked]:
             self._checked += 1
@@ -142,21 +129,6 @@ class Review:
                 ranking = model.rank(problem, *subject, calibration, count=1, timings=stored)
                 return [entry.config for entry in ranking.configs]
         return []
-
-
-def _by_problem(batch: TimingBatch) -> dict[Problem, list[Timing]]:
-    # By key, whose hash is kept, unlike a problem's.
-    by_key: defaultdict[str, list[Timing]] = defaultdict(list)
-    for timing in batch.timings:
-        if timing.runtime_s is not None:
-            by_key[timing.problem.key].append(timing)
-    return {own[0].problem: own for own in by_key.values()}
-
-
-def _thinned(timings: list[Timing]) -> list[Timing]:
-    configs = [timing for timing in timings if timing.config]
-    vendor = [timing for timing in timings if not timing.config]
-    return [t for own in (configs, vendor) for t in own[:: len(own) // _COMPARED_TIMINGS_EACH + 1]]
 
 
 def _warning(

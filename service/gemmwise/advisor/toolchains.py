@@ -2,12 +2,12 @@
 
 import functools
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 
 from gemmwise._fields import shown
 from gemmwise.config import Config
 from gemmwise.errors import InputError
+from gemmwise.failures import is_toolchain_failure
 from gemmwise.store.timings import Run
 from gemmwise.timing import Timing
 
@@ -30,23 +30,29 @@ def release_of(version: str | None) -> Release | None:
 
 
 def relevant(runs: Sequence[Run], asked: Release | None) -> list[Timing]:
-    """The timings that count, with each config's most telling ones last.
+    """Each config's runs under the release nearest to the one asked about, or else the newest.
 
-    A config that ran under the release asked about is judged by those runs alone. Other releases
-    lend their times, but not their failures. With none asked about, the newest has the last word.
+    Runs of no stated release count too, unless there are some of the very release asked about.
     """
-    releases = {release_of(run.triton) for run in runs}
-    if len(releases) < 2 and (asked is None or releases <= {None, asked}):
+    if len({release_of(run.triton) for run in runs}) < 2:
         return [run.timing for run in runs]
-    if asked is None:
-        newest = max(filter(None, releases))
-        return [run.timing for run in sorted(runs, key=lambda r: release_of(r.triton) or newest)]
-    by_config: defaultdict[Config | None, list[Run]] = defaultdict(list)
-    for run in runs:
-        by_config[run.timing.config].append(run)
-    kept = []
-    for own in by_config.values():
+    runs = [run for run in runs if not is_toolchain_failure(run.timing.failure or "")]
+
+    def remoteness(release: Release) -> tuple[int, ...]:
+        distance = (abs(own - other) for own, other in zip(release, asked or release, strict=True))
+        return (*distance, -release[0], -release[1])
+
+    nearest: dict[Config, Release] = {}
+    for timing, triton in runs:
         # cuBLAS's time does not depend on Triton.
-        same = [r for r in own if r.timing.config and release_of(r.triton) == asked]
-        kept += same or [r for r in own if r.timing.runtime_s or not release_of(r.triton)]
-    return [run.timing for run in kept]
+        if timing.config and (release := release_of(triton)):
+            nearest[timing.config] = min(
+                release, nearest.get(timing.config, release), key=remoteness
+            )
+    return [
+        timing
+        for timing, triton in runs
+        if not (chosen := timing.config and nearest.get(timing.config))
+        or release_of(triton) == chosen
+        or (release_of(triton) is None and chosen != asked)
+    ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,10 @@ from gemmwise.model.setting import Setting, setting_of
 from gemmwise.model.suspects import Deviation, typical_log_ratio
 from gemmwise.model.vendor import baseline_s
 
-_UNITS_FACTOR = 9.0
+_MOST_SLOWDOWN = 4.0
+"""Of a GPU that is capped or clocked down, but still in use."""
+_MOST_MISJUDGED = 9.0
+"""Of a GPU or a kind of problem that the model has no timings of."""
 _MAX_LAUNCH_S = 1e-4
 _MOST_PROBLEMS = 128
 _CLEARLY = 0.7
@@ -45,8 +49,12 @@ def likely_cause(gpu: Gpu, scale: str, deviations: Sequence[Deviation]) -> Cause
 
     stories: dict[Cause, float] = {}
     by_a_factor = error(float(np.median(ratios)))
-    if typical > math.log(_UNITS_FACTOR):
-        stories[Cause("wrong units, or totals over several runs", True)] = by_a_factor
+    units = Cause("wrong units, or totals over several runs", True)
+    if not statistics.median_low(each.is_calibrated for each in deviations):
+        is_wild = typical > math.log(_MOST_MISJUDGED)
+        return units if is_wild else Cause("another GPU, or a poor estimate of this one", False)
+    if typical > math.log(_MOST_SLOWDOWN):
+        stories[units] = by_a_factor
     elif typical > 0:
         capped = (
             error_on([s._replace(products_per_s=s.products_per_s / slowdown) for s in settings])

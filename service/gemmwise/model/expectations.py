@@ -8,6 +8,7 @@ from gemmwise.backends.table import ConfigTable
 from gemmwise.config import Config
 from gemmwise.model.prediction import Predictor
 
+_PLAIN_VENDOR_SPREAD = 0.12
 _VENDOR_SPREAD = 0.25
 _GUESSED_VENDOR_SPREAD = 0.6
 """Where the vendor library has no timings of such problems on this GPU."""
@@ -41,5 +42,6 @@ def expectations(
 def vendor_expectation(predictor: Predictor) -> Expectation:
     vendor = predictor.vendor()
     if vendor and vendor.basis == "calibrated":
-        return Expectation(vendor.runtime_s, _VENDOR_SPREAD, True)
+        spread = _PLAIN_VENDOR_SPREAD if predictor.variety == "16-bit: plain" else _VENDOR_SPREAD
+        return Expectation(vendor.runtime_s, spread, True)
     return Expectation(predictor.vendor_s(), _GUESSED_VENDOR_SPREAD, False)

@@ -21,6 +21,7 @@ _AGREEMENT = 1.25
 """Times within this factor confirm each other."""
 _SURPRISING_SPREADS = 4
 _LEAST_SURPRISE = math.log(1.5)
+_LEAST_VENDOR_SURPRISE = math.log(4)
 _ABSURD_EXCESS = math.log(5)
 """Beyond surprising. A second such time shows the same mistake, and confirms nothing."""
 _LEAST_SHARE_OF_BOUND = 0.85
@@ -58,7 +59,9 @@ class Measurements(NamedTuple):
     """The latest reason, for the configs that never ran or no longer do."""
     vendor: Measurement | None
     doubted: frozenset[Config | None] = frozenset()
-    """Those with a surprising time that nothing confirms. None is the vendor library."""
+    """Those with a surprising time that no worker confirms. None is the vendor library."""
+    is_shifted: bool = False
+    """Whether the vendor's time is off just as the configs' are, as on another GPU."""
 
 
 def no_timings(_: Problem) -> Sequence[Timing]:
@@ -92,7 +95,8 @@ def weigh(predictor: Predictor, backend: Backend, timings: Sequence[Timing]) -> 
 
     A config's surprisingly slow time is believed, since that only brings up the next best. A
     surprisingly fast one would win the ranking, and either kind of the vendor's would decide the
-    advice, so those need a second run that agrees, or a worker's word.
+    advice, so those need a second run that agrees, or a worker's word. A worker's time outweighs
+    any that disagree with it.
     """
     plain = summarise(timings)
     timed: dict[Config | None, Measurement] = {None: plain.vendor} if plain.vendor else {}
@@ -103,29 +107,39 @@ def weigh(predictor: Predictor, backend: Backend, timings: Sequence[Timing]) -> 
     errors = [math.log(timed[c].runtime_s / each.runtime_s) for c, each in expected.items() if c]
     shared_error = statistics.median(errors) if len(errors) >= _WITNESSES else 0.0
     bound_s = predictor.setting.certain_s
-    vouched = {t.runtime_s for t in timings if type(t) is WorkerTiming}
+    vouched = {(t.config, t.runtime_s) for t in timings if type(t) is WorkerTiming}
 
     believed: dict[Config | None, Measurement] = {}
     doubted: set[Config | None] = set()
     for config, each in expected.items():
         times = sorted(timed[config].times)
+        checked = [t for t in times if (config, t) in vouched] if vouched else []
+        if checked:
+            times = [t for t in times if any(_agree(t, other) for other in checked)]
+        least = _LEAST_SURPRISE if config else _LEAST_VENDOR_SURPRISE
+        limit = max(_SURPRISING_SPREADS * each.spread, least)
         while times:
             time = _median(times, each.runtime_s)
             error = math.log(time / each.runtime_s)
-            limit = max(_SURPRISING_SPREADS * each.spread, _LEAST_SURPRISE)
-            excess = min(abs(error), abs(error - shared_error)) - limit
+            excess = min(abs(error), abs(error - shared_error) if config else math.inf) - limit
             is_surprising = time < bound_s or excess > 0
             is_absurd = time < _LEAST_SHARE_OF_BOUND * bound_s or excess > _ABSURD_EXCESS
-            is_confirmed = time in vouched or sum(_agree(time, other) for other in times) > 1
-            is_doubtful = is_absurd or (is_surprising and not is_confirmed)
-            if is_doubtful:
+            is_confirmed = bool(checked) or sum(_agree(time, other) for other in times) > 1
+            if is_absurd or ((is_surprising or abs(error) > limit) and not checked):
                 doubted.add(config)
-            if not is_doubtful or (config and error > 0):
+            if (config and error > 0) or not (is_absurd or (is_surprising and not is_confirmed)):
                 believed[config] = Measurement(time, times, None if is_confirmed else each)
                 break
             times.remove(min(times, key=lambda other: abs(other - time)))
     configs = {config: runs for config, runs in believed.items() if config}
-    return Measurements(configs, plain.failures, believed.get(None), frozenset(doubted))
+    vendor = believed.get(None)
+    is_shifted = bool(
+        vendor
+        and expected[None].is_calibrated
+        and _agree(vendor.runtime_s, expected[None].runtime_s * math.exp(shared_error))
+        and not _agree(math.exp(shared_error), 1)
+    )
+    return Measurements(configs, plain.failures, vendor, frozenset(doubted), is_shifted)
 
 
 def _median(ordered: Sequence[float], expected_s: float) -> float:

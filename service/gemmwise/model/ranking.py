@@ -68,7 +68,10 @@ def rank(
         entries = tuple(entry for entry in entries if entry.runtime_s <= slowest_s)
 
     vendor = _vendor(predictor, measured)
-    prefer_vendor, advice = advise(entries, vendor, backend.missing_kernel(problem))
+    # Times that are all off alike compare with each other, but not with an estimate.
+    is_unlike = measured.is_shifted and entries and entries[0].basis != "measured"
+    rival = predictor.vendor() if is_unlike else vendor
+    prefer_vendor, advice = advise(entries, rival, backend.missing_kernel(problem))
     method, _, cache = scale.partition("/")
     return Ranking(
         problem=problem,

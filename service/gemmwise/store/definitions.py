@@ -16,6 +16,7 @@ from gemmwise.store.schema import (
     custom_gpus,
     jobs,
     series,
+    served_calibrations,
     timings,
 )
 
@@ -34,7 +35,7 @@ class Draft:
         self._kind = kind
         self.documents = _read(connection, kind)
 
-    def dependants(self, name: str) -> str | None:
+    def dependants(self, name: str, revisions_too: bool = False) -> str | None:
         """In words, whatever is stored that would lose its meaning if the definition changed."""
         counted = sa.exists().where(
             series.c[self._kind] == name,
@@ -44,16 +45,20 @@ class Draft:
         )
         tests = {
             "timings": counted,
-            "stored revisions": sa.exists().where(calibrations.c[self._kind] == name),
             "unfinished jobs": sa.exists().where(
                 jobs.c[self._kind] == name, jobs.c.outcome.is_(None)
             ),
         }
+        if revisions_too:
+            tests["stored revisions"] = sa.exists().where(calibrations.c[self._kind] == name)
         return next((n for n, t in tests.items() if self._connection.scalar(sa.select(t))), None)
 
     def delete(self, name: str) -> None:
         if dependants := self.dependants(name):
             raise ConflictError("name", f"{name} has {dependants}, so it cannot be deleted")
+        # Any revision that is left saw only retracted timings, and would not suit a new definition.
+        for table in (served_calibrations, calibrations):
+            self._connection.execute(table.delete().where(table.c[self._kind] == name))
         table = _TABLES[self._kind]
         self._connection.execute(table.delete().where(table.c.name == name))
 

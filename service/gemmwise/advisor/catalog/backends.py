@@ -71,7 +71,9 @@ class Backends(Registry):
                 check_room(draft, "backends")
             elif held["version"] != DEFINITION_VERSION:
                 raise ConflictError("name", f"a newer Gemmwise defined {name}; upgrade this one")
-            elif held["base"] != document["base"] and (kept := draft.dependants(name)):
+            elif held["base"] != document["base"] and (
+                kept := draft.dependants(name, revisions_too=True)
+            ):
                 raise ConflictError(
                     "base",
                     f"{name} has {kept} that follow the rules of {held['base']}; keep that base, "

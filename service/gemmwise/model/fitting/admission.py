@@ -1,11 +1,10 @@
 """Which uploads a refit learns from. A suspect one needs wider evidence that agrees with it."""
 
-import functools
 import math
-import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from gemmwise.backends.base import Backend
 from gemmwise.gpus import Gpu
@@ -18,9 +17,21 @@ from gemmwise.model.suspects import Deviation
 from gemmwise.problem import Problem
 from gemmwise.timing import TimingBatch, WorkerTiming
 
-_AGREEMENT = math.log(1.5)
+_AGREEMENT = math.log(1.3)
+_DECISIVE_SHAPES = 100
+"""Half a default discovery set. So many outweigh any number of older ones."""
 
-_ByUpload = Mapping[int, Sequence[Deviation]]
+
+class _Upload(NamedTuple):
+    """The configs' part of one, or cuBLAS's."""
+
+    problems: set[Problem]
+    deviations: Sequence[Deviation]
+    is_workers: bool
+
+
+_Uploads = Mapping[int, _Upload]
+"""By their places in commit order."""
 
 
 def admit(
@@ -31,62 +42,75 @@ def admit(
     by_scale: defaultdict[str, list[int]] = defaultdict(list)
     for number, upload in enumerate(uploads):
         by_scale[suspects.scale_of(upload)].append(number)
-    by_workers = {n for n, u in enumerate(uploads) if WorkerTiming in map(type, u.timings[:1])}
+
+    def kept(scale: str, numbers: Iterable[int], of_vendor: bool) -> set[int]:
+        def is_credible(group: Sequence[_Upload]) -> bool:
+            # Workers know their GPU and their timer. A new method may have an overhead of its own.
+            cause = likely_cause(gpu, scale, [d for each in group for d in each.deviations])
+            return (
+                not cause.is_mistake
+                or (cause.is_the_timers and scale not in served.offsets)
+                or is_wide(_problems(each for each in group if each.is_workers))
+            )
+
+        parts = {
+            number: _Upload(
+                {t.problem for t in timings if t.runtime_s and (t.config is None) == of_vendor},
+                comparisons[number].vendor if of_vendor else comparisons[number].configs,
+                WorkerTiming in map(type, timings[:1]),
+            )
+            for number in numbers
+            for timings in [uploads[number].timings]
+        }
+        return _kept(parts, is_credible)
+
     admitted = {}
     for scale, numbers in by_scale.items():
-        sift = functools.partial(_kept, gpu, served, scale, by_workers)
-        kept = sift({n: comparisons[n].configs for n in numbers})
-        with_vendor = sift({n: comparisons[n].vendor for n in kept})
-        for number in kept:
-            upload = uploads[number]
-            timings = (t for t in upload.timings if t.config or number in with_vendor)
-            admitted[number] = replace(upload, timings=tuple(timings))
+        with_configs = kept(scale, numbers, of_vendor=False)
+        with_vendor = kept(scale, with_configs, of_vendor=True)
+        for number in with_configs:
+            timings = (t for t in uploads[number].timings if t.config or number in with_vendor)
+            admitted[number] = replace(uploads[number], timings=tuple(timings))
     return [admitted[number] for number in sorted(admitted)]
 
 
-def _kept(
-    gpu: Gpu, served: Calibration, scale: str, by_workers: set[int], uploads: _ByUpload
-) -> set[int]:
-    ratios = {
-        number: suspects.typical_log_ratio(own)
-        for number, own in uploads.items()
-        if suspects.is_suspect(own)
-    }
-    sound = uploads.keys() - ratios.keys()
-    if not ratios:
-        return sound
-    typical = statistics.median_low(ratios[n] for n in ratios for _ in uploads[n])
-    agreeing = {n for n, r in ratios.items() if r * typical > 0 and abs(r - typical) < _AGREEMENT}
-    deviations = [each for number in agreeing for each in uploads[number]]
-    problems = _problems(uploads, agreeing)
-    varieties = set(map(variety, problems))
-    opposed = {n for n in sound if any(variety(d.problem) in varieties for d in uploads[n])}
-    against = [problem for problem in _problems(uploads, opposed) if variety(problem) in varieties]
-
-    if count_shapes(problems) < count_shapes(against):
-        return sound
-    if not _is_tentative(served, varieties):
-        cause = likely_cause(gpu, scale, deviations)
-        # Workers know their GPU and their timer. A new method may have an overhead of its own.
-        is_excused = is_wide(_problems(uploads, agreeing & by_workers)) or (
-            cause.is_the_timers and scale not in served.offsets
-        )
-        if not is_wide(problems) or (cause.is_mistake and not is_excused):
-            return sound
-    # The GPU has changed, so what agreed with the model before that describes it no longer.
-    first = min(agreeing)
-    return agreeing | {number for number in sound if number > first or number not in opposed}
+def _kept(uploads: _Uploads, is_credible: Callable[[Sequence[_Upload]], bool]) -> set[int]:
+    """Those that bear the served model out, unless later ones show that the GPU has changed."""
+    sound = {n for n, each in uploads.items() if not suspects.is_suspect(each.deviations)}
+    for group in _agreeing({n: each for n, each in uploads.items() if n not in sound}):
+        if not is_wide(problems := _problems(uploads[number] for number in group)):
+            continue
+        varieties = set(map(variety, problems))
+        opposed = {n for n in sound if not varieties.isdisjoint(map(variety, uploads[n].problems))}
+        # The same test for both sides, so that the winner still wins once it is being served.
+        sides = [{n: uploads[n] for n in side} for side in (group, opposed)]
+        needed = min(max(count_shapes(_problems(s.values())) for s in sides), _DECISIVE_SHAPES)
+        theirs, ours = (_decisive_since(side, needed) for side in sides)
+        if theirs > ours and is_credible(list(sides[0].values())):
+            return (sound - opposed) | group
+    return sound
 
 
-def _problems(uploads: _ByUpload, numbers: Iterable[int]) -> set[Problem]:
-    return {each.problem for number in numbers for each in uploads[number]}
+def _agreeing(uploads: _Uploads) -> list[set[int]]:
+    """Groups of suspect uploads that are off alike, the one with the newest upload first."""
+    groups: dict[float, set[int]] = {}
+    for number in sorted(uploads, reverse=True):
+        own = suspects.typical_log_ratio(uploads[number].deviations)
+        alike = (ratio for ratio in groups if ratio * own > 0 and abs(ratio - own) < _AGREEMENT)
+        groups.setdefault(next(alike, own), set()).add(number)
+    return list(groups.values())
 
 
-def _is_tentative(served: Calibration, varieties: Iterable[str]) -> bool:
-    """Whether all that it knows of this GPU is a refit that more shapes may as well correct."""
-    adaptation = served.adaptation
-    return bool(
-        adaptation
-        and not adaptation.fallback.classes
-        and not any(name in adaptation.configs.wide for name in varieties)
-    )
+def _decisive_since(uploads: _Uploads, needed: int) -> int:
+    """The latest upload from which on there are so many shapes, well spread; or else -1."""
+    problems: set[Problem] = set()
+    for number in sorted(uploads, reverse=True):
+        if not uploads[number].problems <= problems:
+            problems |= uploads[number].problems
+            if count_shapes(problems) >= needed and is_wide(problems):
+                return number
+    return -1
+
+
+def _problems(uploads: Iterable[_Upload]) -> set[Problem]:
+    return {problem for each in uploads for problem in each.problems}

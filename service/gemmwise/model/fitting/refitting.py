@@ -27,6 +27,8 @@ from gemmwise.timing import TimingBatch
 MAX_ROWS = 30_000
 MAX_PROBLEMS = 2_000
 
+_MAX_RUNTIME_ERROR = 1.0
+"""A fit that is off by more on held-out shapes is no model of anything."""
 _RANGE_MARGIN = 1.2
 """Users time mostly the leaders, whose errors are smaller than those of the other configs."""
 
@@ -89,9 +91,14 @@ def refit(
         else:
             has_lost = verdict.has_lost
             outcome = "worse than the current calibration" if has_lost else _extent(new)
+            if scores["runtime_error"] > _MAX_RUNTIME_ERROR:
+                new, outcome = incumbent, "the timings contradict each other, or the model grossly"
             reason = f"{outcome}; {verdict.figures}"
     if left_out:
-        reason = f"{reason}; {left_out:,} timings were left out, as suspect or superseded"
+        reason = (
+            f"{left_out:,} timings were left out, because they are suspect or later ones "
+            f"supersede them; of the rest, {reason}"
+        )
     if has_lost or new == current:
         return Refit(current, False, reason, scores)
     if new == prior:

@@ -16,7 +16,6 @@ FOLDS = 5
 
 _MAX_LOG_REGRET = 1.0
 """So that one wrong timing, far faster than the rest, cannot decide a promotion."""
-_MAX_LOG_ERROR = 2.0
 
 
 class Score(NamedTuple):
@@ -39,7 +38,7 @@ def fold_of(each: Observation) -> int:
 
 def score_configs(backend: Backend, calibration: Calibration, each: Observation) -> Score:
     runtimes = each.predictor(calibration).predict(backend, each.lineup)
-    error = np.minimum(np.abs(np.log(runtimes.runtime_s / each.runtime_s)), _MAX_LOG_ERROR)
+    error = np.abs(np.log(runtimes.runtime_s / each.runtime_s))
     picked_s = each.runtime_s[runtimes.modelled_s.argmin()]
     regret = min(math.log(picked_s / each.runtime_s.min()), _MAX_LOG_REGRET)
     return Score(float(error.mean()), regret)
@@ -48,7 +47,7 @@ def score_configs(backend: Backend, calibration: Calibration, each: Observation)
 def score_vendor(calibration: Calibration, each: Observation) -> Score:
     assert each.vendor_s
     error = abs(math.log(each.predictor(calibration).vendor_s() / each.vendor_s))
-    return Score(min(error, _MAX_LOG_ERROR))
+    return Score(error)
 
 
 def drift(backend: Backend, prior: Calibration, fit: Calibration, each: Observation) -> float:
