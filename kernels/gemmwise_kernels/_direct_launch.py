@@ -40,6 +40,7 @@ def runner(compiled: Any, device_index: int) -> Run:
     flags = False, compiled.metadata.launch_pdl  # Cooperative, dependent.
     no_scratch, metadata_and_no_hooks = (None, None), (compiled.packed_metadata, None, None, None)
 
+    fixed: tuple[object, ...]
     # In both, the last None holds the place of the constant `S`.
     if hasattr(launcher, "kernel_signature"):  # From Triton 3.7 on, one launcher serves all.
         signature = launcher.arg_annotations, launcher.kernel_signature

@@ -177,7 +177,8 @@ class BaseMeasurer(abc.ABC):
         best = min((time for config, time in medians.items() if config), default=0.0)
         # A stall of the host between two kernels counts as their time, and only ever adds to it.
         slow = (c for c in calls if c and medians[c] >= _WITHIN_REACH * best)
-        if doubted := {c: calls[c] for c in slow if _host_lead(c) > 1}:
+        doubted: Calls = {c: calls[c] for c in slow if _host_lead(c) > 1}
+        if doubted:
             for config, (time,) in self._sample(doubted, 1, _host_lead).items():
                 medians[config] = samples[config][0] = min(medians[config], time)
         medians = run((c for c in calls if c is None or medians[c] < _WITHIN_REACH * best), 2)
