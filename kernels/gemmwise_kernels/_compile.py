@@ -12,7 +12,9 @@ from gemmwise_kernels._binary import Binary
 from gemmwise_kernels._device.gemm import gemm, reduce_splits
 from gemmwise_kernels._device.harness import OPTIONS
 from gemmwise_kernels._pool import Compiled
+from gemmwise_kernels._releases import NEWEST_KNOWN_TRITON, release_of
 from gemmwise_kernels._spec import ReduceSpec, Spec
+from gemmwise_kernels._trial import ruling_out_the_toolchain
 from gemmwise_kernels._usage import usage_of
 from gemmwise_kernels._waits import CACHE_KEY, dropping_redundant_waits
 
@@ -54,13 +56,21 @@ def compile_binary(binary: Binary, arch: int) -> Any:
         "num_stages": binary.stages,
         "launch_pdl": isinstance(binary.spec, ReduceSpec) and binary.spec.dependent_launch,
     }
-    with dropping_redundant_waits():
-        return triton.compile(source, target=GPUTarget("cuda", arch, 32), options=options)
+    target = GPUTarget("cuda", arch, 32)
+    try:
+        with dropping_redundant_waits():
+            return triton.compile(source, target=target, options=options)
+    except (TypeError, AttributeError, LookupError, ValueError):
+        if release_of(triton.__version__) <= NEWEST_KNOWN_TRITON:
+            raise
+    # The hook has changed between releases before, and only speed depends on it.
+    return triton.compile(source, target=target, options=options)
 
 
 def build(binary: Binary, arch: int, usage: bool) -> Compiled:
     """What the processes of a `CompilePool` run."""
-    kernel = compile_binary(binary, arch)
+    with ruling_out_the_toolchain(arch):
+        kernel = compile_binary(binary, arch)
     metadata = kernel.metadata
     if (metadata.tmem_size or 0) > TENSOR_MEMORY_COLUMNS:
         return Compiled(failure=f"needs {metadata.tmem_size} columns of tensor memory")

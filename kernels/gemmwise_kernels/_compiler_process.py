@@ -4,6 +4,7 @@ import os
 import pkgutil
 from multiprocessing.connection import Connection
 
+from gemmwise_kernels._compilers import CannotCompileError
 from gemmwise_kernels._offspring import parent_pipe
 from gemmwise_kernels._reasons import reason_for
 
@@ -17,6 +18,8 @@ def serve(pipe: Connection) -> None:
         case = pipe.recv()
         try:
             answer = "built", build(*case)
+        except CannotCompileError as error:
+            answer = "unable", str(error)
         except OSError as error:  # Such as a full disk, which is no fault of the config.
             answer = "unable", reason_for("cannot compile on this machine", error)
         except Exception as error:  # Compilers raise many types, and each is a result here.

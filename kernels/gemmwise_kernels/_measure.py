@@ -296,7 +296,7 @@ def load_plan(problem: Problem, plan: Plan, checker: Checker) -> Loaded:
 
 def _of_the_config(reason: str) -> str:
     if is_toolchain_failure(reason):
-        raise CannotCompileError(f"Gemmwise cannot use this torch and Triton: {reason}")
+        raise CannotCompileError(f"the toolchain is at fault, so no config is blamed: {reason}")
     return reason
 
 

@@ -1,5 +1,6 @@
 """Which releases of Triton the kernels know. Importing this loads neither Triton nor torch."""
 
+import contextlib
 import importlib.metadata
 import re
 
@@ -14,11 +15,11 @@ def release_of(version: str) -> tuple[int, ...]:
 
 
 def installed_triton() -> tuple[int, ...] | None:
-    """None if it is missing, or goes by another name, as some nightly builds do."""
-    try:
-        return release_of(importlib.metadata.version("triton"))
-    except importlib.metadata.PackageNotFoundError:
-        return None
+    # torch's nightly builds have brought it under the second name.
+    for name in ("triton", "pytorch-triton"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            return release_of(importlib.metadata.version(name))
+    return None
 
 
 def refuse_old_triton() -> None:

@@ -88,3 +88,20 @@ def fixture_clock(monkeypatch):
     clock = SimpleNamespace(time=lambda runs: [1e-5] * len(runs))
     monkeypatch.setattr(_measure, "Timer", lambda device: clock)
     monkeypatch.setattr(_measure, "environment", lambda device: {"device_name": "fixture"})
+
+
+@pytest.fixture
+def breakable_ptxas(monkeypatch, tmp_path):
+    """For compile processes, with an empty cache. It fails once the file that this gives exists."""
+    from triton import knobs
+
+    script, broken = tmp_path / "ptxas", tmp_path / "broken"
+    script.write_text(
+        f"#!/bin/sh\n[ -e {broken} ] && echo out of order >&2 && exit 1\n"
+        f'exec {knobs.nvidia.ptxas.path} "$@"\n'
+    )
+    script.chmod(0o755)
+    for name in ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"):
+        monkeypatch.setenv(name, str(script))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    return broken

@@ -110,7 +110,23 @@ def test_a_kernel_that_does_not_compile_spares_its_neighbours(tools):
         good, bad, also_good = map(pool.library, kernels)
     assert (good, good.parent) == (also_good, tools / "cache" / "4.2.0")
     assert bad == 'compile error: static assertion failed with "No."'
-    assert len((tools / "runs").read_text().split()) == 3
+    assert len((tools / "runs").read_text().split()) == 4
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("echo 'gcc: No such file or directory'", "no kernel: gcc: No such file"),
+        (
+            "grep -q struct ./*.cu || exit 0; echo 'error: cannot write: No space left on device'",
+            "No space left",
+        ),
+    ],
+)
+def test_a_broken_nvcc_is_no_kernels_failure(tools, fault, cause):
+    (tools / "nvcc").write_text(f"#!/bin/sh\n{fault}; exit 1\n")
+    with LibraryPool(1) as pool, pytest.raises(GemmwiseError, match=cause):
+        pool.library(kernel_of("cutlass3", first("cutlass3")))
 
 
 def test_a_cache_serves_a_machine_without_nvcc_or_headers(tools, monkeypatch):

@@ -4,6 +4,7 @@ import ast
 import random
 import re
 import runpy
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -150,6 +151,32 @@ def test_a_refused_launch_is_a_failure(measurer, monkeypatch):
 
     monkeypatch.setattr(loading, "_bind", lambda kernel, arguments: refuse)
     assert "too many resources" in failures(measurer, SMALL, [TILED])[TILED]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        RuntimeError("Failed to find C compiler. Please specify via CC environment variable"),
+        subprocess.CalledProcessError(1, "gcc"),
+        PermissionError("the cache is read-only"),
+    ],
+    ids=lambda error: type(error).__name__,
+)
+def test_a_launcher_that_cannot_be_built_is_no_configs_failure(measurer, monkeypatch, error):
+    def bind(kernel, arguments):
+        raise error
+
+    monkeypatch.setattr(loading, "_bind", bind)
+    with pytest.raises((GemmwiseError, OSError), match=re.escape(str(error))):
+        failures(measurer, SMALL, [TILED])
+
+
+def test_a_broken_assembler_is_no_configs_failure(breakable_ptxas):
+    with pool.TemplatePool(1, 600) as fresh:
+        assert fresh.take((SMALL, H100, TILED)).cubin
+        breakable_ptxas.touch()
+        with pytest.raises(GemmwiseError, match=r"(?s)known-good kernel failed.*out of order"):
+            fresh.take((SMALL, H100, PERSISTENT))
 
 
 def test_what_torch_cannot_render_is_no_configs_failure(measurer, tmp_path):

@@ -121,6 +121,19 @@ def test_a_compiler_that_fails_every_config_is_blamed_for_it(device, gpu, monkey
     assert not path.exists()
 
 
+def test_a_cached_known_good_kernel_does_not_vouch_for_a_broken_assembler(
+    device, gpu, fixture_clock, breakable_ptxas, tmp_path
+):
+    path = tmp_path / "timings.jsonl"
+    with CompilePool(gpu.arch, processes=1) as pool:
+        measurer = _measure.Measurer(device, gpu, pool)
+        measurer.check_health()
+        breakable_ptxas.touch()
+        with pytest.raises(GemmwiseError, match=r"(?s)known-good kernel failed.*out of order"):
+            record(measurer, {PROBLEM: [WHOLE]}, path)
+    assert not read_timings(path).timings
+
+
 @pytest.mark.parametrize(
     ("run", "reason"), [(lambda *_: None, "wrong result"), (lambda: None, "TypeError")]
 )
@@ -135,7 +148,7 @@ def test_a_python_error_in_the_compiler_is_no_configs_failure(device, gpu, monke
     monkeypatch.setattr(CompilePool, "builder", "os:getpid")  # It takes none of the arguments.
     with (
         CompilePool(gpu.arch, processes=1) as broken,
-        pytest.raises(GemmwiseError, match=r"cannot use this torch and Triton: .*TypeError"),
+        pytest.raises(GemmwiseError, match=r"toolchain is at fault.*TypeError"),
     ):
         list(_measure.Measurer(device, gpu, broken).measure_all({PROBLEM: [WHOLE]}))
 

@@ -4,14 +4,21 @@ import ctypes.util
 import re
 import subprocess
 import sys
+import textwrap
 import threading
 from pathlib import Path
 
 import pytest
 
 from gemmwise import Config, Problem
+from gemmwise.failures import is_toolchain_failure
 from gemmwise.integrations.inductor.installing import NEWEST_TESTED_TORCH, OLDEST_TORCH
-from gemmwise_kernels._releases import NEWEST_KNOWN_TRITON, OLDEST_TRITON, release_of
+from gemmwise_kernels._releases import (
+    NEWEST_KNOWN_TRITON,
+    OLDEST_TRITON,
+    installed_triton,
+    release_of,
+)
 from gemmwise_kernels._waits import FULL_WAIT, drop_redundant_waits, dropping_redundant_waits
 
 ROOT = Path(__file__).parents[2]
@@ -46,6 +53,68 @@ def test_a_triton_that_is_too_old_is_named_at_once(arguments, monkeypatch, tmp_p
     result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     assert result.returncode == 1
     assert "need Triton 3.6 or later, but 3.5 is installed" in result.stderr
+
+
+def test_tritons_other_name_is_known(monkeypatch, tmp_path):
+    (record := tmp_path / "pytorch_triton-3.3.0.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: pytorch-triton\nVersion: 3.3.0+git1a2b\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "path", [str(tmp_path)])
+        assert installed_triton() == (3, 3)
+
+
+def compile_after(change, monkeypatch, tmp_path):
+    """What a compile process makes of a persistent kernel, once Triton has changed like this."""
+    script = f"""
+        import triton
+        from gemmwise import Config, Problem, find_gpu
+        from gemmwise_kernels._compile import build
+        from gemmwise_kernels._plan import make_plans
+        from gemmwise_kernels._reasons import reason_for
+
+        config = Config("persistent", 64, 64, 32, 3, 4)
+        [plan] = make_plans(Problem(64, 64, 64), find_gpu("h100"), [config])
+        triton.__version__ = "3.99.0"
+        {change}
+        try:
+            print(build(plan.binaries[0], 90, False).failure or "built")
+        except Exception as error:
+            print(reason_for("compile error", error))
+    """
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    return subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], text=True)
+
+
+def test_a_newer_triton_compiles_even_if_its_hook_has_changed(monkeypatch, tmp_path):
+    change = (
+        "usual = triton.compile; triton.compile = lambda *given, **named: ("
+        "(hook := triton.knobs.runtime.add_stages_inspection_hook) and hook(pipeline=[]), "
+        "usual(*given, **named))[1]"
+    )
+    assert compile_after(change, monkeypatch, tmp_path) == "built\n"
+
+
+def test_what_a_newer_triton_lacks_for_one_kernel_is_no_configs_failure(monkeypatch, tmp_path):
+    reason = compile_after(
+        "del triton.language.core.tensor_descriptor_base.load", monkeypatch, tmp_path
+    )
+    assert reason.startswith("compile error: CompilationError")
+    assert is_toolchain_failure(reason)
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        (TypeError("launch() takes 14 arguments"), "machine"),
+        (RuntimeError("Failed to find C compiler."), "machine"),
+        (RuntimeError("CUDA error: an illegal memory access was encountered"), "crash"),
+    ],
+)
+def test_a_worker_blames_no_config_for_a_launcher_that_does_not_match(error, kind):
+    from gemmwise_kernels._worker.child import _trouble
+
+    assert _trouble(error).kind == kind
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from gemmwise.failures import is_toolchain_failure
+from gemmwise_kernels._compilers import CannotCompileError
 from gemmwise_kernels._cutlass.source import TEMPLATES, Kernel, source_of
 from gemmwise_kernels._cutlass.toolchain import find_headers, find_nvcc
 
@@ -32,9 +34,11 @@ def build(kernels: Sequence[Kernel], folder: Path) -> Failures:
     """They must be of one family. One that does not compile spares the others."""
     if not kernels or (output := _compile(kernels, folder)) is None:
         return {}
+    if is_toolchain_failure(f"compile error: {output}"):
+        raise CannotCompileError(f"nvcc cannot work on this machine: {output[-_LONGEST_REASON:]}")
     if len(kernels) == 1:
-        message = first[1] if (first := _ERROR.search(output)) else output[-_LONGEST_REASON:]
-        return {kernels[0]: f"compile error: {message.strip()[:_LONGEST_REASON]}"}
+        _rule_out_the_toolchain(kernels[0], folder)
+        return {kernels[0]: f"compile error: {_first_error(output)}"}
     # Only a build of its own convicts a kernel.
     if suspects := _suspects(kernels, output):
         groups = [
@@ -46,22 +50,39 @@ def build(kernels: Sequence[Kernel], folder: Path) -> Failures:
     return {kernel: why for group in groups for kernel, why in build(group, folder).items()}
 
 
+def _first_error(output: str) -> str:
+    message = first[1] if (first := _ERROR.search(output)) else output[-_LONGEST_REASON:]
+    return message.strip()[:_LONGEST_REASON]
+
+
+def _rule_out_the_toolchain(kernel: Kernel, folder: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+        output = _nvcc(f"{kernel.preamble}\n", kernel, Path(scratch, "empty.so"))
+    if output is not None:
+        raise CannotCompileError(f"nvcc fails even with no kernel: {_first_error(output)}")
+
+
+def _nvcc(source: str, like: Kernel, library: Path) -> str | None:
+    """Its output, if it fails."""
+    library.with_suffix(".cu").write_text(source)
+    command = [
+        find_nvcc(), *like.flags, f"-gencode=arch=compute_{like.target},code=sm_{like.target}",
+        f"-I{TEMPLATES}", f"-I{find_headers()}", f"{library.stem}.cu", "-o", library.name,
+    ]  # fmt: skip
+    result = subprocess.run(command, cwd=library.parent, capture_output=True, check=False)
+    return (result.stdout + result.stderr).decode(errors="replace") if result.returncode else None
+
+
 def _compile(kernels: Sequence[Kernel], folder: Path) -> str | None:
     """nvcc's output, if it fails."""
-    source, target = source_of(kernels), kernels[0].target
+    source = source_of(kernels)
     library = folder / f"{hashlib.sha256(source.encode()).hexdigest()[:16]}.so"
     folder.mkdir(parents=True, exist_ok=True)
     # Each file is moved into place whole, so that builds may overlap or be interrupted.
     with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
         draft = Path(scratch, library.name)
-        draft.with_suffix(".cu").write_text(source)
-        command = [
-            find_nvcc(), *kernels[0].flags, f"-gencode=arch=compute_{target},code=sm_{target}",
-            f"-I{TEMPLATES}", f"-I{find_headers()}", f"{draft.stem}.cu", "-o", draft.name,
-        ]  # fmt: skip
-        result = subprocess.run(command, cwd=scratch, capture_output=True, check=False)
-        if result.returncode:
-            return (result.stdout + result.stderr).decode(errors="replace")
+        if (output := _nvcc(source, kernels[0], draft)) is not None:
+            return output
         draft.with_suffix(".cu").replace(library.with_suffix(".cu"))
         draft.replace(library)
         for kernel in kernels:

@@ -40,6 +40,10 @@ class Kernel:
         """Kernels can share a library if they share this."""
         return self.backend, self.target, *self.macros
 
+    @property
+    def preamble(self) -> str:
+        return f'#include "{self.backend}.cuh"'
+
     @functools.cached_property
     def symbol(self) -> str:
         """Changes with anything that changes the binary, but for the versions of the tools."""
@@ -49,7 +53,7 @@ class Kernel:
 
 def source_of(kernels: Sequence[Kernel]) -> str:
     """They must be of one family."""
-    lines = [f'#include "{kernels[0].backend}.cuh"']
+    lines = [kernels[0].preamble]
     for kernel in kernels:
         lines += [
             f"\nstruct Spec_{kernel.symbol} {{",

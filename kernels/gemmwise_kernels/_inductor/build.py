@@ -19,6 +19,7 @@ from gemmwise.problem import Problem
 from gemmwise_kernels._inductor.artifacts import Subgraph, TemplateKernel, Unrendered
 from gemmwise_kernels._inductor.render import Lowering
 from gemmwise_kernels._reasons import reason_for
+from gemmwise_kernels._trial import ruling_out_the_toolchain
 
 _lowering = functools.lru_cache(maxsize=4)(Lowering)
 
@@ -36,11 +37,12 @@ def build(problem: Problem, gpu: Gpu, config: Config) -> TemplateKernel | Subgra
         raise
     except Exception as error:  # No telling how a private interface may change.
         return Unrendered(reason_for(f"torch {torch.__version__} cannot render it", error))
-    if config.kernel != "decompose_k":
-        return _compiled(request, lowering.input_names)
-    for autotuner in kernels_of(source):
-        for candidate in autotuner.configs:
-            compile_kernel(autotuner, candidate)
+    with ruling_out_the_toolchain(gpu.arch):
+        if config.kernel != "decompose_k":
+            return _compiled(request, lowering.input_names)
+        for autotuner in kernels_of(source):
+            for candidate in autotuner.configs:
+                compile_kernel(autotuner, candidate)
     return Subgraph(source)
 
 

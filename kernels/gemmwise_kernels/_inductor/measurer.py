@@ -71,7 +71,7 @@ class InductorMeasurer(BaseMeasurer):
                 # If a kernel has crashed the GPU, this raises too, and blames no later config.
                 if self._device.type == "cuda":
                     torch.cuda.synchronize(self._device)
-                if is_out_of_memory(error):
+                if is_out_of_memory(error) or isinstance(error, OSError):
                     raise
                 loaded = reason_for("launch error", error)
             yield loaded

@@ -8,6 +8,7 @@ from multiprocessing.connection import Connection
 import torch
 
 from gemmwise.errors import GemmwiseError
+from gemmwise.failures import is_toolchain_failure
 from gemmwise.problem import Problem
 from gemmwise_kernels._compilers import CannotCompileError
 from gemmwise_kernels._loading import INTERPRETED
@@ -118,7 +119,8 @@ def _trouble(error: Exception) -> Trouble:
         return Trouble("machine", str(error))
     if isinstance(error, GemmwiseError):
         return Trouble("other", str(error))
-    return Trouble("crash", reason_for("crash", error))
+    reason = reason_for("crash", error)
+    return Trouble("machine" if is_toolchain_failure(reason) else "crash", reason)
 
 
 def main() -> None:
