@@ -191,3 +191,17 @@ def test_one_import_is_retracted_alone(client, tmp_path):
     )
     with pytest.raises(NotFoundError, match=r"^import_id"):
         client.retract(import_id=bad.import_id)
+
+
+def test_a_suspect_commit_is_told_how_to_retract_itself(http, client):
+    sound = post(http, distorted(MIXED, lambda time: time))
+    receipt = post(http, distorted(MIXED, lambda time: 3 * time))
+    assert "import_id" not in sound
+    assert client.retract(import_id=receipt["import_id"]).timings == receipt["accepted"]
+
+
+def test_timings_whose_device_is_another_listed_gpu_are_refused(http, client):
+    timings = distorted([LARGE], lambda time: time)
+    refusal = post(http, timings, environment={"device_name": "NVIDIA H200"})
+    assert "NVIDIA H200; give H200_SXM" in str(refusal)
+    assert client.timings("h100").total == 0

@@ -16,7 +16,7 @@ from gemmwise.detection import INTERPRETER, INTERPRETER_DEVICE
 from gemmwise.errors import InputError
 from gemmwise.formats.recognition import INDUCTOR_LOG, READERS, TRITON_CACHE
 from gemmwise.formats.source import Facts, Found, Source
-from gemmwise.gpus import Gpu
+from gemmwise.gpus import Gpu, list_gpus
 from gemmwise.records import ImportReport
 from gemmwise.store import Store
 from gemmwise.store.timings import new_import_id
@@ -34,8 +34,12 @@ class Intake:
 
     def commit(
         self, batch: TimingBatch, source: str, idempotency_key: str | None = None
-    ) -> Remarks:
-        """Store every timing, or raise for the first bad one and store none."""
+    ) -> tuple[str | None, Remarks]:
+        """Store every timing, or raise for the first bad one and store none.
+
+        Gives the import id, which a replay lacks, and what the sender should know.
+        """
+        import_id = None
         subject = self._subject(batch.conditions)
         batch = TimingBatch(_settled(batch.conditions, subject), batch.timings)
         # A replay must succeed even if a refit has since changed what is plausible.
@@ -43,11 +47,12 @@ class Intake:
             batch, source, idempotency_key
         ):
             self.check(batch, subject)
-            self._store.timings.add(self._registered(batch, subject.gpu), source, idempotency_key)
+            registered = self._registered(batch, subject.gpu)
+            import_id = self._store.timings.add(registered, source, idempotency_key)
             self.take_note(batch.timings)
         review = self.review()
         review.add(subject, batch)
-        return review.remarks()
+        return import_id, review.remarks()
 
     def review(self) -> Review:
         return Review(self._store, self._revisions)
@@ -127,7 +132,13 @@ class Intake:
 
 
 def _check_device(conditions: Conditions, gpu: Gpu) -> None:
-    if conditions.environment.get("device_name") == INTERPRETER_DEVICE and gpu.name != INTERPRETER:
+    device = conditions.environment.get("device_name")
+    other = next((each for each in list_gpus() if each.device_name == device), gpu)
+    if other != gpu and not gpu.custom:
+        raise InputError(
+            "gpu", f"is {gpu.name}, but the environment's device is {device}; give {other.name}"
+        )
+    if device == INTERPRETER_DEVICE and gpu.name != INTERPRETER:
         raise InputError(
             "gpu", f"is {gpu.name}, but Triton's interpreter can only be the gpu {INTERPRETER}"
         )

@@ -27,6 +27,8 @@ class Receipt:
     suspect: bool | None = None
     """True if the times are far from what a calibrated model expects. `notes` has the cause."""
     notes: tuple[str, ...] | None = None
+    import_id: str | None = None
+    """Given with `suspect`, so that the sender can retract this batch alone."""
 
 
 def read_conditions(fields: dict[str, Any]) -> Conditions:

@@ -51,8 +51,10 @@ def commit_timings(
     if key is not None:
         printable("Idempotency-Key", key, limits.MAX_IDEMPOTENCY_KEY)
     batch = read_batch(json_fields(body, schemas.CommitRequest))
-    remarks = advisor.intake.commit(batch, source_of(request), key)
-    return Json(Receipt(len(batch.timings), remarks.suspect or None, remarks.notes or None))
+    import_id, remarks = advisor.intake.commit(batch, source_of(request), key)
+    if remarks.suspect:
+        return Json(Receipt(len(batch.timings), True, remarks.notes, import_id))
+    return Json(Receipt(len(batch.timings), notes=remarks.notes or None))
 
 
 @router.get("/timings", **operation(TimingPage, query=schemas.TimingsQuery))

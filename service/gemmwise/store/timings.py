@@ -78,13 +78,16 @@ class Timings:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, batch: TimingBatch, source: str, idempotency_key: str | None = None) -> None:
-        """Store all of the batch or none of it. A replay of a key stores nothing."""
+    def add(
+        self, batch: TimingBatch, source: str, idempotency_key: str | None = None
+    ) -> str | None:
+        """Store all of the batch or none, and give its import id. A key's replay stores nothing."""
         with self._database.writing() as connection:
-            if idempotency_key is None or not _is_replay(
-                connection, batch, source, idempotency_key
-            ):
-                insert_batch(connection, batch, source, idempotency_key, import_id=new_import_id())
+            if idempotency_key and _is_replay(connection, batch, source, idempotency_key):
+                return None
+            import_id = new_import_id()
+            insert_batch(connection, batch, source, idempotency_key, import_id=import_id)
+            return import_id
 
     def is_replay(self, batch: TimingBatch, source: str, idempotency_key: str) -> bool:
         with self._database.reading() as connection:
