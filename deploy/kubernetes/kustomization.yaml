@@ -9,7 +9,7 @@ resources:
 images:
   - name: gemmwise-service
     newName: registry.example.com/gemmwise-service
-    newTag: 0.1.0
+    newTag: 0.2.0
   - name: gemmwise-worker
     newName: registry.example.com/gemmwise-worker
-    newTag: 0.1.0
+    newTag: 0.2.0
