@@ -58,9 +58,10 @@ class Gpu:
         }[name]  # fmt: skip
         if tflops is None:
             kind, first = ("fp4", "Blackwell") if name == "fp4" else ("fp8", "Ada")
+            need = "" if precision.name == kind else f", which {precision.name} needs"
             raise InputError(
                 "precision",
-                f"{self.name} has no {kind} arithmetic, which {precision} needs; "
+                f"{self.name} has no {kind} arithmetic{need}; "
                 f"use bf16 or int8, or a GPU from {first} on",
             )
         # A GeForce sums in fp32 at half its rate, which leaves int8 four times as fast, not twice.

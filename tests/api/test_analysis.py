@@ -15,6 +15,9 @@ def asker(empty_http):
         yield connected
 
 
+AUTOTUNED = "Triton autotuning for function f,\nwith key as (8, 16, 32, 'torch.float16'),"
+
+
 @pytest.mark.parametrize(
     ("name", "arguments", "options"),
     [
@@ -22,6 +25,8 @@ def asker(empty_http):
         ("find_paddings", ((512, 4096, 4099), "h100"), {"cache": "warm"}),
         ("read_shapes", (json.dumps(GPT2),), {"tokens": [1, 512], "tensor_parallel": 2}),
         ("read_shapes", ("4,096 \N{MULTIPLICATION SIGN} 4k \N{MULTIPLICATION SIGN} 4k",), {}),
+        ("read_shapes", ("G,m,n,k\n6,8,16,32",), {"columns": {"G": "batch"}}),
+        ("read_shapes", (AUTOTUNED,), {"key": "m,k,n"}),
         ("accuracy", ("h100",), {"backend": "inductor"}),
         ("list_accuracy", (), {}),
     ],

@@ -2,6 +2,8 @@ import json
 import re
 import threading
 
+import pytest
+
 import gemmwise
 from gemmwise.client.leases import LeaseClient, result_body
 
@@ -46,3 +48,18 @@ def test_from_a_job_with_no_worker_to_the_gain_of_a_discovery(url, run_gemmwise)
     assert re.search(r"2 +discover .* done +120/120", run("jobs", "list").stdout)
     assert re.search(r"slow +H100_SXM +triton +idle +121", run("fleet").stdout)
     assert "Retracted 121 timings" in run("retract", "--worker", "slow").stdout
+
+
+@pytest.mark.parametrize("command", ["validate", "discover", "measure"])
+def test_a_command_takes_the_answer_that_its_refusal_asks_for(url, run_gemmwise, tmp_path, command):
+    (table := tmp_path / "shapes.csv").write_text("G,m,n,k\n6,64,64,64\n")
+    (log := tmp_path / "tuning.log").write_text(
+        "Triton autotuning for function f,\nwith key as (64, 64, 64, 'torch.float16'),"
+    )
+    # An unknown backend stops `measure` once it has read its files.
+    rest = ["--backend", "none"] if command == "measure" else ["--gpu", "h100", "--count", 1]
+    asked = run_gemmwise(command, table, log, *rest, GEMMWISE_URL=url)
+    assert (asked.returncode, "--column" in asked.stderr) == (2, True)
+    answers = ["--column", "G=batch", "--key", "m,n,k"]
+    answered = run_gemmwise(command, table, log, *rest, *answers, GEMMWISE_URL=url)
+    assert "error: backend" in answered.stderr if command == "measure" else not answered.returncode

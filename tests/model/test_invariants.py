@@ -97,7 +97,7 @@ def test_every_gpu_answers_in_every_precision_that_it_has(triton, gpu):
         if {"fp8": gpu.fp8_tflops, "fp4": gpu.fp4_tflops}.get(precision, True):
             assert_sound(rank(problem, gpu, triton, calibration), gpu)
         else:
-            with pytest.raises(InputError, match=f"has no {precision} arithmetic"):
+            with pytest.raises(InputError, match=f"has no {precision} arithmetic; use"):
                 rank(problem, gpu, triton, calibration)
 
 

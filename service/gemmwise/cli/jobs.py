@@ -29,6 +29,8 @@ def validate(
     layout: sources.Layout = None,
     tokens: sources.Tokens = None,
     tensor_parallel: sources.TensorParallel = 1,
+    columns: sources.Columns = None,
+    key: sources.Key = None,
     backend: options.Backend = "triton",
     wait: Wait = False,
     url: options.ServerUrl = None,
@@ -60,6 +62,8 @@ def discover(
     layout: sources.Layout = None,
     tokens: sources.Tokens = None,
     tensor_parallel: sources.TensorParallel = 1,
+    columns: sources.Columns = None,
+    key: sources.Key = None,
     backend: options.Backend = "triton",
     wait: Annotated[
         bool, typer.Option("--wait", help="Show its progress, then refit and show the gain.")

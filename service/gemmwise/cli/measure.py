@@ -7,7 +7,7 @@ import typer
 
 from gemmwise.cli import sources
 from gemmwise.cli.measuring import Sources, Top, choose_work, open_measurer, record
-from gemmwise.cli.sources import read_entries
+from gemmwise.errors import InputError
 
 
 def measure(
@@ -20,12 +20,17 @@ def measure(
     layout: sources.Layout = None,
     tokens: sources.Tokens = None,
     tensor_parallel: sources.TensorParallel = 1,
+    columns: sources.Columns = None,
+    key: sources.Key = None,
     top: Top = None,
     backend: Annotated[
         str, typer.Option(help="triton for our kernels, or inductor, cutlass or cutlass3.")
     ] = "triton",
 ) -> None:
     """Check and time configs on this machine's GPU, with cuBLAS beside them. Needs no server."""
-    entries = read_entries(shapes, sources.reading_options(context))
+    try:
+        entries = sources.read_entries(shapes, sources.reading_options(context))
+    except InputError as error:
+        raise InputError(error.field, sources.with_flags(error.reason)) from None
     with open_measurer(backend) as measurer:
         record(measurer, choose_work(entries, measurer.gpu, top, backend), output)

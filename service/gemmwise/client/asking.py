@@ -16,6 +16,7 @@ from gemmwise._wire import from_json, to_json
 from gemmwise.answers import Estimate, Ranking
 from gemmwise.client.connection import Connection
 from gemmwise.errors import TooLargeError
+from gemmwise.formats.headings import checked_columns
 from gemmwise.formats.shapes import Content, open_content
 from gemmwise.gpus import Gpu
 from gemmwise.options import ConstraintsLike, FlagsLike, PropertiesLike, as_options
@@ -204,6 +205,8 @@ class Asker:
         layout: str | None = None,
         tokens: Iterable[int] | None = None,
         tensor_parallel: int = 1,
+        columns: Mapping[str, str] | None = None,
+        key: str | None = None,
     ) -> ShapeList:
         """As `gemmwise.read_shapes`, but read by the server."""
         with open_content(content) as stream:
@@ -214,12 +217,14 @@ class Asker:
                 f"is over {MAX_SENT_BYTES // 2**20} MiB; gzip it, or use gemmwise.read_shapes",
             )
         counts = None if tokens is None else ",".join(map(str, token_counts(tokens)))
+        query = given(
+            precision=precision, layout=layout, tokens=counts, tensor_parallel=tensor_parallel,
+            columns=",".join(map("=".join, checked_columns(columns).items())) or None, key=key,
+        )  # fmt: skip
         answer = self._send(
             "POST",
             "/v1/shapes",
-            params=given(
-                precision=precision, layout=layout, tokens=counts, tensor_parallel=tensor_parallel
-            ),
+            params=query,
             content=data,
             headers={"Content-Type": "application/octet-stream"},
         )
