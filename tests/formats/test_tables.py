@@ -68,6 +68,14 @@ PRINTED = {
     "no header, quoted": '"a","24","512","128"\n"b","2000","96","4096"',
     "units": "Sizes,,\nm,n,k\nrows,columns,depth\n24,512,128\n2000,96,4096\nmean,,",
     "json": '[{"M": 24, "N": 512, "K": 128, "tflops": 1}, {"shape": [2000, 96, 4096], "id": 1}]',
+    "json, under any key": '{"gemms": [[24, 512, 128], {"m": 2000, "n": 96, "k": 4096}], "id": []}',
+    "json beside its model": '{"hidden_size": 128, "shapes": [[24, 512, 128], [2000, 96, 4096]]}',
+    "pandas' split json": '{"columns": ["M", "K", "N"], "data": [[24,128,512], [2000,4096,96]]}',
+    "polars": "│ M ┆ K ┆ N │\n│ i64 ┆ i64 ┆ i64 │\n│ 24 ┆ 128 ┆ 512 │\n│ 2000 ┆ 4096 ┆ 96 │",
+    "numpy, printed": "[[  24  512  128]\n [2000   96 4096]]",
+    "a list in Python": "shapes = [\n    (24, 128, 512),  # M, K, N\n    (2000, 4096, 96),\n]",
+    "a list of named sizes": "- M: 24, K: 128, N: 512\n- M: 2000, K: 4096, N: 96",
+    "behind a launcher": "[rank0]: M,K,N\n[rank0]: 24,128,512\n[rank0]: 2000,4096,96",
     "json, wrapped": '{"dtype": "bf16", "shapes": [[24, 512, 128], "2000x96x4096"]}',
 }  # fmt: skip
 
@@ -100,6 +108,9 @@ def test_a_printed_table_reads_like_a_clean_one(form):
         *((name, "6", {"batch": 6}) for name in ("B", "batch_count", "Batch Size", "bs")),
         *((name, "fp32", {"precision": "fp32"}) for name in ("type", "Data Type", "in_dtype")),
         ("type", "attention", {}),
+        ("Layer type", "attention", {}),
+        ("Type", "HGEMM", {"precision": "fp16"}),
+        ("dtype", "FP8 E5M2", {"precision": "e5m2"}),
         ("dtype,out_dtype", "torch.float8_e4m3fn,half", {"precision": "QQHSH"}),
         ("a_type,b_type,d_type,compute_type", "f16_r,f16_r,f32_r,f32_r", {"precision": "HSS"}),
         ("dtype,computeType", "CUDA_R_32F,CUBLAS_COMPUTE_32F_FAST_TF32", {"precision": "tf32"}),
@@ -126,7 +137,9 @@ def test_a_shape_may_have_a_batch():
     assert problems("(B, M, N, K)\n(6, 24, 512, 128)") == [Problem(24, 512, 128, 6)]
 
 
-@pytest.mark.parametrize("heading", ["Runs", "calls", "# of Calls", "num_layers", "Occurrences"])
+@pytest.mark.parametrize(
+    "heading", ["Runs", "calls", "# of Calls", "num_layers", "Occurrences", "calls_per_step"]
+)
 def test_the_usual_headings_of_a_repeat(heading):
     entries = read_shapes(f"Layer\tM\tN\tK\t{heading}\nup\t8\t8\t8\t40\nout\t8\t8\t8\t1").entries
     assert [(each.name, each.repeat) for each in entries] == [("up", 40), ("out", 1)]
@@ -142,6 +155,8 @@ def test_the_usual_headings_of_a_repeat(heading):
         ("epilogue", "relu", "activation", {"activation": "relu"}),
         ("Input", "fp16", "dtype", {"precision": "fp16"}),
         ("op", "NT", "layout", {"layout": "NT"}),
+        ("Format", "NT", "layout", {"layout": "NT"}),
+        ("routine", "sgemm", "dtype", {"precision": "fp32"}),
         ("precison", "fp16", "precision", {"precision": "fp16"}),
         ("B", "fp16", "dtype", {"precision": "fp16"}),
     ],
@@ -152,6 +167,28 @@ def test_a_column_that_may_change_the_problem_is_asked_about(heading, cell, fiel
         read_shapes(table)
     assert problems(table, columns={heading: field})[1] == Problem(24, 512, 128, **fields)
     assert problems(table, columns={heading.upper(): "ignore"})[1] == TWO[0]
+
+
+@pytest.mark.parametrize("headings", ["id,weight", "id,count per layer", "layers,calls"])
+def test_a_column_that_may_repeat_a_layer_is_asked_about(headings):
+    table, last = f"m,n,k,{headings}\n8,8,8,1,40", headings.partition(",")[2]
+    with pytest.raises(InputError, match=f"{last}=ignore"):
+        read_shapes(table)
+    assert read_shapes(table + "x", columns={last: "repeat"}).entries[0].repeat == 40
+
+
+def test_a_title_may_give_the_dtype_or_the_gpu():
+    table = "matmul-fp16:\nM N K\n8 8 8\n## fp8\nM N K\n8 8 8\n# try fp32 next\n8 8 16"
+    assert [each.types.name for each in problems(table)] == ["fp16", "fp8", "fp8"]
+    assert "'## fp8' gives the precision" in " ".join(read_shapes(table).notes)
+    assert {each.types.name for each in problems(table, precision="bf16")} == {"bf16"}
+    [found], _, _ = imported(f"# GPU: NVIDIA L40S\n# dtype: fp16\n{HEADER}\n{ROW}")
+    assert (found.conditions.gpu, found.timing.problem.types.name) == ("NVIDIA L40S", "fp16")
+
+
+def test_a_failure_may_be_explained_in_another_column():
+    table = f"{HEADER},status,message\n{ROW.removesuffix('0.03')},failed,out of resources"
+    assert timings(table)[0].failure
 
 
 def test_transposes_are_read_once_their_convention_is_known():
@@ -226,6 +263,8 @@ def test_a_refusal_names_the_cause(content, words):
     [
         "m,n,k,dtype,latency_ms,tflops\n24,512,128,bf16,0.0051,0.6",
         "M,N,K,Triton (us),cuBLAS (us)\n24,512,128,9,5.1",
+        "M,N,K,library,timeUs,% of peak\n24,512,128,cuBLAS 12.4,5.1,3",
+        "M,N,K,impl,us/iter\n24,512,128,F.linear,5.1",
         "M,N,K,provider,time\n24,512,128,torch.matmul,5.1 us",
         "M,N,K,kernel,us\n24,512,128,nvjet_tst_64x8_64x16_4x1_v_bz_TNT,5.1",
         PRINTED["tritonbench"].partition("\n(2000")[0],
@@ -275,6 +314,11 @@ def test_a_time_whose_kernel_is_in_doubt_is_skipped(table, words):
         ("m,n,k,TM,TN,ms\n8,8,8,64,64,1", "column 'TM'.*what the time means"),
         (f"{HEADER},flush_l2\n{ROW},False", "column 'flush_l2'.*what the time means"),
         ("m,n,k,total_ms,calls\n8,8,8,1,50", "if 'total_ms' is"),
+        ("m,n,k,elapsed_s,mean_us\n8,8,8,2,20", "if 'elapsed_s' or 'mean_us' is"),
+        ("m,n,k,name,ms\n8,8,8,cublas,1\n8,8,8,triton,2", "line 3: column 'name'"),
+        (f"{HEADER},platform\n{ROW},H100\n{ROW},NVIDIA A100", "line 3: column 'platform'"),
+        (f"{HEADER},numerics\n{ROW},ok\n{ROW},FAILED", "line 3: column 'numerics'"),
+        (f"{HEADER},returncode\n{ROW},1", "column 'returncode'"),
     ],
 )
 def test_what_may_change_a_times_meaning_is_asked_about(table, words):
@@ -287,6 +331,7 @@ def test_what_may_change_a_times_meaning_is_asked_about(table, words):
     [
         ("correct", "True", "False"),
         ("passed", "1", "0"),
+        ("verification", "✅", "❌"),
         ("status", "OK", "OOM"),
         ("failure", "False", "True"),
         ("failure", "none", "out of resources"),

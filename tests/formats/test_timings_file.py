@@ -80,8 +80,9 @@ def test_a_kill_at_any_byte_loses_only_the_last_line(path):
     for size in range(safe, len(whole)):
         path.write_bytes(whole[:size])
         with TimingsWriter(path, CONDITIONS) as writer:
-            assert {(t.problem, t.config) for t in LINES[0] + LINES[1]} <= writer.done
-            writer.append([t for t in LINES[2] if (t.problem, t.config) not in writer.done])
+            held = read_timings(path).timings
+            assert {*LINES[0], *LINES[1]} <= {*held}
+            writer.append([t for t in LINES[2] if t not in held])
         assert read_timings(path) == BATCH
 
 

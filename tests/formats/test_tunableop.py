@@ -72,6 +72,7 @@ def test_an_entry_is_the_call_that_torch_replays_for_it(m, n, k, a, b, batch, is
     with (
         mock.patch.multiple(torch, rand=on_meta, randn=on_meta, mm=calls, bmm=calls),
         mock.patch.object(torch.backends.cuda, "matmul"),
+        mock.patch.object(torch.cuda, "set_device"),
         warnings.catch_warnings(action="error"),
     ):
         torch.cuda.tunable._process_single_offline_gemm(line, 0)

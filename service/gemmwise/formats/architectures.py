@@ -111,10 +111,6 @@ class ModelConfig:
         return FAMILIES[name]
 
 
-def _head_width(config: ModelConfig) -> int:
-    return config.size("hidden_size") // config.size("num_attention_heads")
-
-
 def _four_times_hidden(config: ModelConfig) -> int:
     return 4 * config.size("hidden_size")
 
@@ -127,10 +123,6 @@ def _falcon_heads(config: ModelConfig) -> int:
     if config.flag("new_decoder_architecture"):
         return config.size("num_kv_heads")
     return _multi_query_heads(config)
-
-
-def _always(config: ModelConfig, index: int) -> bool:
-    return True
 
 
 def _after_first_dense(config: ModelConfig, index: int) -> bool:
@@ -150,7 +142,7 @@ def _interleaved(config: ModelConfig, index: int) -> bool:
 
 
 _IMPLIED: dict[str, Default] = {
-    "head_dim": _head_width,
+    "head_dim": lambda config: config.size("hidden_size") // config.size("num_attention_heads"),
     "num_key_value_heads": lambda config: config.size("num_attention_heads"),
     "num_kv_heads": lambda config: config.size("num_attention_heads"),
     "word_embed_proj_dim": lambda config: config.size("hidden_size"),
@@ -171,7 +163,7 @@ _GPT2_NAMES = {
 _GATED, _PLAIN = Family(), Family(gated=False)
 _GPT2 = replace(_PLAIN, spellings=_GPT2_NAMES, defaults={"intermediate_size": _four_times_hidden})
 _BERT = replace(_PLAIN, transforms_before_head=True)
-_MIXTURE = Family(spellings=_EXPERTS, is_sparse=_always, expert_width="intermediate_size")
+_MIXTURE = Family(spellings=_EXPERTS, is_sparse=lambda *_: True, expert_width="intermediate_size")
 _QWEN_MIXTURE = Family(spellings=_EXPERTS, is_sparse=_at_sparse_steps)
 _DEEPSEEK = Family(latent=True, spellings=_EXPERTS, is_sparse=_after_first_dense)
 

@@ -80,8 +80,10 @@ def problem_of(op: str, given: list[Argument], listing: Listing) -> Problem:
         dtype = later.pop(0) if has_dtype else Argument()
         if op in _ADDING:
             fields |= _epilogue(op, given[0], later)
-    output_type = out.type or _output_type(op, a, dtype)
-    fields["precision"] = _precision(a.type, b.type, output_type, listing)
+    output = "int" if op == "_int_mm" else a.type
+    if dtype.type == "Scalar":
+        output = _SCALAR_TYPES.get(dtype.value, f"out_dtype {dtype.value}")
+    fields["precision"] = _precision(a.type, b.type, out.type or output, listing)
     return Problem(m, n, k, **fields, **_placement(a, b, out, listing))
 
 
@@ -114,12 +116,6 @@ def _epilogue(op: str, added: Argument, scalars: list[Argument]) -> dict[str, An
         is_row = added.sizes[-2:-1] in ((), (1,)) or added.strides[-2:-1] == (0,)
         fields["bias" if is_row else "beta"] = True
     return fields
-
-
-def _output_type(op: str, a: Argument, dtype: Argument) -> str:
-    if dtype.type == "Scalar":
-        return _SCALAR_TYPES.get(dtype.value, f"out_dtype {dtype.value}")
-    return "int" if op == "_int_mm" else a.type
 
 
 def _precision(a: str, b: str, d: str, listing: Listing) -> str:

@@ -32,7 +32,7 @@ _SPELLINGS = {
     "n": "(size|dim|gemm|problem)n|n(size|dim)|outfeatures",
     "k": "(size|dim|gemm|problem)k|k(size|dim)|infeatures",
     "shape": "(gemm|problem|matmul)?shapes?|problem|(gemm|problem|matrix)sizes?|xval",
-    "batch": "b|bs|bsz|(n|num)?batch(es|size|count|dim)?",
+    "batch": "b|bs|bsz|(n|num)?batch(es|size|sz|count|cnt|dim)?",
     "precision": "(in|input|ab|io)?(d|data|elem|element)type|(in|input|ab)type|dtype(in|ab)|prec",
     "a_type": _OPERAND.format("a|x|lhs"),
     "b_type": _OPERAND.format("b|w|rhs|weights?"),
@@ -63,14 +63,15 @@ _SPELLINGS = {
     "error": "err",
     "retracted": "withdrawn",
     "status": "status|result|outcome|state",
-    "correct": "(is)?(correct(ness)?|ok|passed|valid|verified|success|allclose|match(es)?)",
+    "correct": "(is)?(correct(ness)?|ok|passed|valid|verifi.*|success|allclose|match(es)?)",
 }
 # These count only in a table without a better column for their field.
 _SECOND_CHOICES = {
     "name": "layer|op|operation|operator|module|label",
     "repeat": "(n|num|of|call|run)?(count|cnt|runs|calls|reps|repeats|repetitions|layers)"
+    "(per(step|forward|fwd|pass|iter|iteration|model))?|anzahl|multiplier"
     "|occurrences|instances|invocations|launches|multiplicity|freq|frequency|qty|quantity",
-    "precision": "type|format",
+    "precision": "(layer|op|module|gemm)?type|format",
     "ldd": "ldc",
 }
 _OWN = (*PROBLEM_FIELDS, *CONFIG_FIELDS, *CONDITION_FIELDS, *_SPELLINGS, VERSION_COLUMN)
@@ -97,21 +98,28 @@ _TIMES = {
 # Words that show what an unknown column is about.
 HARMLESS = re.compile(
     r"\b([tgp]?fl?ops?|tops|[gt]bps|[mgt]i?b|bw|bandwidth|throughput|speedup|ratio|util\w*|mfu|"
-    r"efficiency|bytes|intensity|power|energy|std\w*|diff|[ar]tol|err|error|id|index|idx|version|"
-    r"(bias|scale|aux) d?type|stride [a-e])\b|^(mem|memory|notes?|comments?|remarks?|description|"
-    r"date|timestamp|unnamed 0|source|model|(num )?iter\w*|warmup|(num )?tokens|alpha|total|limit|"
-    r"offset|worker|committed at)$"
+    r"efficiency|peak|(?<!elem )bytes|intensity|power|energy|std\w*|diff|[ar]tol|err|error|id|"
+    r"index|idx|version|(bias|scale|aux) d?type|stride [a-e])\b|^(mem|memory|notes?|comments?|"
+    r"remarks?|description|date|timestamp|unnamed 0|source|model|(num )?iter\w*|warmup|alpha|"
+    r"(num )?tokens|total|limit|offset|host(name)?|seed|rank|cuda|driver|worker|committed at)$"
 )
 MAY_MULTIPLY = re.compile(r"^[a-z]$|\b(group(s|ed)?|experts?|n?heads?|times|top ?k)\b")
+MAY_REPEAT = re.compile(r"^(num|weight)$|\b(count|calls?|runs?|repeat\w*|layers|occurr\w*)\b")
 MAY_CHANGE_PROBLEM = re.compile(
     r"^[a-d]$|batch|trans(?!former)|layout|major|quant|spars|tf32|fp\d|bf16|int[48]|\b(d?types?|"
-    r"precision|order|strides?|ld\w|scal(e|es|ing)|epilogue|act|activation|bias|fused|details|b(s|sz|its))\b"
+    r"precision|order|strides?|ld\w|scal(e|es|ing)|epilogue|act|activation|bias|fused|details|"
+    r"elem|b(s|sz|its))\b"
 )
 MAY_CHANGE_TIME = re.compile(
+    r"mismatch|wrong|skip|timeout|crash|(return|exit) ?code|capability|"
     r"correct|fail|predict|estimat|includ|split|unroll|speciali[sz]|\b(gpu|device|arch|warm|cold|"
     r"cache|l2|flush|rotating|(cuda)?graphs?|timer|basis|status|pass|valid|check|accuracy|config|"
     r"algo|variant|block|tile|subtile|cluster|stages?|warps?|waves|swizzle|persistent|tma|kpack)\b"
 )
+# Cells that show it, under any heading.
+FAILED = "(fail|err|oom|out ?of|time[d ]*out|wrong|incorrect|invalid|mismatch|crash).*"
+NAMES_GPU = re.compile(r"(?i)\b(g?[abhv][128]00|a[134]0g?|l40s?|h20|rtx[ _]?\w+)(?![^\W_])")
+NAMES_KERNEL = re.compile(r"(?i)triton|cutlass|inductor|deep_?gemm|kernel|naive|custom|\bours\b")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -121,6 +129,7 @@ def plain_name(heading: str) -> str:
     return re.sub(r"[\s\-_()\[\]#*`\"]+", "_", name).strip("_")
 
 
+@functools.lru_cache(maxsize=4096)
 def words_of(heading: str) -> str:
     return re.sub(r"[\W_]+", " ", re.sub("(?<=[a-z])(?=[A-Z])", " ", heading).casefold()).strip()
 
@@ -149,7 +158,8 @@ def field_of(heading: str) -> tuple[str | None, bool]:
 
 def time_of(heading: str) -> tuple[str, str | None] | None:
     """Its kind, a key of `_TIMES`, and its unit, if the column holds times."""
-    name = plain_name(heading)
+    name = plain_name(re.sub("(?<=[a-z])(?=[MUN]s$)", "_", heading))
+    name = re.sub(r"(_per_|_?/_?)(iter|iteration|call|run|launch)(?![a-z])", "", name)
     if name == "s" or _RATE.search(name) or not (parts := _WITH_UNIT.fullmatch(name)):
         return None
     stem, unit = parts.groups()

@@ -8,6 +8,7 @@ from gemmwise.errors import InputError
 from gemmwise.formats._listing import Listing
 from gemmwise.formats.architectures import ModelConfig
 from gemmwise.formats.source import MissingFactError
+from gemmwise.formats.tables.json_rows import LISTS
 from gemmwise.problem import MAX_GROUPS, Problem
 from gemmwise.records import ShapeEntry
 from gemmwise.shapes import ShapeList, token_counts
@@ -30,7 +31,8 @@ class _Linear(NamedTuple):
 
 def is_config(document: object) -> bool:
     marks = {"model_type", "architectures", "text_config", "hidden_size"}
-    return isinstance(document, dict) and not marks.isdisjoint(document)
+    keys = {*document} if isinstance(document, dict) else set()
+    return bool(keys & marks) and not keys & {"m", "M", *LISTS}  # A list may describe its model.
 
 
 def read_model(document: Mapping[str, Any], listing: Listing) -> ShapeList:

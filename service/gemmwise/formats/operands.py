@@ -10,13 +10,14 @@ from gemmwise.precision import parse_precision
 
 LOOKS_LIKE_DTYPE = re.compile(
     r"(?i)(torch\.|tl\.|cuda_)?((mx|nv|w\d+)?(b?fp?|b?float|tf|u?int|complex|[aisu]|r_)"
-    r"(4|8|16|32|64|128)(b?f|i|_?e\dm\d\w*|_\w+)?|e\dm\d\w*|half|float|double"
+    r"(4|8|16|32|64|128)(b?f|i|_?e\dm\d\w*|_\w+)?|e\dm\d\w*|half|float|single|double|[hsd]gemm"
     r"|(?-i:[HTSDBQROCZ][HTSFDBIQROCZ]{2,4}))\b"
 )
 _AFFIXES = re.compile(r"^(c10::|c_|(cuda_|cublas_)?(r_([48]f_)?|compute_)|f(?=e\dm))|_r$|fnuz$")
 _NAMES = {
     "16f": "fp16", "16bf": "bf16", "32f": "fp32", "64f": "fp64", "xf32": "tf32",
     "32f_fast_tf32": "tf32", "8i": "int8", "signed char": "int8", "bf8": "e5m2",
+    "hgemm": "fp16", "sgemm": "fp32", "dgemm": "fp64", "fp8 e4m3": "e4m3", "fp8 e5m2": "e5m2",
     "cf32": "CCC", "complex<float>": "CCC", "cf64": "ZZZ", "complex<double>": "ZZZ",
 }  # fmt: skip
 

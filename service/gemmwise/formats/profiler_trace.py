@@ -107,10 +107,8 @@ def _events(source: Source, listing: Listing) -> Iterator[tuple[int, dict[str, A
         try:
             parser.send(piece.encode())
         except ijson.JSONError as error:
-            cause = f"is not valid JSON ({str(error).splitlines()[0]})"
-            raise InputError(
-                f"{source.name}, line {line} or later", f"{cause}; export it again"
-            ) from None
+            reason = f"is not valid JSON ({str(error).splitlines()[0]}); export it again"
+            raise InputError(f"{source.name}, line {line} or later", reason) from None
         line, unparsed = line + piece.count("\n"), 0 if tokens else unparsed + len(piece)
         for token in tokens:
             if len(held) < _MAX_EVENT_TOKENS:

@@ -45,10 +45,7 @@ def format_of(source: Source, facts: Facts) -> str:
     """A key of `READERS`, a format of shapes, or else `list`."""
     source.stream.seek(0)
     if _ARCHIVES.match(source.stream.read(16)):
-        raise InputError(
-            source.name,
-            "is an archive or a workbook; give text, plain or gzipped, such as CSV",
-        )
+        raise InputError(source.name, "is an archive or a workbook; give text, such as CSV")
     if timings_file.is_timings_file(source):
         return TIMINGS_FILE
     head = source.head()

@@ -21,10 +21,8 @@ _AS_TF32 = (
 
 def parse_shape(text: str) -> tuple[int, int, int]:
     """Read m, n and k from `4096x4096x4096`, `4,096 4096 4k`, `k=64 m=8 n=16` and the like."""
-    m, n, k = (
-        whole_number(name, read_extent(name, part))
-        for name, part in zip("mnk", split_shape(text), strict=True)
-    )
+    parts = zip("mnk", split_shape(text), strict=True)
+    m, n, k = (whole_number(name, read_extent(name, part)) for name, part in parts)
     return m, n, k
 
 
@@ -43,7 +41,7 @@ def read(source: Source, listing: Listing) -> ShapeList:
         settings = {field: text for field, text in cells.items() if is_setting(field)}
         # A sweep has its problem once for each config, which says nothing of its use.
         is_swept = columns.has_configs and "repeat" not in cells
-        repeat = None if is_swept else read_count("repeat", cells.get("repeat", ""))
+        repeat = None if is_swept else read_count("repeat", cells.get("repeat", "").strip("x\xd7 "))
         listing.add(problem, cells.get("name"), repeat, to_config(settings) if settings else None)
         order = ", ".join(each for each in row.headings if each in ("batch", *"mnk"))
         if form == "text" and order and (order != "m, n, k" or "name" in cells):

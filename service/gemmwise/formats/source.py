@@ -173,6 +173,5 @@ class Source:
             if isinstance(error, EOFError) or str(error).endswith(r"(b'\x1f')"):
                 reason = "is a gzip file that ends early; copy it again, or unpack it with zcat"
                 raise CutShortError(self.name, reason) from None
-            raise InputError(
-                self.name, f"is a damaged gzip file ({error}); copy it again"
-            ) from None
+            reason = f"is a damaged gzip file ({error}); copy it again"
+            raise InputError(self.name, reason) from None

@@ -7,25 +7,20 @@ from collections.abc import Iterable
 from typing import Any, TextIO
 
 from gemmwise._fields import defaults_of
-from gemmwise.formats.headings import (
-    CONDITION_FIELDS,
-    CONFIG_FIELDS,
-    PROVENANCE_COLUMNS,
-    VERSION_COLUMN,
-)
+from gemmwise.formats import headings
 from gemmwise.formats.timings_table import VERSION
 from gemmwise.problem import Problem
 from gemmwise.records import StoredTiming
 
 _COLUMNS = (
-    VERSION_COLUMN, *defaults_of(Problem), *CONFIG_FIELDS, "runtime_s", "failure",
-    *CONDITION_FIELDS, *PROVENANCE_COLUMNS,
+    headings.VERSION_COLUMN, *defaults_of(Problem), *headings.CONFIG_FIELDS, "runtime_s", "failure",
+    *headings.CONDITION_FIELDS, *headings.PROVENANCE_COLUMNS,
 )  # fmt: skip
 # No formula starts so, and no spreadsheet splits it into a cell where one could.
 _PLAIN = re.compile(r"[A-Za-z0-9{](?:[ -:<-~]*[!-:<-~])?")
 # A spreadsheet would save 3.10, 007, 1E5 or 1/2 again as another number, or as a date.
 _LIKE_A_VALUE = re.compile(r"(?i:true|false)|(?![1-9][0-9]{0,8}$)[0-9].*")
-_FREE_TEXT = ("failure", "source", "worker", *CONDITION_FIELDS)
+_FREE_TEXT = ("failure", "source", "worker", *headings.CONDITION_FIELDS)
 
 
 def write_csv(file: TextIO, timings: Iterable[StoredTiming]) -> int:
@@ -41,7 +36,7 @@ def write_csv(file: TextIO, timings: Iterable[StoredTiming]) -> int:
 
 def _fields(timing: StoredTiming) -> dict[str, Any]:
     problem, config = timing.problem, timing.config
-    fields = {VERSION_COLUMN: VERSION, **vars(timing), **vars(problem), "kernel": "vendor"}
+    fields = {headings.VERSION_COLUMN: VERSION, **vars(timing), **vars(problem), "kernel": "vendor"}
     if config:
         fields |= vars(config)
         fields["knobs"] = " ".join(f"{name}={value}" for name, value in config.knobs)

@@ -88,8 +88,6 @@ class TimingsWriter:
     def __init__(self, path: FilePath, conditions: Conditions) -> None:
         self.path = Path(path)
         self.conditions = conditions
-        self.done: set[tuple[Problem, Config | None]] = set()
-        """What the file holds, failures included."""
         self._encoder = _Encoder()
 
     def __enter__(self) -> Self:
@@ -99,7 +97,6 @@ class TimingsWriter:
             held = self._resumed(earlier.read())
             # Writing it afresh drops a torn tail, whatever form that took.
             self._file = _replace(self.path, self._encoder.whole(held))
-        self.done = {(timing.problem, timing.config) for timing in held.timings}
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -109,7 +106,6 @@ class TimingsWriter:
         """Add timings; they are on disk when this returns."""
         if timings:
             _write_durably(self._file, self.path, self._encoder.lines(timings))
-            self.done.update((timing.problem, timing.config) for timing in timings)
 
     def _resumed(self, data: bytes) -> TimingBatch:
         if not data:
@@ -151,12 +147,8 @@ class _Encoder:
                     new_configs.append(config.to_dict())
                 places.append(None if config is None else self._places[config])
                 results.append(timing.failure or float(f"{timing.runtime_s:.{SIGNIFICANT_DIGITS}}"))
-            yield {
-                "problem": problem.to_dict(),
-                "new_configs": new_configs,
-                "configs": places,
-                "results": results,
-            }
+            record = {"problem": problem.to_dict(), "new_configs": new_configs}
+            yield record | {"configs": places, "results": results}
 
 
 def _conditions(line: str, name: str) -> Conditions:
@@ -193,10 +185,8 @@ def _timings(record: object, configs: list[Config]) -> list[Timing]:
         if place is not None and not (type(place) is int and 0 <= place < len(configs)):
             raise InputError("configs", f"{shown(place)} is not among the new_configs so far")
         config = None if place is None else configs[place]
-        if isinstance(result, str):
-            timings.append(Timing(problem, config, failure=result))
-        else:
-            timings.append(Timing(problem, config, result))
+        outcome = (None, result) if isinstance(result, str) else (result, None)
+        timings.append(Timing(problem, config, *outcome))
     return timings
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from gemmwise._fields import shown
 from gemmwise.errors import InputError
-from gemmwise.formats.headings import CONDITION_FIELDS, UNIT, VENDOR, VERSION_COLUMN
+from gemmwise.formats.headings import CONDITION_FIELDS, FAILED, UNIT, VENDOR, VERSION_COLUMN
 from gemmwise.formats.source import (
     PER_SECOND,
     USUAL,
@@ -31,19 +31,19 @@ VERSION = 1
 # A spread may follow a time, as in tritonbench's `0.0412 (±1.10%)`.
 _TIME = re.compile(rf"(?i)(.*?[0-9])\s?({UNIT})?\s*(?:\(?(?:\xb1|\+/?-).*)?")
 _IS_VENDOR = re.compile(
-    rf"(?i){VENDOR}|(nvjet|(volta|turing|ampere|ada|hopper)_\w*gemm|sm\d+_xmma)\w*"
+    rf"(?i){VENDOR}( v?[\d.]+|_?[hsd]?gemm\w*)?|(f|(torch\.)?nn(\.functional)?)\.linear|"
+    r"(nvjet|(volta|turing|ampere|ada|hopper)_\w*gemm|sm\d+_xmma)\w*"
 )
 _DEVICE_INDEX = re.compile(r"(?i)(cuda|gpu)?[: ]?\d{0,2}")
 _DEFAULTS = {"kernel": "tiled", "method": "profiler", "cache": "cold"}
 _PASSED = "ok|pass(ed)?|success|succeeded|done|completed|correct|valid"
-_YES, _NO = "true|yes|wahr|vrai", "false|no|falsch|faux"
-_FAILED = "(fail|err|oom|out ?of|time[d ]*out|wrong|incorrect|invalid|mismatch|crash).*"
+_YES, _NO = "true|yes|wahr|vrai|[\u2705\u2713\u2714]", "false|no|falsch|faux|[\u274c\u2717\u2718]"
 # What each column says of a run that worked, and of one that did not. A status of 0 may be either.
 _STATUSES = {
     "failure": (rf"{_PASSED}|{_NO}|0|0\.0", ".*"),
     "error": (rf"{_PASSED}|{_NO}|[0-9.,e+-]+", ".*"),
-    "status": (f"{_PASSED}|{_YES}", f"{_NO}|.*{_FAILED}"),
-    "correct": (rf"{_PASSED}|{_YES}|1|1\.0", rf"{_NO}|0|0\.0|{_FAILED}"),
+    "status": (f"{_PASSED}|{_YES}", f"{_NO}|.*{FAILED}"),
+    "correct": (rf"{_PASSED}|{_YES}|1|1\.0", rf"{_NO}|0|0\.0|{FAILED}"),
 }
 
 

@@ -1,6 +1,7 @@
 """A list of `triton.Config`s, as Python source."""
 
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 
 from gemmwise.config import Config
 from gemmwise.formats.triton_knobs import LAUNCH_OPTIONS, from_config
@@ -15,7 +16,8 @@ def configs_source(
     """
     named = {field: name for field, name in names.items() if name or field != "swizzle"}
     calls: dict[str, None] = {}
-    for config in sorted(configs, key=_order):
+    order = attrgetter("tile_m", "tile_n", "tile_k", "warps", "stages", "key")
+    for config in sorted(configs, key=order):
         fields = from_config(config, named)
         if named != names:
             del fields["GROUP_M"]
@@ -24,7 +26,3 @@ def configs_source(
         calls[f"    triton.Config({{{', '.join(knobs)}}}, {', '.join(launch)}),"] = None
     heading = [f"# {line}" for comment in comments for line in comment.splitlines()]
     return "\n".join([*heading, "", "import triton", "", "CONFIGS = [", *calls, "]", ""])
-
-
-def _order(config: Config) -> tuple[object, ...]:
-    return config.tile_m, config.tile_n, config.tile_k, config.warps, config.stages, config.key

@@ -8,14 +8,7 @@ from typing import Final
 from gemmwise._fields import shown
 from gemmwise.errors import InputError
 from gemmwise.formats._listing import HOLDS_TIMES, Listing
-from gemmwise.formats.cutlass.profiler_rows import (
-    Cells,
-    backend_of,
-    config_of,
-    problem_of,
-    require_dense_gemm,
-    text_of,
-)
+from gemmwise.formats.cutlass import profiler_rows as rows
 from gemmwise.formats.headings import plain_name
 from gemmwise.formats.source import Facts, Finding, Found, Note, QuestionError, Source, lacking
 from gemmwise.formats.tables.decimals import Decimals
@@ -59,7 +52,7 @@ def read(source: Source, facts: Facts) -> Iterator[Finding]:
             timing = _timing(cells, time, has_rate="gflops" in columns)
             if not (gpu := cells.get("gpu") or facts.gpu):
                 raise lacking("gpu")
-            yield Found(row.line, Conditions(gpu, backend_of(cells), method, cache), timing)
+            yield Found(row.line, Conditions(gpu, rows.backend_of(cells), method, cache), timing)
         except QuestionError as error:
             raise InputError(f"{source.name}, line {row.line}", str(error)) from None
         except InputError as error:
@@ -71,7 +64,7 @@ def read_problems(source: Source, listing: Listing) -> ShapeList:
     decimals = Decimals(itertools.islice(_rows(source), 1000))
     for row in _rows(source):
         with listing.skipping(row.line):
-            listing.add(problem_of(_cells(row, decimals)), repeat=None)
+            listing.add(rows.problem_of(_cells(row, decimals)), repeat=None)
     return listing.finish(FORMAT, "holds no results")
 
 
@@ -90,11 +83,11 @@ def _rows(source: Source) -> Iterator[Row]:
         )  # fmt: skip
 
 
-def _cells(row: Row, decimals: Decimals) -> Cells:
+def _cells(row: Row, decimals: Decimals) -> rows.Cells:
     columns = list(map(plain_name, row.headings))
     pairs = zip(columns, decimals.without_points(row), strict=False)
     cells = {column: cell.lower() for column, cell in pairs if cell}
-    require_dense_gemm(cells)
+    rows.require_dense_gemm(cells)
     if missing := [column for column in _GEMM_COLUMNS if column not in columns]:
         raise QuestionError(
             "header", f"is cutlass_profiler's without {', '.join(missing)}; give the report for "
@@ -105,12 +98,12 @@ def _cells(row: Row, decimals: Decimals) -> Cells:
     return cells
 
 
-def _timing(cells: Cells, time: float | str, has_rate: bool) -> Timing:
-    if (provider := text_of(cells, "provider")) not in ("cutlass", "cublas"):
+def _timing(cells: rows.Cells, time: float | str, has_rate: bool) -> Timing:
+    if (provider := rows.text_of(cells, "provider")) not in ("cutlass", "cublas"):
         raise InputError("Provider", f"is {shown(provider)}; only CUTLASS and cuBLAS are read")
     if (status := cells.get("status", "success")) != "success":
         raise InputError("Status", f"is {shown(status)}, so it has no time")
-    disposition = plain_name(text_of(cells, "disposition"))
+    disposition = plain_name(rows.text_of(cells, "disposition"))
     if disposition not in ("passed", "not_verified"):
         raise InputError("Disposition", f"is {shown(disposition)}, so its time is not used")
     if read_flag("use_pdl", cells.get("use_pdl", "false")):
@@ -119,5 +112,6 @@ def _timing(cells: Cells, time: float | str, has_rate: bool) -> Timing:
         raise InputError("Runtime", f"got {shown(time)}; give milliseconds above 0")
     if has_rate and "gflops" not in cells:
         raise InputError("GFLOPs", "is empty, so the row was cut short or its time is not valid")
-    problem = problem_of(cells)
-    return Timing(problem, config_of(cells, problem) if provider == "cutlass" else None, time / 1e3)
+    problem = rows.problem_of(cells)
+    config = rows.config_of(cells, problem) if provider == "cutlass" else None
+    return Timing(problem, config, time / 1e3)

@@ -26,15 +26,9 @@ FAILURE = "Inductor could not time it, and logged inf"
 CUBLAS_CHOICES = (
     "mm", "addmm", "bias_addmm", "bmm", "baddbmm", "_int_mm", "_scaled_mm", "_scaled_mm_v2",
 )  # fmt: skip
-_TEMPLATES = {
-    "mm": "tiled",
-    "bmm": "tiled",
-    "scaled_mm": "tiled",
-    "scaled_mm_bias": "tiled",
-    "mm_persistent_tma": "persistent",
-    "scaled_mm_device_tma": "persistent",
-    "scaled_mm_device_tma_epilogue_scaling": "persistent",
-}
+_TMA = ("mm_persistent_tma", "scaled_mm_device_tma", "scaled_mm_device_tma_epilogue_scaling")
+_TEMPLATES = dict.fromkeys(("mm", "bmm", "scaled_mm", "scaled_mm_bias"), "tiled")
+_TEMPLATES |= dict.fromkeys(_TMA, "persistent")
 _KNOBS = ("BLOCK_M", "BLOCK_N", "BLOCK_K", "GROUP_M", "num_stages", "num_warps")
 # Any of these, unless it is off, makes another kernel of the template.
 _VARIANTS = (
@@ -75,7 +69,9 @@ def read_problems(source: Source, listing: Listing) -> ShapeList:
                 raise InputError("block", MIXED)
             layout = None if block.strides else listing.fact("layout")
             precision = listing.facts.precision if block.dtypes else listing.fact("precision")
-            problem, notes = _problem(block, Facts(precision=precision, layout=layout))
+            problem, notes = _problem(
+                block, replace(listing.facts, precision=precision, layout=layout)
+            )
             listing.add(problem, repeat=None)
             listing.notes |= dict.fromkeys(notes)
     return listing.finish("inductor_log", "is a log of Inductor's without an AUTOTUNE line")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from gemmwise._fields import shown
 from gemmwise._operands import Operand, order_of, precision_of
@@ -12,21 +12,8 @@ from gemmwise.formats.source import Facts, lacking
 from gemmwise.precision import parse_precision
 from gemmwise.problem import Problem
 
-
-class _Operation(NamedTuple):
-    a_place: int
-    dimensions: int
-    operand_counts: tuple[int, ...]
-
-
-_OPERATIONS = {
-    "mm": _Operation(0, 2, (2,)),
-    "addmm": _Operation(1, 2, (3,)),
-    "bmm": _Operation(0, 3, (2,)),
-    "baddbmm": _Operation(1, 3, (3,)),
-    "int_mm": _Operation(0, 2, (2,)),
-    "scaled_mm": _Operation(0, 2, (4, 5)),
-}
+# With their counts of operands. A bias may follow scaled_mm's.
+_OPERATIONS = {"mm": 2, "addmm": 3, "bmm": 2, "baddbmm": 3, "int_mm": 2, "scaled_mm": 4}
 _SIZES = re.compile(r"([0-9]{1,12}(x[0-9]{1,12})*)?")
 _NUMBER = re.compile("[0-9]{1,18}")
 _PARENTHESES = re.compile(r"\([^()]*\)")
@@ -40,14 +27,14 @@ def problem_of(
 ) -> tuple[Problem, list[str]]:
     """The problem, and notes on it. `parameters` are those of any of the block's templates."""
     name, _, listed = "".join(block.header.split()).partition("(")
-    if (operation := _OPERATIONS.get(name)) is None:
+    if name not in _OPERATIONS:
         raise InputError("operation", f"{shown(name)} is not among {', '.join(_OPERATIONS)}")
     if any(choice.name.endswith("mm_dtype") for choice in block.choices):
         raise InputError("operation", "has an out_dtype, which the log does not show")
-    sizes = _sizes(listed, operation)
+    first = int("add" in name)  # What is added comes before A.
+    sizes = _sizes(listed, name, first)
     strides = _strides(block.strides, sizes)
     dtypes = _dtypes(block.dtypes, sizes)
-    first = operation.a_place
     (*batch, m, k), n = sizes[first], sizes[first + 1][-1]
     fields: dict[str, Any] = {"m": m, "n": n, "k": k, "batch": batch[0] if batch else 1}
     notes: list[str] = []
@@ -76,12 +63,14 @@ def problem_of(
     return Problem(**fields), notes
 
 
-def _sizes(listed: str, operation: _Operation) -> list[list[int]]:
+def _sizes(listed: str, name: str, first: int) -> list[list[int]]:
     texts = listed.split(",")
-    if len(texts) in operation.operand_counts and all(map(_SIZES.fullmatch, texts)):
+    if len(texts) - _OPERATIONS[name] in (0, name == "scaled_mm") and all(
+        map(_SIZES.fullmatch, texts)
+    ):
         sizes = [[int(size) for size in text.split("x") if size] for text in texts]
-        a, b = sizes[operation.a_place : operation.a_place + 2]
-        if len(a) == len(b) == operation.dimensions and a[-1] == b[-2] and a[:-2] == b[:-2]:
+        a, b = sizes[first : first + 2]
+        if len(a) == len(b) == 2 + ("bmm" in name) and a[-1] == b[-2] and a[:-2] == b[:-2]:
             return sizes
     raise InputError("sizes", f"got {shown(listed)}, which are not the numbers of a product")
 

@@ -17,7 +17,7 @@ from gemmwise.formats.typed import split_shape
 NOTHING = frozenset(("", "-", "none", "null", "nan", "n/a", "na", "<na>"))
 _NEUTRAL = NOTHING | {"0", "0.0", "false", "no", "default"}
 _LETTERS = re.compile("[TN]{2}")
-_MAY_REPEAT = ("name", "repeat", "time", "shape")
+_MAY_BE_TWICE = ("name", "repeat", "time", "shape")
 _MAY_BE_NOTHING = (OF_PROBLEM | {*CONFIG_FIELDS, "tile", f"{KNOB}maxnreg"}) - {*"mnk", "kernel"}
 # A column-major BLAS computes the transposed product of what torch would call its operands.
 _PAIRS = ("m n", "lda ldb", "a_type b_type", "trans_a trans_b", "tile_m tile_n")
@@ -52,7 +52,8 @@ class Columns:
             if field := meanings[place][0]:
                 self._take(place, field, meanings[place][1])
         second = {field for field, place in self.places.items() if meanings[place][1]}
-        self._is_vague = "precision" in second
+        self._is_vague, self._gpu = "precision" in second, (facts.gpu or "").lower()
+        self._may_repeat = not is_timed and ("repeat" in second or "repeat" not in self.places)
         if "swizzle" in second and "tile_m" not in self.places:
             # Then a `group` counts experts, or the weights that share a scale.
             meanings[self.places.pop("swizzle")] = None, False
@@ -74,27 +75,24 @@ class Columns:
         self.places = {field: place for field, place in self.places.items() if field in wanted}
         own = known.PROVENANCE_COLUMNS if known.VERSION_COLUMN in headings else ()
         others = [at for at in kept if at not in self.places.values() and headings[at] not in own]
-        self._is_unknown = {place: not meanings[place][0] for place in others}
+        self._others = {place: meanings[place][0] for place in others}
         self._doubt = functools.lru_cache(maxsize=1024)(self._check)
 
     def cells(self, texts: Sequence[str]) -> Cells:
         """A cell of several values becomes so many cells, and BLAS's operands become torch's."""
-        for place, is_unknown in self._is_unknown.items():
-            if texts[place]:
-                self._unread[self.headings[place] or f"column {place + 1}"] = None
-                if is_unknown:
-                    self._doubt(place, texts[place][:40])
+        has_time = self._is_timed and texts[self.places["time"]][:1].isdigit()
+        for place in filter(texts.__getitem__, self._others):
+            self._doubt(place, texts[place][:40], has_time)
         cells = {
             field: text
             for field, place in self.places.items()
             if (text := texts[place]) and not (field in _MAY_BE_NOTHING and text.lower() in NOTHING)
         }
         if _LETTERS.fullmatch(cells.get("name", "")):
-            self._doubt(self.places["name"], cells["name"])
+            self._doubt(self.places["name"], cells["name"], has_time)
         # A `type` may as well be `attention`.
         if self._is_vague and not LOOKS_LIKE_DTYPE.match(cells.get("precision", "fp16")):
-            self._unread[self.headings[self.places["precision"]]] = None
-            del cells["precision"]
+            self._doubt(self.places["precision"], cells.pop("precision")[:40], has_time)
         if shape := cells.pop("shape", None):
             axes = known.axes_of(self._names[self.places["shape"]]) or ("m", "n", "k")
             cells |= zip(axes, split_shape(shape, axes), strict=True)
@@ -118,7 +116,7 @@ class Columns:
     def _take(self, place: int, field: str, is_second_choice: bool) -> None:
         other = self.places.setdefault(field, place)
         is_outranked = is_second_choice or (other in self._answers and place not in self._answers)
-        matters = field not in _MAY_REPEAT and (self._is_timed or field in OF_PROBLEM)
+        matters = field not in _MAY_BE_TWICE and (self._is_timed or field in OF_PROBLEM)
         if other != place and matters and not is_outranked:
             both = " and ".join(shown(self.headings[each]) for each in (other, place))
             way = _ways_out(self.headings[place])
@@ -133,7 +131,11 @@ class Columns:
             for at in self.times
             if (time := known.time_of(self._names[at])) and time[0] in kinds
         )
-        if not ranked or (len(ranked) > 1 and ranked[0][:3] == ranked[1][:3]):
+        # In another unit, one of two is likely the whole run's, as elapsed_s is beside mean_us.
+        if not ranked or any(
+            each[:3] == ranked[0][:3] or (ranked[0][0] and each[4] not in (None, ranked[0][4]))
+            for each in ranked[1:2]
+        ):
             likely = [self.headings[at] for at in self.times[:5]] or ["HEADING"]
             whose = "the kernel's" if self.has_configs else "cuBLAS's"
             raise (QuestionError if self.times else InputError)(
@@ -145,27 +147,43 @@ class Columns:
         self.places["time"] = place
         return unit or (known.time_of(self.headings[place]) or (None, None))[1]
 
-    def _check(self, place: int, cell: str) -> None:
-        """Asks about an unknown column if it may matter, now that it holds something."""
+    def _check(self, place: int, cell: str, has_time: bool) -> None:
+        """Asks about an unread column if its heading or this cell shows that it may matter."""
         heading, text = self.headings[place], cell.lower()
-        if known.HARMLESS.search(words := known.words_of(heading)):
+        self._unread[heading or f"column {place + 1}"] = None
+        field, words = self._others.get(place, "name"), known.words_of(heading)
+        is_unknown = not (field or known.HARMLESS.search(words))
+        if not is_unknown and field != "repeat" and text.replace(".", "").isdigit():
             return
-        fields = (*PROBLEM_FIELDS, *CONFIG_FIELDS * self._is_timed)
-        absent = [field for field in fields if field not in self.places]
+        fields = (*PROBLEM_FIELDS, *CONFIG_FIELDS * self._is_timed) * is_unknown
+        absent = [each for each in fields if each not in self.places]
         near = difflib.get_close_matches(known.plain_name(heading)[:64], absent, 1, cutoff=0.85)
         is_many = text[0].isdigit() and text not in ("0", "1", "0.0", "1.0")
+        is_count = self._may_repeat and known.MAY_REPEAT.search(words)
+        is_factor = is_count or known.MAY_MULTIPLY.search(words)
+        is_named_so = known.MAY_CHANGE_PROBLEM.search(words) or near not in ([], ["groups"])
+        is_dtype = LOOKS_LIKE_DTYPE.fullmatch(re.sub("^[(\\[]['\"]?|['\"].*", "", cell))
         # Without a config a time is cuBLAS's, unless this column tells of another kernel.
         may_tell = known.MAY_CHANGE_TIME.search(words) or (words and not self.has_configs)
-        is_named_so = known.MAY_CHANGE_PROBLEM.search(words) or near not in ([], ["groups"])
-        may_differ = is_named_so or LOOKS_LIKE_DTYPE.fullmatch(cell) or _LETTERS.fullmatch(cell)
-        if (may_differ and text not in _NEUTRAL) or (is_many and known.MAY_MULTIPLY.search(words)):
+        tells = is_unknown and self._is_timed and may_tell and text not in NOTHING
+        differs = is_unknown and (is_named_so or is_dtype) and text not in _NEUTRAL
+        multiplies = (is_unknown or field == "repeat") and is_many and is_factor
+        if differs or multiplies or _LETTERS.fullmatch(cell):
             doubt = "the problem or the config" if near else "the problem"
-        elif self._is_timed and may_tell and text not in NOTHING:
+        elif tells or (has_time and self._disowns_time(text)):
             doubt = "what the time means"
         else:
             return
         reason = f"holds {shown(cell)}, which may change {doubt}; {_ways_out(heading, *near)}"
         raise QuestionError(f"column {shown(heading)}", reason)
+
+    def _disowns_time(self, text: str) -> bool:
+        """Whether it names a failure, another GPU or a kernel that no other column does."""
+        gpu = known.NAMES_GPU.search(text)
+        is_elsewhere = gpu and gpu[0] not in self._gpu and "gpu" not in self.places
+        is_owned = self.has_configs or "provider" in self.places
+        is_others = not is_owned and known.NAMES_KERNEL.search(text)
+        return bool(is_elsewhere or is_others or re.match(known.FAILED, text))
 
     def _convention(self) -> str:
         said = {*self._answers.values()} & {known.ROW_MAJOR, known.COLUMN_MAJOR}

@@ -34,7 +34,8 @@ def inferred(row: Row, order: Sequence[str]) -> Row:
     if row.headings:
         return row
     text = row.cells[0].partition("#")[0].replace("|", "\t").replace('"', "").strip().rstrip(",;")
-    text, repeat = split_repeat(re.sub(r" ?= ?", "=", text) if len(text) < 1000 else "...")
+    text = re.sub(r"^(- |(array\(|tensor\()?\[+\s*(?=\d))", "", text) if len(text) < 1000 else "..."
+    text, repeat = split_repeat(re.sub(r" ?= ?|(?<=\b[mnkMNK]): ?", "=", text))
     words = list(re.finditer(r"[^\t]+" if "\t" in text else r"[^\s,;]+", text))
     sizes = [word for word in words if _OF_A_SHAPE.fullmatch(word[0])]
     if not sizes:

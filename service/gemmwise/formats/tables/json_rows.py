@@ -6,11 +6,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from gemmwise.formats.headings import field_of
 from gemmwise.formats.source import Source, parse_json
 from gemmwise.formats.tables.rows import MAX_COLUMNS, Row
 
-IS_JSON = re.compile(r'\s*(\{|\[\s*[\[\]{"])')
-_LISTS = ("entries", "problems", "timings", "shapes", "results", "rows", "data")
+# Not an array as NumPy prints it.
+IS_JSON = re.compile(r'(?!\s*\[\[ *[\d.]+ +\d)\s*(\{|\[\s*[\[\]{"])')
+LISTS = ("entries", "problems", "timings", "shapes", "results", "rows", "data")
 _MAX_DEPTH = 3
 
 
@@ -23,9 +25,15 @@ def json_rows(source: Source) -> Iterator[Row]:
         return
     document = source.json()
     shared = document if isinstance(document, dict) else {}
-    key = next((key for key in _LISTS if isinstance(shared.get(key), list)), None)
+    lists = [key for key, value in shared.items() if isinstance(value, list)]
+    tables = [key for key in lists if any(isinstance(row, dict | list) for row in shared[key])]
+    is_sole = len(tables) == 1 and not any(field_of(key)[0] in ("m", "shape") for key in shared)
+    key = next((key for key in LISTS if key in lists), tables[0] if is_sole else None)
     entries = shared.pop(key) if key else [document] if shared else document
+    header = shared.pop("columns") if key and "columns" in lists else []  # As pandas splits it.
     for number, entry in enumerate(entries, start=1):
+        if header and isinstance(entry, list):
+            entry = dict(zip(map(str, header), entry, strict=False))
         fields = entry if isinstance(entry, dict) else {"shape": entry}
         yield _row(shared | fields if shared else entry, 1, number)
 

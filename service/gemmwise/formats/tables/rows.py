@@ -21,9 +21,9 @@ _BRACKETED = r"\([^()]*\)|\[[^\[\]]*\]"
 # A remark such as (ms) or (±1%) stays with the word before it, but (16, 32, 64) does not.
 _WORD = re.compile(rf'"[^"]*"|(?:{_BRACKETED}|\S)++(?: \([^(),]*\)| \[[^\[\],]*\]| ?\xb1 ?\S+)?')
 _PHRASE = re.compile(r"\S+(?: \S+)*")
-_RULE = re.compile(r"[-=+:|,;\"\s\u2500-\u257f]*|```\w*\s*|sep=.\s*")
-_BARS = str.maketrans("\u2502\u2503\u2551", "|||", "*`")
-_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\0\ufeff]")
+_RULE = re.compile(r"[-=+:|,;\"\[\]\s\u2500-\u257f]*|(```\w*|sep=.|\w+ = \[)\s*")
+_BARS = str.maketrans("\u2502\u2503\u2506\u2551", "||||", "*`")
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\0\ufeff]|^\[(rank|default)\d+\]:")
 
 
 class Row(NamedTuple):
@@ -54,7 +54,8 @@ def text_rows(
     header, numbered, index = None, enumerate(lines, start=1), 0
     for number, whole in numbered:
         line = whole.rstrip("\n")
-        if _RULE.fullmatch(line := line if line.isprintable() else _INVISIBLE.sub("", line)):
+        line = line if line.isprintable() and line[:1] != "[" else _INVISIBLE.sub("", line)
+        if _RULE.fullmatch(line):
             continue
         # A comment above plain shapes may only look like a header.
         own = header
@@ -89,9 +90,7 @@ def split(line: str, delimiter: str) -> list[str]:
 
 def _headers(line: str) -> Iterator[Header]:
     """Each way to read it as one."""
-    text = re.sub(
-        r"^\s*#+(?![,;\t|])", lambda mark: " " * len(mark[0]), line
-    )  # As NumPy writes it.
+    text = re.sub(r"^\s*#+(?![,;\t|])", lambda mark: " " * len(mark[0]), line)  # NumPy's way.
     for delimiter in "\t|;,":
         if 1 < len(headings := split(text, delimiter)) <= MAX_COLUMNS:
             yield Header(tuple(headings), delimiter, text != line)

@@ -29,6 +29,12 @@ _TOTAL = re.compile(r"(?i)(total|sum|average|avg|mean):?")
 _NO_LAYER = re.compile(r"(?i)((grand |sub)total|totals|summe|somme|gesamt|geomean|median):?")
 # Not a spreadsheet's error such as #REF!, nor a layer such as `#2 proj`.
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|\d+\W*[^\W\dx])")
+# Such as `# GPU: A100`, `## fp8`, or the `matmul-fp16:` above a table of Triton's perf_report.
+_STATED = re.compile(
+    r"(?i)[#\s]{0,9}(?:(?:gpu|device) ?[:=] ?(?P<gpu>[\w -]{0,40}\d[\w -]{0,40})|"
+    r"(?:(?P<key>dtype|precision) ?[:=] ?|[a-z_-]{0,80}[-_])?"
+    r"(?P<dtype>(torch\.)?(b?float|fp|bf|tf|int)\d\w{0,12}):?)"
+)
 _SETTING = re.compile(r"""\b(\w{1,64})['"]?\s*[:=]\s*['"]?([\w.+-]+)""")
 
 
@@ -58,6 +64,7 @@ class Table:
         self._source, self._facts, self._is_timed = source, facts, is_timed
         self.notes: dict[str, None] = {}
         self._unread: dict[str, None] = {}
+        self._stated: Cells = {}
         self._sums, self._summed = list[int](), 0
         self.columns = functools.lru_cache(maxsize=64)(
             lambda headings: Columns(headings, facts, is_timed, self._unread)
@@ -68,7 +75,7 @@ class Table:
         with contextlib.suppress(InputError):  # Reading the whole will name the fault.
             sample.extend(itertools.islice(self._rows(head.split("\n")), _SAMPLED_ROWS))
         self.has_header = not self.is_json and any(row.headings for row in sample)
-        heads = (row for row in sample if row.headings or _order_in(row))
+        heads = (row for row in sample if row.headings or _order_in(row, "^\\s*#"))
         self._titles_end = next((row.line for row in heads if row.delimiter), 0)
         sample = sample if self.has_header else [headless.numbered(row, facts) for row in sample]
         self.sample = [row for row in sample if row.headings]
@@ -87,22 +94,25 @@ class Table:
         order: Sequence[str] = "mnk"
         asides, others = list[Row](), 0
         for row in self._rows(self._source.lines()):
-            text, entry = row.cells[0].lstrip(), None
-            if row.delimiter and text[:1] == "#" and (_COMMENT.match(text) or not row.headings):
-                order = _order_in(row) or order
-            elif row.line >= self._titles_end or IS_SHAPE.fullmatch(text):
+            text = row.cells[0].lstrip()
+            is_comment = text[:1] == "#" and (_COMMENT.match(text) or not row.headings)
+            order = _order_in(row) or order
+            is_row = row.line >= self._titles_end or IS_SHAPE.fullmatch(text)
+            if is_row and not (is_comment and row.delimiter):
                 try:
                     headed = headless.inferred(headless.numbered(row, self._facts), order)
                     if entry := self._entry(headed, problem_of):
                         yield take(entry)
+                        continue
                 except QuestionError as error:
                     raise QuestionError(self.place(row), str(error)) from None
                 except InputError as error:
                     yield skip(row, error)
                     continue
-            if not entry and (others := others + 1) > _MAX_OTHER_LINES:
+            if (others := others + 1) > _MAX_OTHER_LINES:
                 raise TooLargeError(self.place(row), "follows too many lines that are no rows")
-            if not entry and (text[:1] != "#" or re.search(r"\d", "".join(row.cells))):
+            self._heed(whole := " ".join(row.cells).strip())
+            if text[:1] != "#" or re.search(r"\d", whole):
                 asides[_MOST_NAMED:] = [row]
         if names := ", ".join(map(shown, list(self._unread)[:MAX_COLUMNS])):
             self.notes[f"These columns were not read: {names}."] = None
@@ -112,6 +122,14 @@ class Table:
 
     def place(self, row: Row) -> str:
         return f"{self._source.name}, {f'entry {row.entry}' if row.entry else f'line {row.line}'}"
+
+    def _heed(self, title: str) -> None:
+        """A title that gives the dtype or the GPU holds for the rows below it."""
+        if found := _STATED.fullmatch(title):
+            field = "gpu" if found["gpu"] else "precision"
+            if found["gpu"] or found["key"] or not self._facts.precision:
+                self._stated[field] = found["gpu"] or found["dtype"]
+                self.notes[f"The title {shown(title)} gives the {field} of the rows below."] = None
 
     def _rows(self, lines: Iterable[str]) -> Iterator[Row]:
         if self.is_json:
@@ -142,6 +160,7 @@ class Table:
             row, columns = settled, self.columns(settled.headings)
         try:
             cells = columns.cells(self.decimals.without_points(row))
+            cells = cells if "a_type" in cells or not self._stated else self._stated | cells
             problem = problem_of(cells)
         except InputError as error:
             if _TOTAL.fullmatch(label):
@@ -162,8 +181,9 @@ class Table:
         return is_total
 
 
-def _order_in(row: Row) -> Sequence[str] | None:
-    return axes_of(row.cells[0]) if row.cells[0].lstrip().startswith("#") else None
+def _order_in(row: Row, mark: str = "#") -> Sequence[str] | None:
+    comment = re.search(mark, row.cells[0])
+    return comment and axes_of(row.cells[0][comment.end() :])
 
 
 def _with_settings(row: Row, columns: Columns) -> Row | None:
