@@ -62,7 +62,7 @@ format: $(VENV)/.installed-dev
 
 # Refits what ships from the recorded sweeps. Needs no GPU.
 calibrations: $(VENV)/.installed
-	$(BIN)/python -m gemmwise.bench.shipping tests/benchmarks/sweeps/*.jsonl.gz
+	$(BIN)/python -m tests.benchmarks.shipping tests/benchmarks/sweeps/*.jsonl.gz
 
 # Keeps the present pins where it can; ARGS=--upgrade moves them.
 lock: | $(BIN)/python

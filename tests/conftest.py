@@ -15,7 +15,7 @@ import pytest
 from hypothesis import settings
 
 import gemmwise
-from gemmwise.bench.scratch_postgres import INSTALL_HINT, ScratchPostgres, find_programs
+from tests.benchmarks.scratch_postgres import INSTALL_HINT, ScratchPostgres, find_programs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -104,13 +104,13 @@ def database(request, tmp_path):
 def _threaded_server(database):
     import uvicorn
 
-    from gemmwise.advisor import Advisor
-    from gemmwise.api import create_app
+    from gemmwise.engine import Engine
+    from gemmwise.server import create_app
 
-    with Advisor(database) as advisor, socket.socket(proto=socket.IPPROTO_TCP) as listener:
+    with Engine(database) as engine, socket.socket(proto=socket.IPPROTO_TCP) as listener:
         listener.bind(("127.0.0.1", 0))
         listener.listen()
-        server = uvicorn.Server(uvicorn.Config(create_app(advisor), log_config=None))
+        server = uvicorn.Server(uvicorn.Config(create_app(engine), log_config=None))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import gemmwise
 from gemmwise import Conditions, ConflictError, InputError, Problem, custom_gpu, find_gpu
-from gemmwise.custom_gpus import (
+from gemmwise.hardware.custom import (
     BOUNDS,
     FIGURES,
     RATES,
@@ -16,7 +16,7 @@ from gemmwise.custom_gpus import (
     figures_of,
     from_environment,
 )
-from gemmwise.detection import detected_gpu
+from gemmwise.hardware.detection import detected_gpu
 
 A10G = {
     "arch": 86,

@@ -11,8 +11,8 @@ from pathlib import Path
 import typer
 import yaml
 
-from gemmwise.api.rules import RULES
 from gemmwise.cli import app
+from gemmwise.server.rules import RULES
 
 ROOT = Path(__file__).parents[1]
 DOCKERFILE = (ROOT / "Dockerfile").read_text()

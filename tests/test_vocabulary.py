@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gemmwise import Conditions, Config, InputError, Problem, Timing, find_gpu, list_gpus
-from gemmwise.layout import LAYOUTS
+from gemmwise.types.layout import LAYOUTS
 
 sizes = st.integers(1, 2**31 - 1)
 small = st.integers(1, 65535)

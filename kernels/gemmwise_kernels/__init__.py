@@ -4,8 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gemmwise_kernels._launch import launch
-    from gemmwise_kernels._matmul import matmul
+    from gemmwise_kernels.triton.launch import launch
+    from gemmwise_kernels.triton.matmul import matmul
 
 __all__ = ["launch", "matmul"]
 
@@ -14,13 +14,13 @@ def __getattr__(name: str) -> Any:
     # Lazy, so that compile processes start without torch.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from gemmwise_kernels._releases import refuse_old_triton
+    from gemmwise_kernels.triton.releases import refuse_old_triton
 
     refuse_old_triton()
     try:
-        module = importlib.import_module(f"{__name__}._{name}")
+        module = importlib.import_module(f"{__name__}.triton.{name}")
     except ModuleNotFoundError as error:
-        from gemmwise.errors import how_to_install
+        from gemmwise.types.errors import how_to_install
 
         fix = how_to_install(str(error.name))
         raise ModuleNotFoundError(f"{name} needs {error.name}; {fix}", name=error.name) from None

@@ -7,7 +7,31 @@ What this module exports is public, as are `gemmwise.inductor`, `gemmwise.nvmmh`
 import importlib
 from typing import TYPE_CHECKING
 
-from gemmwise.answers import (
+from gemmwise.hardware.custom import custom_gpu
+from gemmwise.hardware.gpus import Gpu, find_gpu, list_gpus
+from gemmwise.types.accuracy import (
+    Accuracy,
+    AccuracyList,
+    AccuracySummary,
+    HeldOutPoint,
+    HeldOutProblem,
+)
+from gemmwise.types.config import Config
+from gemmwise.types.errors import (
+    AccessError,
+    ConflictError,
+    GemmwiseError,
+    InputError,
+    NotFoundError,
+    OverloadedError,
+    TooLargeError,
+    UnavailableError,
+)
+from gemmwise.types.jobs import FleetStatus, Incident, Job, JobPage, QueueDepth, Worker
+from gemmwise.types.options import Callbacks
+from gemmwise.types.pinned_tables import PinnedTable, RefusedProblem
+from gemmwise.types.problem import Problem
+from gemmwise.types.rankings import (
     DiscoveryEntry,
     Estimate,
     MatmulParams,
@@ -19,30 +43,7 @@ from gemmwise.answers import (
     TimeBreakdown,
     VendorTime,
 )
-from gemmwise.config import Config
-from gemmwise.custom_gpus import custom_gpu
-from gemmwise.errors import (
-    AccessError,
-    ConflictError,
-    GemmwiseError,
-    InputError,
-    NotFoundError,
-    OverloadedError,
-    TooLargeError,
-    UnavailableError,
-)
-from gemmwise.evaluation import (
-    Accuracy,
-    AccuracyList,
-    AccuracySummary,
-    HeldOutPoint,
-    HeldOutProblem,
-)
-from gemmwise.fleet import FleetStatus, Incident, Job, JobPage, QueueDepth, Worker
-from gemmwise.gpus import Gpu, find_gpu, list_gpus
-from gemmwise.options import Callbacks
-from gemmwise.problem import Problem
-from gemmwise.records import (
+from gemmwise.types.reports import (
     BackendInfo,
     CalibrationHistory,
     ImportReport,
@@ -56,11 +57,10 @@ from gemmwise.records import (
     StoredTiming,
     TimingPage,
 )
-from gemmwise.shapes import ShapeList
-from gemmwise.sweeps import Padding, Paddings, Sweep, SweepPoint
-from gemmwise.tables import PinnedTable, RefusedProblem
-from gemmwise.timing import Conditions, Timing, TimingBatch
-from gemmwise.workloads import (
+from gemmwise.types.shapes import ShapeList
+from gemmwise.types.sweeps import Padding, Paddings, Sweep, SweepPoint
+from gemmwise.types.timing import Conditions, Timing, TimingBatch
+from gemmwise.types.workloads import (
     CoveringConfig,
     Interval,
     RangeCover,

@@ -5,7 +5,7 @@ from typing import Literal
 
 from gemmwise.integrations.inductor import installing
 from gemmwise.integrations.inductor.guide import Guide
-from gemmwise.integrations.source import DEFAULT_TIMEOUT_S
+from gemmwise.integrations.ranker import DEFAULT_TIMEOUT_S
 
 __all__ = ["disable", "enable"]
 

@@ -4,7 +4,15 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 
 from gemmwise import model
-from gemmwise._arguments import (
+from gemmwise.backends import find_backend
+from gemmwise.backends.base import Backend
+from gemmwise.backends.constrained.backend import constrain
+from gemmwise.hardware.gpus import Gpu, find_gpu, list_gpus
+from gemmwise.model import paddings, sweeps, workloads
+from gemmwise.model.accuracy import accuracy as accuracy_of
+from gemmwise.model.accuracy import summary
+from gemmwise.types.accuracy import Accuracy, AccuracyList
+from gemmwise.types.arguments import (
     DEFAULT_COUNT,
     DEFAULT_DISCOVERY_COUNT,
     ConfigLike,
@@ -13,17 +21,8 @@ from gemmwise._arguments import (
     as_problem,
     rank_candidates,
 )
-from gemmwise.answers import DiscoveryEntry, Estimate, Ranking
-from gemmwise.backends import find_backend
-from gemmwise.backends.base import Backend
-from gemmwise.backends.tailored.backend import tailor
-from gemmwise.errors import InputError
-from gemmwise.evaluation import Accuracy, AccuracyList
-from gemmwise.gpus import Gpu, find_gpu, list_gpus
-from gemmwise.model import paddings, sweeps, workloads
-from gemmwise.model.accuracy import accuracy as accuracy_of
-from gemmwise.model.accuracy import summary
-from gemmwise.options import (
+from gemmwise.types.errors import InputError
+from gemmwise.types.options import (
     NO_OPTIONS,
     Callbacks,
     ConstraintsLike,
@@ -32,10 +31,11 @@ from gemmwise.options import (
     PropertiesLike,
     as_options,
 )
-from gemmwise.options.flags import TUNE_THE_MODEL
-from gemmwise.sweeps import Paddings, Sweep, as_grid
-from gemmwise.tables import PinnedTable, pin
-from gemmwise.workloads import (
+from gemmwise.types.options.flags import TUNE_THE_MODEL
+from gemmwise.types.pinned_tables import PinnedTable, pin
+from gemmwise.types.rankings import DiscoveryEntry, Estimate, Ranking
+from gemmwise.types.sweeps import Paddings, Sweep, as_grid
+from gemmwise.types.workloads import (
     DEFAULT_MAX_LOSS,
     DEFAULT_PRICED,
     OpenProblem,
@@ -207,4 +207,4 @@ def _shipped(
         raise InputError(
             "flags", f"{TUNE_THE_MODEL} needs stored timings; ask a server, or leave it out"
         )
-    return device, tailor(kernels, options), model.shipped_calibration(device, kernels)
+    return device, constrain(kernels, options), model.shipped_calibration(device, kernels)

@@ -6,17 +6,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gemmwise import _fields
-from gemmwise.errors import InputError
 from gemmwise.formats import triton_knobs
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.integrations.ranker import DEFAULT_TIMEOUT_S, Ranker
 from gemmwise.integrations.reporting import Reporter
-from gemmwise.integrations.source import DEFAULT_TIMEOUT_S, Source
 from gemmwise.integrations.triton import arguments
 from gemmwise.integrations.triton.pruning import PRUNERS, ProblemSource, Pruner
-from gemmwise.options.abilities import BUILT_IN_BACKENDS
-from gemmwise.problem import Problem
-from gemmwise.timing import CACHE_STATES, METHODS
+from gemmwise.types import checks
+from gemmwise.types.errors import InputError
+from gemmwise.types.options.abilities import BUILT_IN_BACKENDS
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import CACHE_STATES, METHODS
 
 __all__ = ["flush", "pruner"]
 
@@ -62,7 +62,7 @@ def pruner(
     """
     if not (isinstance(backend, str) and (backend := backend.strip().lower())):
         raise InputError("backend", "give a backend's name")
-    if _fields.flag("report", report) and backend in BUILT_IN_BACKENDS:
+    if checks.flag("report", report) and backend in BUILT_IN_BACKENDS:
         raise InputError(
             "backend",
             f"{backend} learns only from its own kernels; to report yours, name a custom "
@@ -74,14 +74,14 @@ def pruner(
         raise InputError("problem", "give a Problem, a dict of its fields, or a function")
     base, scale = backend if backend in _WRITTEN_IN_TRITON else "triton", _scale(timer)
     ours = Pruner(
-        top_k=None if top_k is None else _fields.whole_number("top_k", top_k),
+        top_k=None if top_k is None else checks.whole_number("top_k", top_k),
         names=triton_knobs.checked_names(names, (*triton_knobs.FIELDS, *arguments.FIELDS)),
         problem={} if problem is None else problem,
-        kernel=None if kernel is None else _fields.one_of("kernel", kernel, triton_knobs.KERNELS),
+        kernel=None if kernel is None else checks.one_of("kernel", kernel, triton_knobs.KERNELS),
         gpu=gpu,
         backend=backend,
         base=base,
-        source=Source(
+        source=Ranker(
             backend,
             url=url,
             token=token,
@@ -128,6 +128,6 @@ def _scale(timer: object) -> tuple[str, str] | None:
     if timer is None:
         return None
     if not (isinstance(timer, tuple | list) and len(timer) == 2):
-        raise InputError("timer", f"got {_fields.shown(timer)}; give a pair like ('graph', 'warm')")
+        raise InputError("timer", f"got {checks.shown(timer)}; give a pair like ('graph', 'warm')")
     method, cache = timer
-    return _fields.one_of("timer", method, METHODS), _fields.one_of("timer", cache, CACHE_STATES)
+    return checks.one_of("timer", method, METHODS), checks.one_of("timer", cache, CACHE_STATES)

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 import gemmwise
 from gemmwise import Config, InputError, Problem
 from gemmwise.backends import find_backend
-from gemmwise.backends.base import lineup_of
-from gemmwise.config import RASTERS, SPLIT_K_KINDS
-from gemmwise.gpus import find_gpu
+from gemmwise.backends.base import candidates_of
+from gemmwise.hardware.gpus import find_gpu
+from gemmwise.types.config import RASTERS, SPLIT_K_KINDS
 
 SQUARE = Problem(4096, 4096, 4096)
 TARGETS = [
@@ -44,10 +44,12 @@ def test_all_that_is_proposed_is_legal_and_described_alike(target, m, n, k, b, t
         backend.check_problem(problem, gpu)
     except InputError:
         assume(False)
-    lineup = backend.lineup(problem, gpu)
-    assert lineup.size == np.unique(lineup.table.values, axis=1).shape[1] > 0
-    assert np.array_equal(lineup_of(backend, problem, gpu, lineup.table).values, lineup.values)
-    sample = lineup.take(np.arange(0, lineup.size, lineup.size // 150 + 1))
+    candidates = backend.candidates(problem, gpu)
+    assert candidates.size == np.unique(candidates.table.values, axis=1).shape[1] > 0
+    assert np.array_equal(
+        candidates_of(backend, problem, gpu, candidates.table).values, candidates.values
+    )
+    sample = candidates.take(np.arange(0, candidates.size, candidates.size // 150 + 1))
     assert backend.rejections(problem, gpu, list(sample.table)) == {}
 
 

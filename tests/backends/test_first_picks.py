@@ -7,7 +7,7 @@ import pytest
 
 import gemmwise
 from gemmwise import Problem
-from gemmwise.model.setting import setting_of
+from gemmwise.model.problem_terms import terms_of
 
 IN_TURN = [("cutlass3", "h100"), ("cutlass3", "b200"), ("nvfuser", "a100"), ("nvfuser", "h100")]
 AWKWARD = [
@@ -27,7 +27,7 @@ def best(problem, gpu, backend, **arguments):
 @pytest.mark.parametrize(("backend", "gpu"), [*IN_TURN, ("cutlass", "l4"), ("generic", "5090")])
 def test_awkward_sizes_get_a_time_above_the_roofline(backend, gpu):
     for problem in AWKWARD:
-        least_s = setting_of(problem, gemmwise.find_gpu(gpu)).roofline_s
+        least_s = terms_of(problem, gemmwise.find_gpu(gpu)).roofline_s
         assert least_s <= best(problem, gpu, backend).runtime_s < math.inf
 
 

@@ -8,7 +8,7 @@ import gemmwise
 from gemmwise import Config, Problem, nvmmh
 from gemmwise.backends import find_backend
 from gemmwise.backends.table import ConfigTable
-from gemmwise.gpus import find_gpu
+from gemmwise.hardware.gpus import find_gpu
 
 CUTLASS3 = find_backend("cutlass3")
 SQUARE = Problem(8192, 8192, 8192, precision="fp4")

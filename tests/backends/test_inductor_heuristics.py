@@ -19,7 +19,7 @@ RELEASE = release_of(version("torch"))
 ASK_INDUCTOR = """
 import pathlib, pickle, sys
 from torch._inductor import config, utils
-from gemmwise_kernels._inductor.render import Lowering, heuristic_of
+from gemmwise_kernels.inductor.render import Lowering, heuristic_of
 
 def listed(problem, gpu, space):
     config.max_autotune_gemm_search_space = space

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from gemmwise import Config, InputError, Problem, find_gpu, list_gpus
 from gemmwise.backends import find_backend
-from gemmwise.backends.base import lineup_of
+from gemmwise.backends.base import candidates_of
 from gemmwise.backends.table import ConfigTable
 from gemmwise.backends.triton.legality import _judge
-from gemmwise.layout import LAYOUTS
+from gemmwise.types.layout import LAYOUTS
 
 BACKEND = find_backend("triton")
 H100 = find_gpu("h100")
@@ -154,9 +154,11 @@ def test_a_small_gpu_is_still_offered_a_choice(sms):
 
 @settings(max_examples=60)
 @given(problems(), st.sampled_from([H100, find_gpu("b200"), find_gpu("a100")]))
-def test_the_quick_lineup_has_the_footprints_that_the_kernels_launch_by(problem, gpu):
-    lineup = BACKEND.lineup(problem, gpu)
-    assert np.array_equal(lineup.values, lineup_of(BACKEND, problem, gpu, lineup.table).values)
+def test_the_quick_candidates_has_the_footprints_that_the_kernels_launch_by(problem, gpu):
+    candidates = BACKEND.candidates(problem, gpu)
+    assert np.array_equal(
+        candidates.values, candidates_of(BACKEND, problem, gpu, candidates.table).values
+    )
 
 
 def test_judging_many_problems_together_changes_no_verdict():

@@ -3,11 +3,11 @@ import dataclasses
 import pytest
 
 from gemmwise.backends import find_backend
-from gemmwise.bench.sweeps import Sweep
-from gemmwise.gpus import find_gpu
+from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import Calibration, rank
 from gemmwise.model.fitting.scratch_fit import FULL_RECIPE
-from gemmwise.timing import Conditions, Timing, TimingBatch
+from gemmwise.types.timing import Conditions, Timing, TimingBatch
+from tests.benchmarks.sweep_files import Sweep
 
 
 @pytest.fixture(scope="session")

@@ -2,13 +2,13 @@
 
 from gemmwise import Problem, find_gpu
 from gemmwise.backends import find_backend
-from gemmwise.bench import nvmmh
-from gemmwise.bench.holdout import is_held_out
-from gemmwise.bench.rivals import rival_times
-from gemmwise.cli.bench_cutlass import cutlass_set
 from gemmwise.cli.measuring import choose_work
 from gemmwise.cli.sources import read_entries
-from gemmwise_kernels._cutlass.specs import kernels_of
+from gemmwise_kernels.cutlass.specs import kernels_of
+from tests.benchmarks import nvmmh
+from tests.benchmarks.commands.cutlass import cutlass_set
+from tests.benchmarks.holdout import is_held_out
+from tests.benchmarks.rivals import rival_times
 
 H100, BACKEND = find_gpu("h100"), find_backend("cutlass3")
 PROBLEMS = [Problem(m, 4096, k) for m in (16, 512, 4096) for k in (1024, 8192)]

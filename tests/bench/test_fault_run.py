@@ -6,11 +6,12 @@ import os
 import pytest
 from typer.testing import CliRunner
 
-from gemmwise.bench.faults import checks, report, run
-from gemmwise.bench.faults.ledger import ACCEPTED, REFUSED
-from gemmwise.bench.faults.proxy import LOST_REPLY
-from gemmwise.bench.scratch_postgres import INSTALL_HINT, find_programs
-from gemmwise.cli import app, bench_serving
+from gemmwise.cli import app
+from tests.benchmarks.commands import serving
+from tests.benchmarks.faults import checks, report, run
+from tests.benchmarks.faults.ledger import ACCEPTED, REFUSED
+from tests.benchmarks.faults.proxy import LOST_REPLY
+from tests.benchmarks.scratch_postgres import INSTALL_HINT, find_programs
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
@@ -99,7 +100,7 @@ def test_the_command_fails_for_a_breach_or_a_missing_fault(
     doctored = copy.deepcopy(evidence)
     doctor(doctored)
     monkeypatch.setattr(run, "run", lambda plan: doctored)
-    monkeypatch.setattr(bench_serving, "_clean_up_when_terminated", lambda: None)
+    monkeypatch.setattr(serving, "_clean_up_when_terminated", lambda: None)
     ended = CliRunner().invoke(app, ["bench", "faults", "--database", "sqlite"])
     assert ended.exit_code == bool(complaint)
     assert complaint in ended.stderr and "synthetic" in ended.stdout

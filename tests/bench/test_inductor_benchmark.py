@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gemmwise.bench.inductor.results import (
+from tests.benchmarks.inductor.results import (
     ARMS,
     BLOCK,
     Choice,

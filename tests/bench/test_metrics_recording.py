@@ -6,11 +6,11 @@ import pytest
 
 from gemmwise import Config, InputError, Problem
 from gemmwise.backends import find_backend
-from gemmwise.bench.holdout import is_held_out
-from gemmwise.bench.metrics.checks import DRAM_READ, SM_READ_SECTORS
-from gemmwise.bench.metrics.measuring import fill, open_recording
-from gemmwise.bench.metrics.recording import Case, Recording, read_recording, write_recording
-from gemmwise.gpus import find_gpu
+from gemmwise.hardware.gpus import find_gpu
+from tests.benchmarks.holdout import is_held_out
+from tests.benchmarks.metrics.checks import DRAM_READ, SM_READ_SECTORS
+from tests.benchmarks.metrics.measuring import fill, open_recording
+from tests.benchmarks.metrics.recording import Case, Recording, read_recording, write_recording
 
 H100 = find_gpu("h100")
 

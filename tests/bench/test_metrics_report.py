@@ -6,10 +6,10 @@ import pytest
 
 import gemmwise
 from gemmwise import Config, InputError, Problem
-from gemmwise.bench.holdout import is_held_out
-from gemmwise.bench.metrics import checks
-from gemmwise.bench.metrics.recording import Case, Recording, read_recording, write_recording
-from gemmwise.gpus import find_gpu
+from gemmwise.hardware.gpus import find_gpu
+from tests.benchmarks.holdout import is_held_out
+from tests.benchmarks.metrics import checks
+from tests.benchmarks.metrics.recording import Case, Recording, read_recording, write_recording
 
 CONFIG = Config("tma", 128, 128, 64, 3, 4)
 

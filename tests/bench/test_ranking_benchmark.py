@@ -6,13 +6,13 @@ import pytest
 from rich.console import Console
 
 from gemmwise import InputError, Problem
-from gemmwise.bench import holdout
-from gemmwise.bench.holdout import is_held_out
-from gemmwise.bench.learning import benchmark_discovery, benchmark_few_shapes, benchmark_half
-from gemmwise.bench.ranking import benchmark_ranking, render
-from gemmwise.bench.shipping import rebuild_calibrations
 from gemmwise.formats.timings_file import write_timings
 from gemmwise.model import Calibration, rank
+from tests.benchmarks import holdout
+from tests.benchmarks.holdout import is_held_out
+from tests.benchmarks.learning import benchmark_discovery, benchmark_few_shapes, benchmark_half
+from tests.benchmarks.ranking import benchmark_ranking, render
+from tests.benchmarks.shipping import rebuild_calibrations
 
 PROBLEMS = [Problem(*s) for s in itertools.product((8, 200, 3000), (512, 2048, 8192), (256, 4096))]
 

@@ -3,13 +3,13 @@ import dataclasses
 import pytest
 
 from gemmwise import Problem, Timing
-from gemmwise.bench import nvmmh
-from gemmwise.bench.holdout import is_held_out
-from gemmwise.bench.rivals import rival_configs
-from gemmwise.bench.sampling import sweep_configs
-from gemmwise.bench.scoring import by_class, score_shapes
 from gemmwise.model import Calibration
 from gemmwise.model.problem_classes import MAIN_CLASS, problem_class
+from tests.benchmarks import nvmmh
+from tests.benchmarks.holdout import is_held_out
+from tests.benchmarks.rivals import rival_configs
+from tests.benchmarks.sampling import sweep_configs
+from tests.benchmarks.scoring import by_class, score_shapes
 
 PROBLEM = Problem(2048, 2048, 2048)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 PROGRAM = """
-from gemmwise.bench.scratch_postgres import ScratchPostgres
+from tests.benchmarks.scratch_postgres import ScratchPostgres
 cluster = ScratchPostgres(durable=False)
 print(cluster.port, cluster._folder, flush=True)
 input()

@@ -6,11 +6,12 @@ from types import SimpleNamespace
 from typer.testing import CliRunner
 
 from gemmwise import Conditions, Problem, Timing, TimingBatch
-from gemmwise.bench.scratch_database import ScratchDatabases
-from gemmwise.bench.service import claims, refitting, report
-from gemmwise.bench.serving import configs_path
-from gemmwise.cli import app, bench_serving
+from gemmwise.cli import app
 from gemmwise.formats.timings_file import write_timings
+from tests.benchmarks.commands import serving
+from tests.benchmarks.scratch_database import ScratchDatabases
+from tests.benchmarks.service import claims, refitting, report
+from tests.benchmarks.serving import configs_path
 
 
 def test_the_command_gets_every_figure(monkeypatch, tmp_path, database, url):
@@ -22,7 +23,7 @@ def test_the_command_gets_every_figure(monkeypatch, tmp_path, database, url):
     monkeypatch.setattr(ScratchDatabases, "create", lambda _: database)
     monkeypatch.setattr(report, "serving", lambda *_: nullcontext(SimpleNamespace(url=url)))
     monkeypatch.setattr(refitting, "configs_path", unhurried)
-    monkeypatch.setattr(bench_serving, "_clean_up_when_terminated", lambda: None)
+    monkeypatch.setattr(serving, "_clean_up_when_terminated", lambda: None)
     timings = tuple(Timing(Problem(m, 64, 64), None, 1e-5) for m in (1, 2, 3))
     write_timings(tmp_path / "sweep", TimingBatch(Conditions("H100_SXM"), timings))
     options = "--database sqlite --batch 2 --workers 6 --jobs 8 --requests 3 --sweep"

@@ -1,5 +1,5 @@
-from gemmwise.bench import serving
 from gemmwise.formats.timings_file import write_timings
+from tests.benchmarks import serving
 
 
 def test_the_benchmark_fills_a_store_and_gets_every_figure(tmp_path, slow_batch):

@@ -4,8 +4,8 @@ import pytest
 
 import gemmwise
 from gemmwise import Conditions, InputError, Problem, Timing, TimingBatch
-from gemmwise.bench.unseen import score_unseen
 from gemmwise.formats.timings_file import write_timings
+from tests.benchmarks.unseen import score_unseen
 
 
 def recorded(path, problem):

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from gemmwise.bench import uploads
-from gemmwise.bench.holdout import fit_without_held_out
-from gemmwise.bench.sweeps import read_sweeps
 from gemmwise.model import Calibration
 from gemmwise.model.fitting.scratch_fit import FULL_RECIPE
+from tests.benchmarks import uploads
+from tests.benchmarks.holdout import fit_without_held_out
+from tests.benchmarks.sweep_files import read_sweeps
 
 SWEEP = Path(__file__).parents[1] / "benchmarks/sweeps/h100-bf16.jsonl.gz"
 

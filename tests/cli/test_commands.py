@@ -4,10 +4,10 @@ import pytest
 
 import gemmwise
 from gemmwise import Ranking, VendorTime
-from gemmwise._wire import from_json
 from gemmwise.cli.output import print_ranking
 from gemmwise.formats.shapes import read_work
 from gemmwise.formats.timings_file import write_timings
+from gemmwise.types.serialization import from_json
 
 
 def test_the_table_shows_each_config_with_cublas_beside_it(capsys):

@@ -11,7 +11,7 @@ from gemmwise import InputError, Problem
 from gemmwise.cli import app
 from gemmwise.cli.sources import read_entries
 from gemmwise.formats.triton_knobs import to_config
-from gemmwise.workloads import MAX_PROBLEMS
+from gemmwise.types.workloads import MAX_PROBLEMS
 
 PAGE = (Path(__file__).parents[2] / "docs/exporting.md").read_text()
 GPT2 = {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_layer": 12, "vocab_size": 50257}

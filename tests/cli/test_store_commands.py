@@ -3,7 +3,7 @@ import json
 import pytest
 
 import gemmwise
-from gemmwise._wire import from_json
+from gemmwise.types.serialization import from_json
 
 
 @pytest.fixture(params=["url", "database"])

@@ -2,14 +2,14 @@
 
 from playwright.sync_api import expect
 
-from gemmwise.advisor import Advisor
+from gemmwise.engine import Engine
 
 VIEWS = ("explore", "sweep?to=4&second_to=2", "workload", "accuracy", "fleet")
 
 
 def test_every_view_works_with_a_token_on_a_narrow_dark_screen(dashboard, database, http):
-    with Advisor(database) as advisor:
-        _, secret = advisor.tokens.create("reader", ["read"])
+    with Engine(database) as engine:
+        _, secret = engine.tokens.create("reader", ["read"])
     # An unknown token makes the server look, and so learn that it now needs one.
     assert http.get("/v1/gpus", headers={"Authorization": f"Bearer {secret}"}).is_success
     page = dashboard.page

@@ -20,7 +20,7 @@ from gemmwise import Conditions, InputError, Problem, cli
 from gemmwise.backends import find_backend
 from gemmwise.formats.recognition import READERS, timings_format
 from gemmwise.formats.source import Facts, Found, Source
-from gemmwise.records import Skipped
+from gemmwise.types.reports import Skipped
 
 H100 = gemmwise.find_gpu("h100")
 ENTRY = {"m": 512, "n": 256, "k": 64, "layout": "tnt", "dtype_a": "f16", "dtype_b": "f16"}

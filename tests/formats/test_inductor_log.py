@@ -13,13 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemmwise import Conditions, Config, InputError, Problem, Timing
-from gemmwise._operands import Operand, problem_of
 from gemmwise.backends.inductor.decompose_k import decompose_k
 from gemmwise.formats import inductor_log
 from gemmwise.formats import source as sources
 from gemmwise.formats.recognition import timings_format
 from gemmwise.formats.source import Facts, Found, Note, Source
-from gemmwise.records import Skipped
+from gemmwise.types.reports import Skipped
+from gemmwise.types.tensors import Operand, problem_of
 
 KNOBS = "BLOCK_K=64, BLOCK_M=128, BLOCK_N=32, GROUP_M=8, num_stages=3, num_warps=4"
 TILED = Config("tiled", 128, 32, 64, 3, 4)

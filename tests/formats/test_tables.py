@@ -12,7 +12,7 @@ from gemmwise import Config, InputError, Problem, read_shapes
 from gemmwise.formats.recognition import READERS, timings_format
 from gemmwise.formats.source import Facts, Found, Note, Source
 from gemmwise.formats.triton_knobs import parse_names
-from gemmwise.records import Skipped
+from gemmwise.types.reports import Skipped
 
 TWO = [Problem(24, 512, 128), Problem(2000, 96, 4096)]
 KNOBS = "BLOCK_SIZE_M,BLOCK_SIZE_N,BLOCK_SIZE_K,GROUP_SIZE_M,num_stages,num_warps"

@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemmwise import Conditions, Config, InputError, Problem, Timing, TooLargeError
-from gemmwise._wire import to_json
 from gemmwise.formats import source as sources
 from gemmwise.formats.recognition import READERS, timings_format
 from gemmwise.formats.source import Facts, Found, Source
 from gemmwise.formats.timings_export import write_csv
-from gemmwise.records import Skipped, StoredTiming
+from gemmwise.types.reports import Skipped, StoredTiming
+from gemmwise.types.serialization import to_json
 
 sizes, small = st.integers(1, 2**31 - 1), st.integers(1, 512)
 texts = st.text(st.characters(exclude_categories=["Cs"], min_codepoint=1), min_size=1, max_size=9)

@@ -8,7 +8,7 @@ from gemmwise import Conditions, Config, InputError, Problem, Timing
 from gemmwise.formats import timings_table
 from gemmwise.formats.recognition import timings_format
 from gemmwise.formats.source import Facts, Found, Note, Source
-from gemmwise.records import Skipped
+from gemmwise.types.reports import Skipped
 
 CONDITIONS = Conditions("H100_SXM", method="events")
 FACTS = {"gpu": "H100_SXM", "backend": "triton", "method": "events", "cache": "cold"}

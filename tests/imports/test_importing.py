@@ -14,8 +14,8 @@ import pytest
 
 import gemmwise
 from gemmwise import Problem, cli
-from gemmwise.advisor import backlog, imports
-from gemmwise.api import limits
+from gemmwise.engine import backlog, imports
+from gemmwise.server import limits
 
 LOG = gzip.decompress((Path(__file__).parent / "h100-torch2.11.log.gz").read_bytes())
 GUIDE = (Path(__file__).parents[2] / "docs" / "importing.md").read_text()
@@ -292,7 +292,7 @@ def test_the_guide_runs_and_tritons_own_cache_goes_to_a_custom_backend(
 
 
 def test_the_benchmark_imports_all_that_it_generates():
-    from gemmwise.bench import importing
+    from tests.benchmarks import importing
 
     outcome = importing.measure(0.05, 0.5, shapes=2)
     assert outcome.timings > 100

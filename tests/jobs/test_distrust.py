@@ -8,7 +8,7 @@ import pytest
 
 import gemmwise
 from gemmwise import Conditions, Problem, RefitReport, Timing, TimingBatch
-from gemmwise.advisor import Advisor, Question
+from gemmwise.engine import Engine, Question
 from gemmwise.store import Store, StoredCalibration, Target, refit_turns
 
 PROBLEM = Problem(4096, 4096, 4096)
@@ -59,14 +59,14 @@ def test_a_wrong_result_bars_the_config_for_its_gpu_toolchain_and_kind(client):
 
 
 def test_other_servers_learn_of_a_wrong_result(database):
-    def first(advisor):
-        return advisor.asking.best(PROBLEM, Question("h100"), 1).configs[0].config
+    def first(engine):
+        return engine.asking.best(PROBLEM, Question("h100"), 1).configs[0].config
 
-    with Advisor(database) as one, Advisor(database) as other:
+    with Engine(database) as one, Engine(database) as other:
         one.intake.commit(batch(failure="wrong result"), "test")
         other.refresh()
         assert first(other) != BEST.config
-    with Advisor(database) as restarted:
+    with Engine(database) as restarted:
         assert first(restarted) != BEST.config
 
 
@@ -113,9 +113,9 @@ def test_a_retraction_spares_other_gpus_fits_and_rollbacks_pass_over_its_own(dat
 
 
 def test_tokens_have_their_own_keys_and_only_an_admin_ends_a_hold(database, url):
-    with Advisor(database) as advisor:
+    with Engine(database) as engine:
         scopes = {"one": "write", "other": "write", "boss": "admin"}
-        secrets = [advisor.tokens.create(name, [scope])[1] for name, scope in scopes.items()]
+        secrets = [engine.tokens.create(name, [scope])[1] for name, scope in scopes.items()]
     one, other, boss = (gemmwise.Client(url, token=secret) for secret in secrets)
     for sender in (one, other, one):
         sender.commit(batch(runtime_s=1e-3), idempotency_key="run-1")

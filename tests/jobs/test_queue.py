@@ -17,8 +17,8 @@ from gemmwise import (
     Timing,
     TimingBatch,
 )
-from gemmwise.fleet import SkippedProblem
 from gemmwise.store import Store, Target, jobs, leases
+from gemmwise.types.jobs import SkippedProblem
 
 pytestmark = pytest.mark.both_databases
 

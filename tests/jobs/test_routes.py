@@ -8,10 +8,10 @@ import httpx
 import pytest
 
 import gemmwise
-from gemmwise.advisor import Advisor
 from gemmwise.client.leases import LeaseClient, result_body
-from gemmwise.custom_gpus import as_environment
-from gemmwise.detection import interpreter_gpu
+from gemmwise.engine import Engine
+from gemmwise.hardware.custom import as_environment
+from gemmwise.hardware.detection import interpreter_gpu
 
 PROBLEM = {"m": 512, "n": 768, "k": 1024}
 JOB = {"kind": "validate", "gpu": "h100", "problems": [PROBLEM], "count": 3}
@@ -149,8 +149,8 @@ def test_a_job_fails_when_its_kernels_are_replaced(client, database):
     client.put_backend("mine")
     outdated, current = (client.validate([PROBLEM], "h100", backend=b) for b in ("mine", "triton"))
     client.put_backend("mine", kernel_version="2")
-    with Advisor(database) as advisor:
-        advisor.tend(None)
+    with Engine(database) as engine:
+        engine.tend(None)
     assert "now version 2" in client.job(outdated.id).reason
     assert client.job(current.id).state == "queued"
 

@@ -61,7 +61,7 @@ def device():
 
 @pytest.fixture(scope="session")
 def gpu(device):
-    from gemmwise_kernels._device_info import gpu_of
+    from gemmwise_kernels.triton.device_info import gpu_of
 
     return gpu_of(device)
 
@@ -69,8 +69,8 @@ def gpu(device):
 @pytest.fixture
 def count_wrong(device):
     """Launch a config on a poisoned output, and compare every element with float64."""
-    from gemmwise_kernels._check import Checker
-    from gemmwise_kernels._launch import checked_launcher
+    from gemmwise_kernels.measuring.check import Checker
+    from gemmwise_kernels.triton.launch import checked_launcher
 
     def run(problem, config, **scalars):
         checker = Checker(problem, device, **scalars)
@@ -83,11 +83,11 @@ def count_wrong(device):
 @pytest.fixture
 def fixture_clock(monkeypatch):
     """Every run takes 10 us, on a device that needs no driver."""
-    from gemmwise_kernels import _measure
+    from gemmwise_kernels.measuring import measurer
 
     clock = SimpleNamespace(time=lambda runs: [1e-5] * len(runs))
-    monkeypatch.setattr(_measure, "Timer", lambda device: clock)
-    monkeypatch.setattr(_measure, "environment", lambda device: {"device_name": "fixture"})
+    monkeypatch.setattr(measurer, "Timer", lambda device: clock)
+    monkeypatch.setattr(measurer, "environment", lambda device: {"device_name": "fixture"})
 
 
 @pytest.fixture

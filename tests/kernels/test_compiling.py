@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from gemmwise import Config, Problem, find_gpu, rank
-from gemmwise.bench.compiling import GPUS, compile_all, recommendations
-from gemmwise_kernels._plan import make_plans
+from gemmwise_kernels.triton.plan import make_plans
+from tests.benchmarks.compiling import GPUS, compile_all, recommendations
 
 
 @pytest.mark.parametrize("name", GPUS)
@@ -97,8 +97,8 @@ def test_every_family_compiles_to_exactly_its_stated_shared_memory(name, precisi
 COUNT_WAITS = """
 import subprocess, sys, triton
 from gemmwise import Config, Problem, find_gpu
-from gemmwise_kernels._compile import compile_binary
-from gemmwise_kernels._plan import make_plans
+from gemmwise_kernels.triton.compiling import compile_binary
+from gemmwise_kernels.triton.plan import make_plans
 config = Config("persistent", 128, 176, 64, 4, 4)
 (plan,) = make_plans(Problem(4096, 4096, 4096), find_gpu("h100"), [config])
 open(sys.argv[1], "wb").write(compile_binary(plan.gemm, 90).asm["cubin"])

@@ -13,13 +13,13 @@ from gemmwise import GemmwiseError, InputError, Problem, find_gpu
 from gemmwise.backends import find_backend
 from gemmwise.cli.measuring import record
 from gemmwise.formats.timings_file import read_timings
-from gemmwise.layout import LAYOUTS
-from gemmwise_kernels import _measure
-from gemmwise_kernels._cutlass import building, measurer, toolchain
-from gemmwise_kernels._cutlass.library import Call, Entry
-from gemmwise_kernels._cutlass.pool import LibraryPool
-from gemmwise_kernels._cutlass.source import TEMPLATES
-from gemmwise_kernels._cutlass.specs import kernels_of
+from gemmwise.types.layout import LAYOUTS
+from gemmwise_kernels.cutlass import building, measurer, toolchain
+from gemmwise_kernels.cutlass.library import Call, Entry
+from gemmwise_kernels.cutlass.pool import LibraryPool
+from gemmwise_kernels.cutlass.source import TEMPLATES
+from gemmwise_kernels.cutlass.specs import kernels_of
+from gemmwise_kernels.measuring import measurer as _measure
 
 H100 = find_gpu("h100")
 CPU = torch.device("cpu")

@@ -6,9 +6,9 @@ from torch.autograd import forward_ad
 from torch.nn import functional
 
 from gemmwise import GemmwiseError, InputError, Problem
-from gemmwise.problem import ACTIVATIONS
+from gemmwise.types.problem import ACTIVATIONS
 from gemmwise_kernels import launch, matmul
-from gemmwise_kernels._reference import _ACTIVATIONS
+from gemmwise_kernels.measuring.reference import _ACTIVATIONS
 
 
 @pytest.fixture

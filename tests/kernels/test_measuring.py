@@ -6,14 +6,15 @@ import pytest
 import torch
 
 from gemmwise import Conditions, Config, GemmwiseError, InputError, Problem, Timing, TimingBatch
-from gemmwise.bench.kernels import winners
 from gemmwise.cli.measuring import choose_work, record
 from gemmwise.cli.sources import read_entries
 from gemmwise.formats.timings_file import read_timings, write_timings
-from gemmwise_kernels import _measure, launch
-from gemmwise_kernels._check import Checker
-from gemmwise_kernels._pool import CompilePool
-from gemmwise_kernels._timer import _spans
+from gemmwise_kernels import launch
+from gemmwise_kernels.measuring import measurer as _measure
+from gemmwise_kernels.measuring.check import Checker
+from gemmwise_kernels.measuring.timer import _spans
+from gemmwise_kernels.triton.pool import CompilePool
+from tests.benchmarks.kernels import winners
 
 PROBLEM = Problem(24, 40, 96, ldd=48)
 WHOLE = Config("tiled", 32, 64, 32, 2, 4)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from gemmwise import Config, Problem
-from gemmwise.errors import GemmwiseError
+from gemmwise.types.errors import GemmwiseError
 
 SPLIT = Config("tiled", 32, 32, 32, 2, 4, split_k=2)
 
@@ -13,7 +13,7 @@ SPLIT = Config("tiled", 32, 32, 32, 2, 4, split_k=2)
 @pytest.fixture
 def energy(monkeypatch):
     """The module, on a clock that only sleeping advances."""
-    from gemmwise_kernels._metering import energy
+    from tests.benchmarks.metrics.metering import energy
 
     clock = types.SimpleNamespace(now=0.033, perf_counter=lambda: clock.now)
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
@@ -33,7 +33,7 @@ def test_a_counter_that_stands_still_is_an_error(energy):
 
 
 def test_copies_are_aligned_apart_and_each_gives_the_product(device):
-    from gemmwise_kernels._metering.workload import Workload
+    from tests.benchmarks.metrics.metering.workload import Workload
 
     workload = Workload(Problem(9, 24, 72, batch=2, precision="fp16", layout="NT"), SPLIT, device)
     copies = workload.copies(30_000, at_most=100)
@@ -51,9 +51,9 @@ def test_copies_are_aligned_apart_and_each_gives_the_product(device):
 @pytest.mark.gpu
 @pytest.mark.parametrize("part", ["counters", "energy"])
 def test_measuring_on_the_gpu(part, gpu, tmp_path):
-    from gemmwise.bench.metrics.checks import Observed
-    from gemmwise.bench.metrics.measuring import fill
-    from gemmwise.bench.metrics.recording import Case, Recording
+    from tests.benchmarks.metrics.checks import Observed
+    from tests.benchmarks.metrics.measuring import fill
+    from tests.benchmarks.metrics.recording import Case, Recording
 
     if part == "counters" and not shutil.which("ncu"):
         pytest.skip("needs Nsight Compute")

@@ -9,9 +9,9 @@ import torch
 import gemmwise
 from gemmwise import Config, Problem
 from gemmwise.formats.timings_file import read_timings
-from gemmwise.layout import LAYOUTS
+from gemmwise.types.layout import LAYOUTS
 from gemmwise_kernels import launch, matmul
-from gemmwise_kernels._check import Checker
+from gemmwise_kernels.measuring.check import Checker
 
 pytestmark = pytest.mark.gpu
 

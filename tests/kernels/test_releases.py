@@ -11,15 +11,15 @@ from pathlib import Path
 import pytest
 
 from gemmwise import Config, Problem
-from gemmwise.failures import is_toolchain_failure
 from gemmwise.integrations.inductor.installing import NEWEST_TESTED_TORCH, OLDEST_TORCH
-from gemmwise_kernels._releases import (
+from gemmwise.types.failures import is_toolchain_failure
+from gemmwise_kernels.triton.releases import (
     NEWEST_KNOWN_TRITON,
     OLDEST_TRITON,
     installed_triton,
     release_of,
 )
-from gemmwise_kernels._waits import FULL_WAIT, drop_redundant_waits, dropping_redundant_waits
+from gemmwise_kernels.triton.waits import FULL_WAIT, drop_redundant_waits, dropping_redundant_waits
 
 ROOT = Path(__file__).parents[2]
 
@@ -68,9 +68,9 @@ def compile_after(change, monkeypatch, tmp_path):
     script = f"""
         import triton
         from gemmwise import Config, Problem, find_gpu
-        from gemmwise_kernels._compile import build
-        from gemmwise_kernels._plan import make_plans
-        from gemmwise_kernels._reasons import reason_for
+        from gemmwise_kernels.triton.compiling import build
+        from gemmwise_kernels.triton.plan import make_plans
+        from gemmwise_kernels.processes.reasons import reason_for
 
         config = Config("persistent", 64, 64, 32, 3, 4)
         [plan] = make_plans(Problem(64, 64, 64), find_gpu("h100"), [config])
@@ -112,7 +112,7 @@ def test_what_a_newer_triton_lacks_for_one_kernel_is_no_configs_failure(monkeypa
     ],
 )
 def test_a_worker_blames_no_config_for_a_launcher_that_does_not_match(error, kind):
-    from gemmwise_kernels._worker.child import _trouble
+    from gemmwise_kernels.worker.child import _trouble
 
     assert _trouble(error).kind == kind
 
@@ -165,7 +165,7 @@ EACH_KIND_OF_LAUNCH = [
 
 @pytest.fixture
 def forget_loaded():
-    from gemmwise_kernels._loading import load
+    from gemmwise_kernels.triton.loading import load
 
     load.cache_clear()
     yield
@@ -176,6 +176,6 @@ def forget_loaded():
 @pytest.mark.parametrize("config", EACH_KIND_OF_LAUNCH, ids=str)
 def test_a_newer_triton_takes_the_public_path(count_wrong, config, forget_loaded, monkeypatch):
     monkeypatch.setattr("triton.__version__", "3.99.0")
-    monkeypatch.delattr("gemmwise_kernels._direct_launch.runner")
-    monkeypatch.delattr("gemmwise_kernels._direct_launch.describers")
+    monkeypatch.delattr("gemmwise_kernels.triton.direct_launch.runner")
+    monkeypatch.delattr("gemmwise_kernels.triton.direct_launch.describers")
     assert count_wrong(Problem(112, 80, 208, bias=True, beta=True), config, alpha=0.5) == 0

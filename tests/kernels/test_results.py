@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from gemmwise.backends.triton.access import converts_operands
-from gemmwise.config import Config
-from gemmwise.layout import LAYOUTS
-from gemmwise.problem import ACTIVATIONS, Problem
+from gemmwise.types.config import Config
+from gemmwise.types.layout import LAYOUTS
+from gemmwise.types.problem import ACTIVATIONS, Problem
 
 FAMILIES = {
     "tiled": Config("tiled", 32, 32, 32, 3, 4),

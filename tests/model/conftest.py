@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from gemmwise.backends import find_backend
-from gemmwise.gpus import find_gpu
+from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import Calibration, discovery_set, rank
 from gemmwise.model.fitting.observations import observe
 from gemmwise.model.fitting.scratch_fit import FULL_RECIPE, fit_calibrations
-from gemmwise.timing import Conditions, Timing, TimingBatch
+from gemmwise.types.timing import Conditions, Timing, TimingBatch
 
 
 @pytest.fixture(scope="session")

@@ -5,11 +5,11 @@ import sys
 import pytest
 
 import gemmwise
-from gemmwise.errors import InputError
-from gemmwise.gpus import find_gpu, list_gpus
+from gemmwise.hardware.gpus import find_gpu, list_gpus
 from gemmwise.model import Calibration, archive, rank, shipped_calibration
 from gemmwise.model.shipped import carried_over
-from gemmwise.problem import Problem
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
 
 PROBLEM = Problem(1024, 4096, 4096)
 

@@ -4,11 +4,11 @@ import statistics
 
 import pytest
 
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import find_gpu
+from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import discovery, discovery_set, rank
-from gemmwise.problem import Problem
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
 
 
 @pytest.mark.parametrize(

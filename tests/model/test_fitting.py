@@ -8,7 +8,7 @@ from gemmwise.model.features import Features
 from gemmwise.model.fitting.network import Network
 from gemmwise.model.fitting.observations import observe, split_by_shape
 from gemmwise.model.fitting.training import Example, train_correction
-from gemmwise.problem import Problem
+from gemmwise.types.problem import Problem
 
 UNSEEN = [Problem(48, 3072, 5120), Problem(1536, 2560, 1280), Problem(400, 9216, 768)]
 

@@ -8,11 +8,11 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from gemmwise.backends import find_backend
-from gemmwise.errors import InputError
-from gemmwise.gpus import list_gpus
-from gemmwise.layout import LAYOUTS
+from gemmwise.hardware.gpus import list_gpus
 from gemmwise.model import estimate, rank, shipped_calibration
-from gemmwise.problem import Problem
+from gemmwise.types.errors import InputError
+from gemmwise.types.layout import LAYOUTS
+from gemmwise.types.problem import Problem
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 seeded = settings(max_examples=80, deadline=None, derandomize=True, database=None)

@@ -1,12 +1,12 @@
 import pytest
 
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import find_gpu
+from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import check_timings, estimate
-from gemmwise.model.setting import setting_of
-from gemmwise.problem import Problem
-from gemmwise.timing import Conditions, Timing, TimingBatch
+from gemmwise.model.problem_terms import terms_of
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import Conditions, Timing, TimingBatch
 
 PROBLEM = Problem(16, 4096, 4096)
 CONFIG = Config("tiled", 16, 64, 64, stages=3, warps=4)
@@ -40,7 +40,7 @@ def test_wrong_units_are_refused(fault, config, runtime_s):
 
 
 def test_the_limits_are_half_the_roofline_and_300_estimates(fault, h100, triton, bare):
-    low = setting_of(PROBLEM, h100).roofline_s / 2
+    low = terms_of(PROBLEM, h100).roofline_s / 2
     high = 300 * estimate(PROBLEM, h100, triton, bare, CONFIG).metrics.runtime_s
     runtimes = (0.99 * low, 1.01 * low, 0.99 * high, 1.01 * high)
     refused = [bool(fault(Timing(PROBLEM, CONFIG, runtime))) for runtime in runtimes]
@@ -74,7 +74,7 @@ def test_the_first_fault_is_located(fault, timing, field):
 @pytest.mark.parametrize(("name", "gain"), [("4090", 2), ("3090", 2), ("l40s", 1), ("h100", 1)])
 def test_a_geforce_sums_in_fp16_at_twice_its_rate(name, gain):
     in_fp32, in_fp16 = (
-        setting_of(Problem(6144, 6144, 6144, precision=letters), find_gpu(name)).roofline_s
+        terms_of(Problem(6144, 6144, 6144, precision=letters), find_gpu(name)).roofline_s
         for letters in ("HSH", "HHH")
     )
     assert in_fp32 / in_fp16 == pytest.approx(gain)

@@ -2,14 +2,14 @@ import dataclasses
 
 import pytest
 
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import find_gpu
+from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import estimate, rank, shipped_calibration
+from gemmwise.model.problem_terms import terms_of
 from gemmwise.model.scales import Offset
-from gemmwise.model.setting import setting_of
-from gemmwise.problem import Problem
-from gemmwise.timing import Timing
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import Timing
 
 PROBLEM = Problem(1024, 4096, 4096)
 UNUSUAL = Config("tiled", 16, 16, 16, stages=7, warps=1, swizzle=3)
@@ -71,7 +71,7 @@ def test_ties_do_not_depend_on_the_order_of_candidates(ask):
 def test_estimates_that_meet_at_the_roofline_keep_the_models_order(h100, triton, bare):
     hopeful = dataclasses.replace(bare, offsets={"profiler/cold": Offset(factor=0.01)})
     raised, plain = (rank(PROBLEM, h100, triton, each).configs for each in (hopeful, bare))
-    assert {entry.runtime_s for entry in raised} == {setting_of(PROBLEM, h100).roofline_s}
+    assert {entry.runtime_s for entry in raised} == {terms_of(PROBLEM, h100).roofline_s}
     assert [entry.config for entry in raised] == [entry.config for entry in plain]
 
 

@@ -5,12 +5,12 @@ import itertools
 
 import pytest
 
-from gemmwise.gpus import find_gpu
+from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import Calibration, discovery_set, is_stale, rank, refit, shipped_calibration
 from gemmwise.model.accuracy import accuracy
-from gemmwise.model.setting import setting_of
-from gemmwise.problem import Problem
-from gemmwise.timing import Conditions, Timing, TimingBatch, WorkerTiming
+from gemmwise.model.problem_terms import terms_of
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import Conditions, Timing, TimingBatch, WorkerTiming
 
 CLUSTER = [Problem(*s) for s in itertools.product((16, 32, 64), (4096, 6144), (3072, 4096))]
 NEAR, FAR = Problem(24, 5120, 3584), Problem(4096, 4096, 4096)
@@ -124,7 +124,7 @@ def test_a_few_shapes_in_the_wrong_units_teach_an_unmeasured_gpu_nothing(triton,
 
 def test_a_power_cap_that_slows_only_arithmetic_is_learned(h100, learn, upload, spread, moved):
     def capped(problem, time):
-        return time + 0.5 * setting_of(problem, h100).arithmetic_s
+        return time + 0.5 * terms_of(problem, h100).arithmetic_s
 
     large = [Problem(*s) for s in itertools.product((2048, 8192), (3072, 6144), (1024, 2048, 8192))]
     result = learn(upload(spread + large, capped))

@@ -3,12 +3,12 @@ import dataclasses
 import numpy as np
 import pytest
 
-from gemmwise.gpus import find_gpu
+from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import rank, refit, shipped_calibration
 from gemmwise.model.fitting import refitting
 from gemmwise.model.fitting.observations import shape_lot
-from gemmwise.problem import Problem
-from gemmwise.timing import Timing
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import Timing
 
 UNSEEN = [Problem(48, 3072, 5120), Problem(1536, 2560, 1280), Problem(4096, 4096, 4096)]
 

@@ -12,7 +12,7 @@ from gemmwise.model import shipped_calibration
 from gemmwise.model.cells import divide
 from gemmwise.model.cover import fewest_switches, smallest_cover
 from gemmwise.model.workloads import cover_range
-from gemmwise.workloads import DEFAULT_PRICED, MAX_SPAN, Span
+from gemmwise.types.workloads import DEFAULT_PRICED, MAX_SPAN, Span
 
 
 def covered(fields, low, high, max_loss=0.05, gpu="h100", budget=DEFAULT_PRICED, **options):

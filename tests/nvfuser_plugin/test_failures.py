@@ -11,7 +11,7 @@ import time
 import pytest
 
 import gemmwise
-from gemmwise._wire import to_json
+from gemmwise.types.serialization import to_json
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import gemmwise
 from gemmwise import Config, Problem
-from gemmwise._wire import to_json
 from gemmwise.cli import app
+from gemmwise.types.serialization import to_json
 
 AMPERE = Config(
     *("ampere", 128, 128, 32, 3, 4, 1, False, 1),

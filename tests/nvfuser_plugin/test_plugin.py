@@ -9,7 +9,7 @@ import pytest
 
 import gemmwise
 from gemmwise import Problem
-from gemmwise.advisor import Advisor
+from gemmwise.engine import Engine
 
 GPUS = {"a100": 80, "h100": 90}
 # By the number that nvFuser sends: whether A and B have K innermost.
@@ -152,8 +152,8 @@ def test_a_token_and_the_timings_of_a_custom_backend(url, client, database, star
     assert first.matmul_params != measured.matmul_params
     timing = gemmwise.Timing(problem, measured.config, 0.8 * first.runtime_s)
     client.commit(gemmwise.TimingBatch(gemmwise.Conditions("h100", "ours"), (timing,)))
-    with Advisor(database) as advisor:
-        _, token = advisor.tokens.create("compiler", ["read"])
+    with Engine(database) as engine:
+        _, token = engine.tokens.create("compiler", ["read"])
 
     host = start_host(url, GEMMWISE_NVFUSER_BACKEND="ours", GEMMWISE_TOKEN=f"{token}\n")
     assert host.configure() == as_kernel_config(measured.matmul_params)

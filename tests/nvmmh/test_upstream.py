@@ -14,9 +14,9 @@ import pytest
 import gemmwise
 from gemmwise import nvmmh
 from gemmwise.backends import find_backend
-from gemmwise.config import SPLIT_K_KINDS
-from gemmwise.options import as_options
-from gemmwise.options.properties import PROPERTIES
+from gemmwise.types.config import SPLIT_K_KINDS
+from gemmwise.types.options import as_options
+from gemmwise.types.options.properties import PROPERTIES
 
 SURFACE = Path(__file__).with_name("surface.py")
 PAGE = (Path(__file__).parents[2] / "docs" / "nvmmh.md").read_text()

@@ -7,9 +7,9 @@ import pytest
 
 import gemmwise
 from gemmwise import InputError, Problem
-from gemmwise.config import SPLIT_K_KINDS
-from gemmwise.options import default_properties
-from gemmwise.options.properties import PROPERTIES
+from gemmwise.types.config import SPLIT_K_KINDS
+from gemmwise.types.options import default_properties
+from gemmwise.types.options.properties import PROPERTIES
 
 GPUS = {
     "triton": "h100",

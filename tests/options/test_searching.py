@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 import gemmwise
 from gemmwise import Callbacks, InputError, Problem
-from gemmwise.options import as_options
-from gemmwise.options.constraints import CONSTRAINTS
-from gemmwise.options.properties import PROPERTIES
+from gemmwise.types.options import as_options
+from gemmwise.types.options.constraints import CONSTRAINTS
+from gemmwise.types.options.properties import PROPERTIES
 
 BACKENDS = ("triton", "inductor", "cutlass", "cutlass3", "nvfuser", "generic")
 DEEP = Problem(64, 256, 32768)

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import gemmwise
 from gemmwise import Conditions, InputError, Problem, Timing, TimingBatch
-from gemmwise.backends.tailored import budget
+from gemmwise.backends.constrained import budget
 from gemmwise.cli import app
 
 PROBLEM = Problem(2048, 2048, 2048)

@@ -34,9 +34,9 @@ import httpx  # noqa: E402
 import gemmwise  # noqa: E402
 from gemmwise import Problem, Timing, TimingBatch  # noqa: E402
 from gemmwise.client.leases import LeaseClient, result_body  # noqa: E402
-from gemmwise.custom_gpus import as_environment  # noqa: E402
 from gemmwise.formats.timings_file import TimingsWriter, read_timings  # noqa: E402
-from gemmwise_kernels._worker.spool import Result, Spool  # noqa: E402
+from gemmwise.hardware.custom import as_environment  # noqa: E402
+from gemmwise_kernels.worker.spool import Result, Spool  # noqa: E402
 
 GEMMWISE = (sys.executable, "-m", "gemmwise")
 TOKENS = {"admin": "admin", "ci": "write", "rack": "worker", "intern": "write"}

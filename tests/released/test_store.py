@@ -14,10 +14,10 @@ import gemmwise_migrations
 from gemmwise import AccessError, Conditions, Timing, TimingBatch
 from gemmwise.cli import app
 from gemmwise.client.leases import LeaseClient, result_body
-from gemmwise_kernels._worker.courier import Courier
-from gemmwise_kernels._worker.halt import Halt
-from gemmwise_kernels._worker.pace import Pace
-from gemmwise_kernels._worker.spool import Spool
+from gemmwise_kernels.worker.halt import Halt
+from gemmwise_kernels.worker.pace import Pace
+from gemmwise_kernels.worker.spool import Spool
+from gemmwise_kernels.worker.uploader import Uploader
 
 pytestmark = pytest.mark.both_databases
 
@@ -154,7 +154,7 @@ def test_its_spooled_result_is_delivered_and_its_job_leased(release, admin, rele
     with closing(LeaseClient(released_url, release.tokens["rack"])) as worker:
         # The URL only names the spool's folder.
         halt, spool = Halt(), Spool(tmp_path / "spool", release.spool_url)
-        Courier(worker, spool, Pace(), halt).close(patience_s=300)
+        Uploader(worker, spool, Pace(), halt).close(patience_s=300)
         assert (halt.error, list(tmp_path.glob("spool/**/*.json"))) == (None, [])
         assert admin.job(release.spooled_job).state == "done"
         stored = admin.timings(job=release.spooled_job).timings

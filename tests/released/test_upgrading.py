@@ -3,27 +3,27 @@
 import pytest
 
 import gemmwise
-from gemmwise.advisor import Advisor, Question
+from gemmwise.engine import Engine, Question
 
 PROBLEM = gemmwise.Problem(4096, 4096, 4096)
 
 
-def refit_all_that_is_stale(advisor):
+def refit_all_that_is_stale(engine):
     """The quiet period never passes, so that no pending timings start one."""
-    while refit := advisor.calibrating.refit_if_due(1e8):
+    while refit := engine.calibrating.refit_if_due(1e8):
         yield refit.result()
 
 
 @pytest.mark.both_databases
 def test_a_harmful_revision_is_withdrawn_and_a_sound_one_is_fitted_anew(release, released_database):
     harmful, sound = (each["revision"] for each in release.rankings[:2])
-    with Advisor(released_database) as advisor:
+    with Engine(released_database) as engine:
 
         def ask(backend, revision=None):
-            return advisor.asking.best(PROBLEM, Question("h100", backend, revision=revision), 1)
+            return engine.asking.best(PROBLEM, Question("h100", backend, revision=revision), 1)
 
         assert (ask("triton").revision, ask("my_kernel").revision) == (harmful, sound)
-        reports = {each.backend: each for each in refit_all_that_is_stale(advisor)}
+        reports = {each.backend: each for each in refit_all_that_is_stale(engine)}
         assert reports["triton"].reason.startswith("back to the shipped calibration")
         assert ask("triton").revision == gemmwise.rank(PROBLEM, "h100").revision
         [new], [old] = ask("my_kernel").configs, ask("my_kernel", sound).configs
@@ -31,13 +31,13 @@ def test_a_harmful_revision_is_withdrawn_and_a_sound_one_is_fitted_anew(release,
         assert ask("my_kernel").revision.startswith(reports["my_kernel"].revision)
         assert new.basis == "calibrated"
         assert new.runtime_s == pytest.approx(old.runtime_s, rel=0.15)
-    with Advisor(released_database) as restarted:
+    with Engine(released_database) as restarted:
         assert not list(refit_all_that_is_stale(restarted))
 
 
 def test_a_revision_that_a_rollback_holds_is_left_alone(release, released_database):
-    with Advisor(released_database) as advisor:
+    with Engine(released_database) as engine:
         for each in release.rankings[:2]:
             fitted = each["revision"].partition(".")[0]
-            advisor.calibrating.roll_back(each["gpu"], each["backend"], fitted)
-        assert not list(refit_all_that_is_stale(advisor))
+            engine.calibrating.roll_back(each["gpu"], each["backend"], fitted)
+        assert not list(refit_all_that_is_stale(engine))

@@ -21,8 +21,8 @@ from gemmwise import (
     UnavailableError,
     model,
 )
-from gemmwise.advisor import Advisor, Question
 from gemmwise.cli import app
+from gemmwise.engine import Engine, Question
 from gemmwise.store import Horizon, Store, StoredCalibration, Target, copying, schema
 from gemmwise.store.database import Database
 
@@ -102,15 +102,15 @@ def test_every_value_of_every_table_is_copied(database, target, monkeypatch):
 
 
 def test_a_copy_answers_alike_and_takes_up_the_work(database, target):
-    def observed(advisor):
+    def observed(engine):
         questions = Question("h100"), Question("h100", revision=fit.revision)
-        answers = [advisor.asking.best(PROBLEM, question, 8) for question in questions]
-        return answers, advisor.store.jobs.get(job.id), advisor.store.tokens.by_digest()
+        answers = [engine.asking.best(PROBLEM, question, 8) for question in questions]
+        return answers, engine.store.jobs.get(job.id), engine.store.tokens.by_digest()
 
-    with Advisor(database) as advisor:
-        store = advisor.store
+    with Engine(database) as engine:
+        store = engine.store
         commit(store, 3e-6, 4e-6)
-        other = model.shipped_calibration(*advisor.catalog.subject("h200", "triton"))
+        other = model.shipped_calibration(*engine.catalog.subject("h200", "triton"))
         fit = StoredCalibration(other.revision, other.to_bytes(), Horizon(2, 0))
         report = RefitReport(*TARGET, True, fit.revision, "better", {}, 2, MOMENT)
         store.calibrations.record(report, fit)
@@ -120,14 +120,14 @@ def test_a_copy_answers_alike_and_takes_up_the_work(database, target):
         commit(store, 1.0)
         with store.database.writing() as connection:
             connection.execute(schema.timings.delete().where(schema.timings.c.id == 6))
-        advisor.refresh()
-        before = observed(advisor)
+        engine.refresh()
+        before = observed(engine)
         assert before[0][0].revision == fit.revision and before[0][0] != before[0][1]
         gemmwise_db("copy", database, target)
 
-    with Advisor(target) as advisor:
-        store = advisor.store
-        assert observed(advisor) == before
+    with Engine(target) as engine:
+        store = engine.store
+        assert observed(engine) == before
         lease = store.leases.claim(TARGET, "w", "test", 60)
         timings = tuple(Timing(entry.problem, entry.config, 1e-5) for entry in lease.entries)
         batch = TimingBatch(Conditions("H100_SXM", kernel_version="1"), timings)

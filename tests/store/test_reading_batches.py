@@ -5,9 +5,9 @@ import json
 import pytest
 
 from gemmwise import InputError
-from gemmwise.api.batches import read_batch
-from gemmwise.api.reading import json_fields
-from gemmwise.api.schemas.learning import CommitRequest
+from gemmwise.server.batches import read_batch
+from gemmwise.server.reading import json_fields
+from gemmwise.server.schemas.learning import CommitRequest
 
 CONFIG = {"kernel": "tma", "tile_m": 64, "tile_n": 64, "tile_k": 64, "stages": 1, "warps": 4}
 ROW = {"problem": {"m": 1, "n": 8, "k": 8}, "config": CONFIG, "runtime_s": 1e-5}

@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from gemmwise import Conditions, Config, ConflictError, Problem, RefitReport, Timing, TimingBatch
-from gemmwise.advisor import Advisor, Question
+from gemmwise.engine import Engine, Question
 from gemmwise.store import Horizon, Store, StoredCalibration, Target, samples
 
 pytestmark = pytest.mark.both_databases
@@ -57,9 +57,9 @@ def test_asking_is_one_read_that_scans_nothing(database):
 
     sa.event.listen(sa.Pool, "connect", trace)
     try:
-        with Advisor(database) as advisor, advisor.store.database.reading() as connection:
+        with Engine(database) as engine, engine.store.database.reading() as connection:
             statements.clear()
-            assert advisor.asking.best_if_quick(PROBLEM, Question("h100"), count=8)
+            assert engine.asking.best_if_quick(PROBLEM, Question("h100"), count=8)
             [sql] = statements
             plan = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}").all()
     finally:

@@ -8,8 +8,8 @@ import pytest
 
 import gemmwise
 from gemmwise import Problem
-from gemmwise.detection import interpreter_gpu
-from gemmwise_kernels._worker.node import count_devices
+from gemmwise.hardware.detection import interpreter_gpu
+from gemmwise_kernels.worker.node import count_devices
 
 HAS_GPU = count_devices() > 0
 ON_DEVICE = {"TRITON_INTERPRET": "0" if HAS_GPU else "1"}
@@ -112,7 +112,7 @@ def test_only_a_process_that_computes_makes_the_gpu_busy(start_server, start_wor
     _, url = start_server()
     client = gemmwise.Client(url)
     worker = start_worker(
-        "gemmwise_kernels._worker.child",
+        "gemmwise_kernels.worker.child",
         *(url, "--device", "0", "--wait-when-disturbed", "0"),
         **ON_DEVICE,
     )

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from gemmwise import GemmwiseError, InputError, Problem
-from gemmwise.detection import INTERPRETER, interpreter_gpu
-from gemmwise_kernels._compilers import CannotCompileError
-from gemmwise_kernels._worker import node
+from gemmwise.hardware.detection import INTERPRETER, interpreter_gpu
+from gemmwise_kernels.processes.compile_pool import CannotCompileError
+from gemmwise_kernels.worker import node
 
 
 @pytest.fixture

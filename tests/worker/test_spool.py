@@ -1,7 +1,7 @@
 import json
 import os
 
-from gemmwise_kernels._worker.spool import MOST_SET_ASIDE, Result, Spool
+from gemmwise_kernels.worker.spool import MOST_SET_ASIDE, Result, Spool
 
 URL = "http://127.0.0.1:8000"
 RESULT = Result("../lease", {"timings": [], "skipped": []})

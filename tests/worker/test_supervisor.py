@@ -8,17 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gemmwise import Conditions, Config, GemmwiseError, Problem, Timing
-from gemmwise.answers import DiscoveryEntry
 from gemmwise.client.leases import LeaseClient
-from gemmwise.custom_gpus import as_environment
-from gemmwise.detection import INTERPRETER, interpreter_gpu
-from gemmwise.errors import AccessError, ConflictError, UnavailableError
-from gemmwise.gpus import find_gpu
-from gemmwise_kernels._worker.executor import Device, Outcome, UnhealthyError
-from gemmwise_kernels._worker.halt import Halt
-from gemmwise_kernels._worker.pace import Pace
-from gemmwise_kernels._worker.spool import Spool
-from gemmwise_kernels._worker.supervisor import MOST_STRIKES, MOST_UNSENT, Supervisor
+from gemmwise.hardware.custom import as_environment
+from gemmwise.hardware.detection import INTERPRETER, interpreter_gpu
+from gemmwise.hardware.gpus import find_gpu
+from gemmwise.types.errors import AccessError, ConflictError, UnavailableError
+from gemmwise.types.rankings import DiscoveryEntry
+from gemmwise_kernels.worker.executor import Device, Outcome, UnhealthyError
+from gemmwise_kernels.worker.halt import Halt
+from gemmwise_kernels.worker.pace import Pace
+from gemmwise_kernels.worker.spool import Spool
+from gemmwise_kernels.worker.supervisor import MAX_RESTARTS, MOST_UNSENT, Supervisor
 
 GPU = interpreter_gpu()
 PACE = Pace(poll_s=0.02, watch_s=0, longest_backoff_s=0.05, farewell_s=60)
@@ -257,7 +257,7 @@ def test_a_bad_gpu_hands_its_leases_back_and_gives_up(worker, client, queue):
         worker.wait()
     assert (client.job(job).settled, depth(client)) == (0, [(2, 0)])
     incidents = [(each.kind, each.reason) for each in client.fleet().incidents]
-    assert incidents == [("released", "fallen off the bus")] * MOST_STRIKES
+    assert incidents == [("released", "fallen off the bus")] * MAX_RESTARTS
 
 
 def test_a_bug_counts_against_the_batch(worker, client, queue):

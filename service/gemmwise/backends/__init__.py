@@ -1,6 +1,5 @@
 """The targets whose configs Gemmwise ranks."""
 
-from gemmwise._fields import one_of
 from gemmwise.backends.base import Backend
 from gemmwise.backends.cutlass import CutlassBackend
 from gemmwise.backends.cutlass3 import Cutlass3Backend
@@ -8,6 +7,7 @@ from gemmwise.backends.generic import GenericBackend
 from gemmwise.backends.inductor import InductorBackend
 from gemmwise.backends.nvfuser import NvfuserBackend
 from gemmwise.backends.triton import TritonBackend
+from gemmwise.types.checks import one_of
 
 _BACKENDS: dict[str, Backend] = {
     backend.name: backend

@@ -17,10 +17,10 @@ from gemmwise.backends.table import (
     Numbers,
     Tiling,
 )
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
 
 LINE_BYTES = 128
 WARPS_PER_GROUP = 4
@@ -79,19 +79,19 @@ class Footprint(NamedTuple):
     chunk_steps: Ints
 
 
-LINEUP_ROWS = (*COLUMNS, *Footprint._fields)
+CANDIDATE_ROWS = (*COLUMNS, *Footprint._fields)
 
 
-class Lineup(NamedTuple):
+class Candidates(NamedTuple):
     """Legal configs with their footprints, in the one matrix that the model prices."""
 
     kernels: tuple[str, ...]
     knobs: tuple[str, ...]
     values: Floats
-    """A column for each config. The rows are LINEUP_ROWS, any GEOMETRY, and `knobs`."""
+    """A column for each config. The rows are CANDIDATE_ROWS, any GEOMETRY, and `knobs`."""
 
     @classmethod
-    def of(cls, table: ConfigTable, footprint: Footprint) -> "Lineup":
+    def of(cls, table: ConfigTable, footprint: Footprint) -> "Candidates":
         fields, others = np.split(table.values, [len(COLUMNS)])
         values = np.array([*fields, *footprint, *others], dtype=np.float64)
         return cls(table.kernels, table.knobs, values)
@@ -103,25 +103,25 @@ class Lineup(NamedTuple):
     @property
     def table(self) -> ConfigTable:
         values = self.values[: len(COLUMNS)]
-        if len(self.values) > len(LINEUP_ROWS):
-            values = np.vstack([values, self.values[len(LINEUP_ROWS) :]])
+        if len(self.values) > len(CANDIDATE_ROWS):
+            values = np.vstack([values, self.values[len(CANDIDATE_ROWS) :]])
         return ConfigTable(self.kernels, values.astype(np.int64), self.knobs)
 
     @property
     def has_geometry(self) -> bool:
-        return len(self.values) > len(LINEUP_ROWS) + len(self.knobs)
+        return len(self.values) > len(CANDIDATE_ROWS) + len(self.knobs)
 
     def geometry(self, row: int) -> Geometry | None:
-        fields = self.values[len(LINEUP_ROWS) :, row]
+        fields = self.values[len(CANDIDATE_ROWS) :, row]
         return Geometry(*fields[: len(GEOMETRY)]) if self.has_geometry else None
 
     def entry(self, row: int) -> tuple[Tiling, Footprint]:
         """One config, with a number in each field."""
-        fields = self.values[: len(LINEUP_ROWS), row]
+        fields = self.values[: len(CANDIDATE_ROWS), row]
         return Tiling(*fields[: len(COLUMNS)]), Footprint(*fields[len(COLUMNS) :])
 
-    def take(self, rows: Ints) -> "Lineup":
-        return Lineup(self.kernels, self.knobs, self.values.take(rows, axis=1))
+    def take(self, rows: Ints) -> "Candidates":
+        return Candidates(self.kernels, self.knobs, self.values.take(rows, axis=1))
 
 
 Work = Sequence[tuple[Problem, Sequence[Config]]]
@@ -159,12 +159,12 @@ class Backend(Protocol):
     def footprint(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
         """Describe legal configs."""
 
-    def lineup(self, problem: Problem, gpu: Gpu) -> Lineup:
+    def candidates(self, problem: Problem, gpu: Gpu) -> Candidates:
         """What `propose` gives, with its footprint. Every ranking starts here."""
 
 
-def lineup_of(backend: Backend, problem: Problem, gpu: Gpu, table: ConfigTable) -> Lineup:
-    return Lineup.of(table, backend.footprint(problem, gpu, table))
+def candidates_of(backend: Backend, problem: Problem, gpu: Gpu, table: ConfigTable) -> Candidates:
+    return Candidates.of(table, backend.footprint(problem, gpu, table))
 
 
 def require_kernel(missing: str | None) -> None:

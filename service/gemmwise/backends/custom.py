@@ -5,14 +5,14 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gemmwise.backends.base import Backend, Footprint, Lineup, Work, lineup_of
+from gemmwise.backends.base import Backend, Candidates, Footprint, Work, candidates_of
+from gemmwise.backends.constrained.occupancy import changes_occupancy, occupy
 from gemmwise.backends.table import ConfigTable
-from gemmwise.backends.tailored.occupancy import changes_occupancy, occupy
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
-from gemmwise.options import NO_OPTIONS, Options
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.options import NO_OPTIONS, Options
+from gemmwise.types.problem import Problem
 
 MAX_KNOB_NAMES = 64
 
@@ -26,7 +26,7 @@ class CustomBackend:
     kernel_version: str = "1"
     options: Options = NO_OPTIONS
     """Here they count only where they describe the kernel, so that fits see it as answers do.
-    What they rule out is left to `tailor`, since a timing of it may still be committed.
+    What they rule out is left to `constrain`, since a timing of it may still be committed.
     """
 
     @property
@@ -66,10 +66,10 @@ class CustomBackend:
     def footprint(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
         return occupy(self.options, self.base, problem, gpu, table).footprint
 
-    def lineup(self, problem: Problem, gpu: Gpu) -> Lineup:
+    def candidates(self, problem: Problem, gpu: Gpu) -> Candidates:
         if changes_occupancy(self.options):
-            return lineup_of(self, problem, gpu, self.propose(problem, gpu))
-        return self.base.lineup(problem, gpu)
+            return candidates_of(self, problem, gpu, self.propose(problem, gpu))
+        return self.base.candidates(problem, gpu)
 
 
 def base_of(backend: Backend) -> Backend:

@@ -24,9 +24,9 @@ from gemmwise.backends.table import (
     Bools,
     ConfigTable,
 )
-from gemmwise.gpus import Gpu
-from gemmwise.precision import Precision
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.precision import Precision
+from gemmwise.types.problem import Problem
 
 _KINDS = (IN_PLACE, OUT_OF_PLACE, STREAM_K)
 _INPUTS = ("HHS", "HHH", "TTS", "SSF", "SSS", "DDD", "BBI", "QQS", "QRS", "RQS", "RRS")

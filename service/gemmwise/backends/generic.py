@@ -15,8 +15,8 @@ from gemmwise.backends.table import (
     ConfigTable,
 )
 from gemmwise.backends.triton.access import tma_obstacle
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 _DESIGNS = {
     "simt": kernels.SIMT,

@@ -17,8 +17,8 @@ from gemmwise.backends.cuda.kernels import (
 from gemmwise.backends.cuda.rules import Rule
 from gemmwise.backends.table import IN_PLACE, ConfigTable
 from gemmwise.backends.triton.access import tma_obstacle
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 _DESIGNS = {"ampere": MULTISTAGE, "hopper": WARP_SPECIALIZED}
 _WIDTHS = (16, 32, 64, 128, 192, 256)

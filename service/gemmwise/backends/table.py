@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gemmwise.config import RASTERS, SPLIT_K_KINDS, Config
+from gemmwise.types.config import RASTERS, SPLIT_K_KINDS, Config
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]

@@ -10,7 +10,6 @@ import typer
 import gemmwise
 from gemmwise.cli import (
     ask,
-    bench,
     db,
     define,
     export,
@@ -24,7 +23,7 @@ from gemmwise.cli import (
     worker,
     workloads,
 )
-from gemmwise.errors import GemmwiseError, InputError, how_to_install
+from gemmwise.types.errors import GemmwiseError, InputError, how_to_install
 
 _OBJECTS_PER_COLLECTION = 50_000
 """At Python's 700, parsing one batch of timings sets off dozens of collections."""
@@ -59,7 +58,6 @@ app.add_typer(tokens.app, name="token")
 app.add_typer(db.app, name="db")
 app.add_typer(export.app, name="export")
 app.add_typer(nvfuser.app, name="nvfuser")
-app.add_typer(bench.app, name="bench", no_args_is_help=True)
 
 
 def _print_version(asked: bool) -> None:

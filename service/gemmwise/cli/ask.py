@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from gemmwise._arguments import DEFAULT_COUNT
-from gemmwise.cli import options, output, questions, tailoring
+from gemmwise.cli import kernel_options, options, output, questions
 from gemmwise.cli.typed_config import parse_config
-from gemmwise.errors import InputError
 from gemmwise.formats.shape_lists import parse_shape
 from gemmwise.formats.typed import problem_fields
-from gemmwise.problem import Problem
+from gemmwise.types.arguments import DEFAULT_COUNT
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
 
 Shape = Annotated[list[str], typer.Argument(metavar="M N K", help="Or one word: MxNxK.")]
 
@@ -41,9 +41,9 @@ def rank(
     fast_accum: questions.FastAccum = True,
     groups: questions.Groups = None,
     group_axis: questions.GroupAxis = None,
-    properties: tailoring.Properties = None,
-    flags: tailoring.Flags = None,
-    constraints: tailoring.Constraints = None,
+    properties: kernel_options.Properties = None,
+    flags: kernel_options.Flags = None,
+    constraints: kernel_options.Constraints = None,
 ) -> None:
     """List the best configs for a GEMM, with cuBLAS's time beside them."""
     with _asking(context) as (source, question):
@@ -84,8 +84,8 @@ def estimate(
     fast_accum: questions.FastAccum = True,
     groups: questions.Groups = None,
     group_axis: questions.GroupAxis = None,
-    properties: tailoring.Properties = None,
-    constraints: tailoring.Constraints = None,
+    properties: kernel_options.Properties = None,
+    constraints: kernel_options.Constraints = None,
 ) -> None:
     """Show one config's time, bottleneck and silicon metrics."""
     with _asking(context) as (source, question):

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gemmwise.cli import options
-from gemmwise.errors import InputError
+from gemmwise.types.errors import InputError
 
 app = typer.Typer(help="Inspect, upgrade, back up and copy the database.", no_args_is_help=True)
 

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import typer
 
 import gemmwise
-from gemmwise.cli import options, output, tailoring
-from gemmwise.custom_gpus import FIGURES, custom_gpu
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
-from gemmwise.options import default_properties
-from gemmwise.records import BackendInfo
+from gemmwise.cli import kernel_options, options, output
+from gemmwise.hardware.custom import FIGURES, custom_gpu
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.errors import InputError
+from gemmwise.types.options import default_properties
+from gemmwise.types.reports import BackendInfo
 
 gpus = typer.Typer(help="List GPUs, and register or delete custom ones.", no_args_is_help=True)
 backends = typer.Typer(
@@ -106,9 +106,9 @@ def add_backend(
     url: options.Url = None,
     database: options.Database = None,
     as_json: options.AsJson = False,
-    properties: tailoring.Properties = None,
-    flags: tailoring.Flags = None,
-    constraints: tailoring.Constraints = None,
+    properties: kernel_options.Properties = None,
+    flags: kernel_options.Flags = None,
+    constraints: kernel_options.Constraints = None,
 ) -> None:
     """Define a backend that learns only from its own timings, or replace its definition."""
     with options.opened(context) as to:
@@ -117,7 +117,7 @@ def add_backend(
             base,
             kernel_version=kernel_version,
             description=description,
-            **tailoring.arguments(context),
+            **kernel_options.arguments(context),
         )
     if as_json:
         output.print_json(backend)

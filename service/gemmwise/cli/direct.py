@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from gemmwise.advisor import Advisor
 from gemmwise.cli.output import file_name
+from gemmwise.engine import Engine
 from gemmwise.formats.recognition import timings_format
 from gemmwise.formats.source import Facts, Source
-from gemmwise.gpus import Gpu
-from gemmwise.options import as_options
-from gemmwise.records import (
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.options import as_options
+from gemmwise.types.reports import (
     BackendInfo,
     CalibrationHistory,
     ImportReport,
@@ -21,8 +21,8 @@ from gemmwise.records import (
 
 
 class Direct:
-    def __init__(self, advisor: Advisor) -> None:
-        self._advisor = advisor
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
 
     def import_file(self, path: Path, **given: Any) -> ImportReport:
         """For a file that holds timings."""
@@ -30,46 +30,46 @@ class Direct:
         with path.open("rb") as stream:
             source = Source(stream, "body")
             form = str(timings_format(source, facts))
-            return self._advisor.intake.import_file(source, form, facts, sender)
+            return self._engine.intake.import_file(source, form, facts, sender)
 
     def timings(self, *, limit: int, offset: int = 0, **filters: str | int) -> TimingPage:
-        from gemmwise.api.timings import read_filters
+        from gemmwise.server.timings import read_filters
 
-        tests = read_filters(filters, self._advisor.catalog)
-        return self._advisor.store.timings.page(tests, limit, offset)
+        tests = read_filters(filters, self._engine.catalog)
+        return self._engine.store.timings.page(tests, limit, offset)
 
     def calibrate(self, gpu: str, *, backend: str) -> RefitReport:
-        return self._advisor.calibrating.refit_here(gpu, backend)
+        return self._engine.calibrating.refit_here(gpu, backend)
 
     def calibrations(self, gpu: str, *, backend: str) -> CalibrationHistory:
-        return self._advisor.calibrating.history(gpu, backend)
+        return self._engine.calibrating.history(gpu, backend)
 
     def roll_back(self, gpu: str, revision: str | None, *, backend: str) -> Rollback:
-        return self._advisor.calibrating.roll_back(gpu, backend, revision)
+        return self._engine.calibrating.roll_back(gpu, backend, revision)
 
     def retract(self, **named: str | None) -> Retraction:
         """Waits for the refits, since no server is left to run them."""
-        done = self._advisor.calibrating.retract("command line", **named)
-        self._advisor.calibrating.wait()
+        done = self._engine.calibrating.retract("command line", **named)
+        self._engine.calibrating.wait()
         return done
 
     def gpus(self) -> tuple[Gpu, ...]:
-        return self._advisor.catalog.gpus.all()
+        return self._engine.catalog.gpus.all()
 
     def gpu(self, name: str) -> Gpu:
-        return self._advisor.catalog.gpus.find(name)
+        return self._engine.catalog.gpus.find(name)
 
     def put_gpu(self, gpu: Gpu) -> Gpu:
-        return self._advisor.catalog.gpus.put(gpu)[0]
+        return self._engine.catalog.gpus.put(gpu)[0]
 
     def delete_gpu(self, name: str) -> Gpu:
-        return self._advisor.catalog.gpus.delete(name)
+        return self._engine.catalog.gpus.delete(name)
 
     def delete_backend(self, name: str) -> BackendInfo:
-        return self._advisor.catalog.backends.delete(name)
+        return self._engine.catalog.backends.delete(name)
 
     def backends(self) -> tuple[BackendInfo, ...]:
-        return self._advisor.catalog.backends.all()
+        return self._engine.catalog.backends.all()
 
     def put_backend(
         self,
@@ -80,5 +80,5 @@ class Direct:
         description: str | None,
         **options: object,
     ) -> BackendInfo:
-        backends = self._advisor.catalog.backends
+        backends = self._engine.catalog.backends
         return backends.put(name, base, kernel_version, description, as_options(**options))[0]

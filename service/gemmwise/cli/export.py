@@ -5,9 +5,9 @@ from typing import Annotated, Any
 import typer
 
 import gemmwise
-from gemmwise._arguments import DEFAULT_DISCOVERY_COUNT
 from gemmwise.cli import export_rankings, export_timings, options
 from gemmwise.cli.output import entries_text, write
+from gemmwise.types.arguments import DEFAULT_DISCOVERY_COUNT
 
 app = typer.Typer(help="Write files for other commands and tools.", no_args_is_help=True)
 app.command()(export_rankings.table)

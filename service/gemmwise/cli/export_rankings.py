@@ -8,16 +8,16 @@ from typing import Annotated
 
 import typer
 
-from gemmwise._arguments import DEFAULT_COUNT
-from gemmwise._fields import one_of
-from gemmwise.answers import Ranking
 from gemmwise.cli import options, output, questions, sources
-from gemmwise.config import Config
-from gemmwise.errors import InputError
 from gemmwise.formats.pinned_table import table_text
 from gemmwise.formats.triton_knobs import KERNELS, checked_names, parse_names
 from gemmwise.formats.triton_source import configs_source
-from gemmwise.tables import RefusedProblem
+from gemmwise.types.arguments import DEFAULT_COUNT
+from gemmwise.types.checks import one_of
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.pinned_tables import RefusedProblem
+from gemmwise.types.rankings import Ranking
 
 _SHOWN_REFUSALS = 20
 

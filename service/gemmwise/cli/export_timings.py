@@ -11,7 +11,7 @@ import typer
 from gemmwise.cli import options
 from gemmwise.cli.output import file_name
 from gemmwise.formats.timings_export import write_csv
-from gemmwise.records import StoredTiming
+from gemmwise.types.reports import StoredTiming
 
 if TYPE_CHECKING:
     from gemmwise import Client

@@ -6,8 +6,8 @@ import typer
 
 from gemmwise.cli.progress import console, progress_bar
 from gemmwise.client import Client
-from gemmwise.errors import UnavailableError
-from gemmwise.fleet import Job
+from gemmwise.types.errors import UnavailableError
+from gemmwise.types.jobs import Job
 
 _OUTAGE_S = 300
 """A server that restarts has lost nothing, so it is waited for."""

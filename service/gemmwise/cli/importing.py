@@ -12,13 +12,13 @@ from typing import Annotated, Any
 import typer
 
 from gemmwise.cli import options, output, sources
-from gemmwise.errors import InputError
 from gemmwise.formats import recognition, triton_cache
 from gemmwise.formats.shapes import report_shapes
 from gemmwise.formats.source import Facts, Source
 from gemmwise.formats.triton_knobs import parse_names
 from gemmwise.formats.typed import parse_counts
-from gemmwise.records import ImportReport, ShapeEntry
+from gemmwise.types.errors import InputError
+from gemmwise.types.reports import ImportReport, ShapeEntry
 
 _SHOWN_SKIPS = 10
 _SHOWN_SHAPES = 40

@@ -5,13 +5,13 @@ from typing import Annotated
 import typer
 
 import gemmwise
-from gemmwise._arguments import DEFAULT_COUNT, DEFAULT_DISCOVERY_COUNT
 from gemmwise.cli import options, output, sources
-from gemmwise.config import Config
-from gemmwise.errors import GemmwiseError
-from gemmwise.fleet import FleetStatus, Job
-from gemmwise.problem import Problem
-from gemmwise.records import RefitReport, StoredTiming
+from gemmwise.types.arguments import DEFAULT_COUNT, DEFAULT_DISCOVERY_COUNT
+from gemmwise.types.config import Config
+from gemmwise.types.errors import GemmwiseError
+from gemmwise.types.jobs import FleetStatus, Job
+from gemmwise.types.problem import Problem
+from gemmwise.types.reports import RefitReport, StoredTiming
 
 app = typer.Typer(help="List, follow or cancel jobs.", no_args_is_help=True)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gemmwise.cli import options, output
-from gemmwise.records import CalibrationHistory
+from gemmwise.types.reports import CalibrationHistory
 
 
 def calibrate(

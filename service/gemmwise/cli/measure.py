@@ -7,7 +7,7 @@ import typer
 
 from gemmwise.cli import sources
 from gemmwise.cli.measuring import Sources, Top, choose_work, open_measurer, record
-from gemmwise.errors import InputError
+from gemmwise.types.errors import InputError
 
 
 def measure(

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gemmwise._fields import one_of
 from gemmwise.cli import sources
-from gemmwise.config import Config
-from gemmwise.errors import GemmwiseError, InputError, how_to_install
-from gemmwise.failures import is_toolchain_failure
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
-from gemmwise.timing import Timing
-from gemmwise_kernels._releases import refuse_old_triton
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.checks import one_of
+from gemmwise.types.config import Config
+from gemmwise.types.errors import GemmwiseError, InputError, how_to_install
+from gemmwise.types.failures import is_toolchain_failure
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import Timing
+from gemmwise_kernels.triton.releases import refuse_old_triton
 
 if TYPE_CHECKING:
-    from gemmwise_kernels._measure import BaseMeasurer
+    from gemmwise_kernels.measuring.measurer import BaseMeasurer
 
 Work = dict[Problem, list[Config]]
 
@@ -89,14 +89,14 @@ def open_measurer(backend: str = "triton") -> AbstractContextManager["BaseMeasur
     backend = one_of("backend", backend, BACKENDS + CUTLASS_BACKENDS)
     require_gpu_extra()
     if backend in CUTLASS_BACKENDS:
-        from gemmwise_kernels._cutlass.measurer import CutlassMeasurer
+        from gemmwise_kernels.cutlass.measurer import CutlassMeasurer
 
         return CutlassMeasurer.open(backend)
     if backend == "inductor":
-        from gemmwise_kernels._inductor.measurer import InductorMeasurer
+        from gemmwise_kernels.inductor.measurer import InductorMeasurer
 
         return InductorMeasurer.open()
-    from gemmwise_kernels._measure import Measurer
+    from gemmwise_kernels.measuring.measurer import Measurer
 
     return Measurer.open()
 

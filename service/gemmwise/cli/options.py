@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import gemmwise
-from gemmwise.errors import InputError
+from gemmwise.types.errors import InputError
 
 if TYPE_CHECKING:
     from gemmwise.cli.direct import Direct
@@ -50,11 +50,11 @@ def opened(context: typer.Context) -> Iterator["gemmwise.Client | Direct"]:
             yield client
         return
 
-    from gemmwise.advisor import Advisor
     from gemmwise.cli.direct import Direct
+    from gemmwise.engine import Engine
 
-    with Advisor(context.params["database"]) as advisor:
-        yield Direct(advisor)
+    with Engine(context.params["database"]) as engine:
+        yield Direct(engine)
 
 
 def _chosen_url(context: typer.Context) -> str | None:

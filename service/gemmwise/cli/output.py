@@ -9,9 +9,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gemmwise._wire import to_json
-from gemmwise.answers import Estimate, Ranking
-from gemmwise.workloads import RangeCover, Workload
+from gemmwise.types.rankings import Estimate, Ranking
+from gemmwise.types.serialization import to_json
+from gemmwise.types.workloads import RangeCover, Workload
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

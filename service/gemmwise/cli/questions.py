@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 import gemmwise
-from gemmwise._fields import defaults_of
-from gemmwise.cli import tailoring
-from gemmwise.errors import InputError
-from gemmwise.problem import ACTIVATIONS, Problem
+from gemmwise.cli import kernel_options
+from gemmwise.types.checks import defaults_of
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import ACTIVATIONS, Problem
 
 
 def _of_problem(help_text: str, *names: str) -> Any:
@@ -41,7 +41,7 @@ def answering(context: typer.Context) -> Iterator[tuple[Any, dict[str, Any]]]:
     """The client or the package itself, which answer alike, and the options as their arguments."""
     given = context.params
     question = {name: given[name] for name in ("gpu", "backend", "method", "cache")}
-    question |= tailoring.arguments(context)
+    question |= kernel_options.arguments(context)
     if given["url"]:
         with gemmwise.Client(given["url"]) as client:
             yield client, question | {"revision": given["revision"]}

@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gemmwise.cli import options
-from gemmwise.errors import InputError, UnavailableError
-from gemmwise.fleet import DEFAULT_LEASE_S
-from gemmwise.logs import configure_logging
+from gemmwise.cli.logs import configure_logging
+from gemmwise.types.errors import InputError, UnavailableError
+from gemmwise.types.jobs import DEFAULT_LEASE_S
 
 if TYPE_CHECKING:
-    from gemmwise.advisor import Advisor
+    from gemmwise.engine import Engine
 
 _SHUTDOWN_GRACE_S = 10
 # Longer than clients and proxies keep an idle connection, or they may send on one as it closes.
@@ -77,27 +77,27 @@ def serve(
     """Start the HTTP service. Listening beyond loopback needs a token to exist."""
     import uvicorn
 
-    from gemmwise.advisor import Advisor
-    from gemmwise.api import create_app
+    from gemmwise.engine import Engine
+    from gemmwise.server import create_app
 
     configure_logging(log_format)
     _allow_open_files()
-    # Uvicorn raises the signal again once it has stopped; the advisor must still get to close.
+    # Uvicorn raises the signal again once it has stopped; the engine must still get to close.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with (
         _bound(host, port) as listener,
-        Advisor(database, lease_s=lease_seconds, explore=explore) as advisor,
+        Engine(database, lease_s=lease_seconds, explore=explore) as engine,
     ):
         address, port = listener.getsockname()[:2]
-        is_live = any(not token.revoked_at for token in advisor.tokens.all())
+        is_live = any(not token.revoked_at for token in engine.tokens.all())
         if not (is_live or ipaddress.ip_address(address).is_loopback):
             raise InputError(
                 "--host",
-                f"{host} can be reached from other machines, and {advisor.store.database} has no "
-                f"live token; {_how_to_make_a_token(advisor, database)}",
+                f"{host} can be reached from other machines, and {engine.store.database} has no "
+                f"live token; {_how_to_make_a_token(engine, database)}",
             )
         app = create_app(
-            advisor,
+            engine,
             refit_after if auto_refit else None,
             allowed_hosts=allowed_host or (),
             access_log=access_log,
@@ -114,23 +114,23 @@ def serve(
         listener.listen(config.backlog)
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         _log.info("Gemmwise is serving at %s (API docs: %s/docs)", url, url)
-        _log.info("Database: %s", advisor.store.database)
-        if advisor.tokens.is_required and not is_live:
-            _log.warning("Every token is revoked; %s", _how_to_make_a_token(advisor, database))
+        _log.info("Database: %s", engine.store.database)
+        if engine.tokens.is_required and not is_live:
+            _log.warning("Every token is revoked; %s", _how_to_make_a_token(engine, database))
         # What is loaded by now stays, and scanning it would slow every large commit.
         gc.freeze()
         uvicorn.Server(config).run([listener])
 
 
-def _how_to_make_a_token(advisor: "Advisor", given: str | None) -> str:
-    taken = {token.name for token in advisor.tokens.all()}
+def _how_to_make_a_token(engine: "Engine", given: str | None) -> str:
+    taken = {token.name for token in engine.tokens.all()}
     names = itertools.chain(["admin"], (f"admin-{number}" for number in itertools.count(2)))
     program = ["gemmwise"] if shutil.which("gemmwise") else [sys.executable, "-m", "gemmwise"]
     words = [*program, "token", "create", next(name for name in names if name not in taken)]
     words += ["--scope", "admin"]
     note = ""
     if given and given != os.environ.get("GEMMWISE_DATABASE_URL"):
-        words += ["--database", str(advisor.store.database)]
+        words += ["--database", str(engine.store.database)]
         if "***" in words[-1] or "?" in given:
             note = ", with the URL's password and options put back"
     return f"make one{note}: {shlex.join(words)}"

@@ -11,14 +11,14 @@ from typing import Annotated, Any
 import typer
 
 from gemmwise.cli import output
-from gemmwise.config import Config
-from gemmwise.errors import InputError
 from gemmwise.formats.shapes import read_shapes, read_work
 from gemmwise.formats.source import Facts
 from gemmwise.formats.triton_knobs import parse_names
 from gemmwise.formats.typed import parse_counts, read_count, split_repeat
-from gemmwise.problem import Problem
-from gemmwise.shapes import ShapeList
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.shapes import ShapeList
 
 HELP = "Tables, logs, traces, TunableOp files, a config.json, or shapes such as 4096x4096x4096."
 _SHOWN_SKIPS = 20

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gemmwise._wire import to_json
 from gemmwise.cli import options, output
+from gemmwise.types.serialization import to_json
 
 app = typer.Typer(help="Make, list and revoke access tokens.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="Timings that it sends are recorded as token:NAME.")]
@@ -22,11 +22,11 @@ def create(
     as_json: options.AsJson = False,
 ) -> None:
     """Make a token and print its secret, this once. From then on, every client needs a token."""
-    from gemmwise.advisor import Advisor
+    from gemmwise.engine import Engine
 
-    with Advisor(database) as advisor:
-        token, secret = advisor.tokens.create(name, ",".join(scope).split(","))
-        where = advisor.store.database
+    with Engine(database) as engine:
+        token, secret = engine.tokens.create(name, ",".join(scope).split(","))
+        where = engine.store.database
     if as_json:
         output.print_json(to_json(token) | {"secret": secret})
         return
@@ -41,10 +41,10 @@ def create(
 @app.command("list")
 def list_tokens(database: options.Database = None, as_json: options.AsJson = False) -> None:
     """List the tokens, with the revoked ones."""
-    from gemmwise.advisor import Advisor
+    from gemmwise.engine import Engine
 
-    with Advisor(database, create=False) as advisor:
-        tokens, where = advisor.tokens.all(), advisor.store.database
+    with Engine(database, create=False) as engine:
+        tokens, where = engine.tokens.all(), engine.store.database
     if as_json:
         output.print_json({"tokens": tokens})
     elif not tokens:
@@ -61,11 +61,11 @@ def list_tokens(database: options.Database = None, as_json: options.AsJson = Fal
 @app.command()
 def revoke(name: Name, database: options.Database = None, as_json: options.AsJson = False) -> None:
     """Revoke a token. Running servers refuse it within about a second."""
-    from gemmwise.advisor import Advisor
+    from gemmwise.engine import Engine
 
-    with Advisor(database, create=False) as advisor:
-        token = advisor.tokens.revoke(name)
-        was_last = all(each.revoked_at for each in advisor.tokens.all())
+    with Engine(database, create=False) as engine:
+        token = engine.tokens.revoke(name)
+        was_last = all(each.revoked_at for each in engine.tokens.all())
     if as_json:
         output.print_json(token)
         return

@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Iterator
 
-from gemmwise._fields import shown
-from gemmwise.config import Config
-from gemmwise.errors import InputError
+from gemmwise.types.checks import shown
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
 
 _CALL = re.compile(r"\A\s*(triton\.)?Config\((\s*kwargs\s*=)?")
 # Triton ends the line on which it prints its choice with a semicolon.

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from gemmwise._fields import one_of
 from gemmwise.cli import options
 from gemmwise.cli.measuring import BACKENDS, require_gpu_extra
-from gemmwise.errors import GemmwiseError
+from gemmwise.types.checks import one_of
+from gemmwise.types.errors import GemmwiseError
 
 
 def worker(
@@ -50,9 +50,9 @@ def worker(
     """Time a server's jobs on this machine's GPUs. The token comes from GEMMWISE_TOKEN."""
     if sys.platform != "linux":
         raise GemmwiseError("a worker needs Linux, as Triton does")
-    from gemmwise.logs import configure_logging
-    from gemmwise_kernels._worker.node import run_node
-    from gemmwise_kernels._worker.pace import Pace
+    from gemmwise.cli.logs import configure_logging
+    from gemmwise_kernels.worker.node import run_node
+    from gemmwise_kernels.worker.pace import Pace
 
     backend = one_of("--backend", backend, BACKENDS)
     configure_logging(log_format)

@@ -9,14 +9,14 @@ from typing import Annotated, Any
 
 import typer
 
-from gemmwise._fields import shown
-from gemmwise._wire import to_json
-from gemmwise.cli import options, output, questions, sources, tailoring
-from gemmwise.errors import InputError
+from gemmwise.cli import kernel_options, options, output, questions, sources
 from gemmwise.formats.typed import problem_fields, read_size
-from gemmwise.precision import parse_precision
-from gemmwise.problem import Problem
-from gemmwise.workloads import (
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import InputError
+from gemmwise.types.precision import parse_precision
+from gemmwise.types.problem import Problem
+from gemmwise.types.serialization import to_json
+from gemmwise.types.workloads import (
     DEFAULT_MAX_LOSS,
     DEFAULT_PRICED,
     Interval,
@@ -56,9 +56,9 @@ def workload(
     url: options.Url = None,
     revision: questions.Revision = None,
     as_json: options.AsJson = False,
-    properties: tailoring.Properties = None,
-    flags: tailoring.Flags = None,
-    constraints: tailoring.Constraints = None,
+    properties: kernel_options.Properties = None,
+    flags: kernel_options.Flags = None,
+    constraints: kernel_options.Constraints = None,
 ) -> None:
     """Show the best config of each of many GEMMs, and their total time."""
     layers = sources.read_layers(context, shapes)

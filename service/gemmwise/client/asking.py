@@ -3,7 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from gemmwise._arguments import (
+from gemmwise.client.connection import Connection
+from gemmwise.formats.headings import checked_columns
+from gemmwise.formats.shapes import Content, open_content
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.arguments import (
     DEFAULT_COUNT,
     ConfigLike,
     ProblemLike,
@@ -11,19 +15,15 @@ from gemmwise._arguments import (
     as_problem,
     rank_candidates,
 )
-from gemmwise._fields import MAX_SIZE, whole_number
-from gemmwise._wire import from_json, to_json
-from gemmwise.answers import Estimate, Ranking
-from gemmwise.client.connection import Connection
-from gemmwise.errors import TooLargeError
-from gemmwise.formats.headings import checked_columns
-from gemmwise.formats.shapes import Content, open_content
-from gemmwise.gpus import Gpu
-from gemmwise.options import ConstraintsLike, FlagsLike, PropertiesLike, as_options
-from gemmwise.shapes import MAX_SENT_BYTES, ShapeList, token_counts
-from gemmwise.sweeps import Paddings, Sweep, as_grid
-from gemmwise.tables import PinnedTable, pin
-from gemmwise.workloads import (
+from gemmwise.types.checks import MAX_SIZE, whole_number
+from gemmwise.types.errors import TooLargeError
+from gemmwise.types.options import ConstraintsLike, FlagsLike, PropertiesLike, as_options
+from gemmwise.types.pinned_tables import PinnedTable, pin
+from gemmwise.types.rankings import Estimate, Ranking
+from gemmwise.types.serialization import from_json, to_json
+from gemmwise.types.shapes import MAX_SENT_BYTES, ShapeList, token_counts
+from gemmwise.types.sweeps import Paddings, Sweep, as_grid
+from gemmwise.types.workloads import (
     DEFAULT_MAX_LOSS,
     DEFAULT_PRICED,
     OpenProblem,

@@ -9,24 +9,20 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
-from gemmwise._arguments import (
-    DEFAULT_COUNT,
-    DEFAULT_DISCOVERY_COUNT,
-)
-from gemmwise._fields import shown, whole_number
-from gemmwise._wire import from_json, to_json
-from gemmwise.answers import DiscoveryEntry
 from gemmwise.client.asking import Asker, given
 from gemmwise.client.connection import Connection, timings_body
-from gemmwise.custom_gpus import figures_of
-from gemmwise.errors import InputError
-from gemmwise.evaluation import Accuracy, AccuracyList
-from gemmwise.fleet import MAX_ID, FleetStatus, Job, JobPage
 from gemmwise.formats.headings import checked_columns
 from gemmwise.formats.triton_knobs import checked_names
-from gemmwise.gpus import Gpu
-from gemmwise.options import ConstraintsLike, FlagsLike, PropertiesLike, as_options
-from gemmwise.records import (
+from gemmwise.hardware.custom import figures_of
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.accuracy import Accuracy, AccuracyList
+from gemmwise.types.arguments import DEFAULT_COUNT, DEFAULT_DISCOVERY_COUNT
+from gemmwise.types.checks import shown, whole_number
+from gemmwise.types.errors import InputError
+from gemmwise.types.jobs import MAX_ID, FleetStatus, Job, JobPage
+from gemmwise.types.options import ConstraintsLike, FlagsLike, PropertiesLike, as_options
+from gemmwise.types.rankings import DiscoveryEntry
+from gemmwise.types.reports import (
     BackendInfo,
     CalibrationHistory,
     ImportReport,
@@ -35,12 +31,10 @@ from gemmwise.records import (
     Rollback,
     TimingPage,
 )
-from gemmwise.shapes import token_counts
-from gemmwise.timing import TimingBatch
-from gemmwise.workloads import (
-    WorkloadItem,
-    as_workload,
-)
+from gemmwise.types.serialization import from_json, to_json
+from gemmwise.types.shapes import token_counts
+from gemmwise.types.timing import TimingBatch
+from gemmwise.types.workloads import WorkloadItem, as_workload
 
 _LONGEST_POLL_S = 30
 _log = logging.getLogger(__name__)

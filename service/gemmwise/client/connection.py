@@ -10,10 +10,9 @@ from typing import Any, BinaryIO
 
 import httpx
 
-from gemmwise._fields import shown
-from gemmwise._wire import to_json
 from gemmwise.client.proxies import proxy_for
-from gemmwise.errors import (
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import (
     AccessError,
     ConflictError,
     GemmwiseError,
@@ -23,7 +22,8 @@ from gemmwise.errors import (
     TooLargeError,
     UnavailableError,
 )
-from gemmwise.timing import Timing
+from gemmwise.types.serialization import to_json
+from gemmwise.types.timing import Timing
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 _CHUNK_BYTES = 2**18

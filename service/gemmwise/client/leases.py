@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
-from gemmwise._wire import from_json, to_json
 from gemmwise.client.connection import Connection, timings_body
-from gemmwise.fleet import Lease, SkippedProblem
-from gemmwise.timing import Conditions, TimingBatch
+from gemmwise.types.jobs import Lease, SkippedProblem
+from gemmwise.types.serialization import from_json, to_json
+from gemmwise.types.timing import Conditions, TimingBatch
 
 _TIMEOUT_S = 30.0
 

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from gemmwise._fields import whole_number
-from gemmwise.config import Config
-from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats.source import USUAL, Facts, lacking
-from gemmwise.problem import Problem
-from gemmwise.records import ShapeEntry, Skipped
-from gemmwise.shapes import MAX_BYTES, MAX_ENTRIES, MAX_ROWS, ShapeFormat, ShapeList
+from gemmwise.types.checks import whole_number
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError, TooLargeError
+from gemmwise.types.problem import Problem
+from gemmwise.types.reports import ShapeEntry, Skipped
+from gemmwise.types.shapes import MAX_BYTES, MAX_ENTRIES, MAX_ROWS, ShapeFormat, ShapeList
 
 Work = tuple[Problem, Config | None]
 

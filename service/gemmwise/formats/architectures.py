@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gemmwise._fields import MAX_SIZE, flag, nearest, shown, whole_number
-from gemmwise.errors import InputError
+from gemmwise.types.checks import MAX_SIZE, flag, nearest, shown, whole_number
+from gemmwise.types.errors import InputError
 
 _MAX_LAYERS = 10_000
 _DTYPES = ("bfloat16", "float16", "float32", "float64")

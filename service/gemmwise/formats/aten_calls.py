@@ -4,12 +4,12 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-from gemmwise._operands import Operand
-from gemmwise.errors import InputError
 from gemmwise.formats._listing import Listing
 from gemmwise.formats.operands import placement, precision_from
-from gemmwise.precision import parse_precision
-from gemmwise.problem import Problem
+from gemmwise.types.errors import InputError
+from gemmwise.types.precision import parse_precision
+from gemmwise.types.problem import Problem
+from gemmwise.types.tensors import Operand
 
 PLAIN = ("mm", "addmm", "addmm_")
 _ADDING = ("addmm", "addmm_", "_addmm_activation", "baddbmm", "baddbmm_")

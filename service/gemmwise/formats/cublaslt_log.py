@@ -3,15 +3,15 @@
 import functools
 import re
 
-from gemmwise._fields import shown
-from gemmwise._operands import Operand
-from gemmwise.errors import InputError
 from gemmwise.formats._listing import Listing
 from gemmwise.formats.operands import placement, precision_from
 from gemmwise.formats.source import Source
 from gemmwise.formats.typed import read_count
-from gemmwise.problem import Problem
-from gemmwise.shapes import ShapeList
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.shapes import ShapeList
+from gemmwise.types.tensors import Operand
 
 # Calls through cuBLAS have their precision in the name, as in cublasLtTSTMatmul.
 _CALL = re.compile(r"\[cublasLt\]\[\d+\]\[Trace\]\[cublasLt\w*Matmul\]")

@@ -4,12 +4,12 @@ import functools
 import re
 from collections.abc import Mapping
 
-from gemmwise._fields import defaults_of, shown
-from gemmwise.config import Config
-from gemmwise.errors import InputError
 from gemmwise.formats.triton_knobs import find_names
-from gemmwise.problem import Problem
-from gemmwise.timing import Conditions
+from gemmwise.types.checks import defaults_of, shown
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import Conditions
 
 VERSION_COLUMN = "gemmwise_csv"
 PROVENANCE_COLUMNS = ("source", "worker", "committed_at")

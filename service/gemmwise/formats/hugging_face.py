@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from gemmwise._fields import MAX_SIZE, whole_number
-from gemmwise.errors import InputError
 from gemmwise.formats._listing import Listing
 from gemmwise.formats.architectures import ModelConfig
 from gemmwise.formats.source import MissingFactError
 from gemmwise.formats.tables.json_rows import LISTS
-from gemmwise.problem import MAX_GROUPS, Problem
-from gemmwise.records import ShapeEntry
-from gemmwise.shapes import ShapeList, token_counts
+from gemmwise.types.checks import MAX_SIZE, whole_number
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import MAX_GROUPS, Problem
+from gemmwise.types.reports import ShapeEntry
+from gemmwise.types.shapes import ShapeList, token_counts
 
 _VOCABULARY_MULTIPLE = 128
 """Of each rank's share, where Megatron-LM pads a vocabulary."""

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from gemmwise._fields import shown
-from gemmwise._operands import Operand, order_of
-from gemmwise.errors import InputError
-from gemmwise.precision import parse_precision
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import InputError
+from gemmwise.types.precision import parse_precision
+from gemmwise.types.tensors import Operand, order_of
 
 LOOKS_LIKE_DTYPE = re.compile(
     r"(?i)(torch\.|tl\.|cuda_)?((mx|nv|w\d+)?(b?fp?|b?float|tf|u?int|complex|[aisu]|r_)"

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from gemmwise._fields import defaults_of, flag, shown, whole_number
-from gemmwise._wire import field_types, to_json
-from gemmwise.config import Config
-from gemmwise.errors import InputError
 from gemmwise.formats.source import Source
-from gemmwise.problem import Problem
-from gemmwise.tables import PinnedTable
+from gemmwise.types.checks import defaults_of, flag, shown, whole_number
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.pinned_tables import PinnedTable
+from gemmwise.types.problem import Problem
+from gemmwise.types.serialization import field_types, to_json
 
 FORMAT = "gemmwise-table"
 VERSION = 1

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import ijson
 
-from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats import aten_calls
 from gemmwise.formats._listing import Listing
 from gemmwise.formats.source import MAX_LINE_CHARACTERS, MissingFactError, Source
-from gemmwise.problem import Problem
-from gemmwise.shapes import ShapeList
+from gemmwise.types.errors import InputError, TooLargeError
+from gemmwise.types.problem import Problem
+from gemmwise.types.shapes import ShapeList
 
 MAX_CALLS = 2_000_000
 _MAX_THREADS = 10_000

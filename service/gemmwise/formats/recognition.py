@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 
-from gemmwise.errors import InputError
 from gemmwise.formats import (
     inductor_log,
     profiler_trace,
@@ -15,6 +14,7 @@ from gemmwise.formats import (
 from gemmwise.formats.cutlass import profiler
 from gemmwise.formats.source import Facts, Finding, Source
 from gemmwise.formats.tables.table import Table
+from gemmwise.types.errors import InputError
 
 TIMINGS_FILE, INDUCTOR_LOG, TRITON_CACHE = "timings_file", "inductor_log", "triton_cache"
 READERS: dict[str, Callable[[Source, Facts], Iterator[Finding]]] = {

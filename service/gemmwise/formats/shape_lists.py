@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from gemmwise._fields import whole_number
-from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats._listing import HOLDS_TIMES, UNNAMED, Listing
 from gemmwise.formats.operands import precision_from
 from gemmwise.formats.source import MissingFactError, Source
@@ -11,7 +9,9 @@ from gemmwise.formats.tables.cells import is_setting, to_config
 from gemmwise.formats.tables.rows import Row
 from gemmwise.formats.tables.table import Entry, Table
 from gemmwise.formats.typed import read_count, read_extent, split_shape
-from gemmwise.shapes import ShapeFormat, ShapeList
+from gemmwise.types.checks import whole_number
+from gemmwise.types.errors import InputError, TooLargeError
+from gemmwise.types.shapes import ShapeFormat, ShapeList
 
 _AS_TF32 = (
     "f32 inputs are read as tf32, since CUTLASS generates tensor core kernels for them. "

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from gemmwise._fields import MAX_SIZE, shown
-from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats import (
     cublaslt_log,
     hugging_face,
@@ -24,8 +22,10 @@ from gemmwise.formats._listing import UNNAMED, Listing, Work
 from gemmwise.formats.cutlass import profiler
 from gemmwise.formats.recognition import INDUCTOR_LOG, format_of
 from gemmwise.formats.source import Facts, Source, parse_json
-from gemmwise.records import ImportReport
-from gemmwise.shapes import MAX_TRACE_BYTES, ShapeList
+from gemmwise.types.checks import MAX_SIZE, shown
+from gemmwise.types.errors import InputError, TooLargeError
+from gemmwise.types.reports import ImportReport
+from gemmwise.types.shapes import MAX_TRACE_BYTES, ShapeList
 
 Content = str | bytes | os.PathLike[str]
 """A text, a file's bytes, or its path as a `Path`."""

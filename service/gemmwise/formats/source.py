@@ -11,14 +11,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
-from gemmwise._fields import one_of
-from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats.headings import checked_columns
 from gemmwise.formats.triton_knobs import checked_names
-from gemmwise.layout import parse_layout
-from gemmwise.precision import parse_precision
-from gemmwise.records import Skipped
-from gemmwise.timing import CACHE_STATES, METHODS, Conditions, Timing
+from gemmwise.types.checks import one_of
+from gemmwise.types.errors import InputError, TooLargeError
+from gemmwise.types.layout import parse_layout
+from gemmwise.types.precision import parse_precision
+from gemmwise.types.reports import Skipped
+from gemmwise.types.timing import CACHE_STATES, METHODS, Conditions, Timing
 
 MAX_LINE_CHARACTERS = 2**24
 MAX_DOCUMENT_CHARACTERS = 2**25

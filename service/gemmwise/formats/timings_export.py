@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable
 from typing import Any, TextIO
 
-from gemmwise._fields import defaults_of
 from gemmwise.formats import headings
 from gemmwise.formats.timings_table import VERSION
-from gemmwise.problem import Problem
-from gemmwise.records import StoredTiming
+from gemmwise.types.checks import defaults_of
+from gemmwise.types.problem import Problem
+from gemmwise.types.reports import StoredTiming
 
 _COLUMNS = (
     headings.VERSION_COLUMN, *defaults_of(Problem), *headings.CONFIG_FIELDS, "runtime_s", "failure",

@@ -14,13 +14,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-from gemmwise._fields import defaults_of, shown
-from gemmwise.config import Config
-from gemmwise.errors import ConflictError, InputError, TooLargeError
 from gemmwise.formats.source import TORN, CutShortError, Facts, Finding, Found, Source, parse_json
-from gemmwise.problem import Problem
-from gemmwise.records import Skipped
-from gemmwise.timing import Conditions, Timing, TimingBatch
+from gemmwise.types.checks import defaults_of, shown
+from gemmwise.types.config import Config
+from gemmwise.types.errors import ConflictError, InputError, TooLargeError
+from gemmwise.types.problem import Problem
+from gemmwise.types.reports import Skipped
+from gemmwise.types.timing import Conditions, Timing, TimingBatch
 
 FORMAT = "gemmwise-timings"
 VERSION = 1

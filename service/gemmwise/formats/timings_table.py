@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gemmwise._fields import shown
-from gemmwise.errors import InputError
 from gemmwise.formats.headings import CONDITION_FIELDS, FAILED, UNIT, VENDOR, VERSION_COLUMN
 from gemmwise.formats.source import (
     PER_SECOND,
@@ -24,8 +22,10 @@ from gemmwise.formats.tables.columns import NOTHING
 from gemmwise.formats.tables.rows import Row
 from gemmwise.formats.tables.table import Entry, Table, remembering
 from gemmwise.formats.typed import read_flag, read_size
-from gemmwise.records import Skipped
-from gemmwise.timing import Conditions, Timing
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import InputError
+from gemmwise.types.reports import Skipped
+from gemmwise.types.timing import Conditions, Timing
 
 VERSION = 1
 # A spread may follow a time, as in tritonbench's `0.0412 (±1.10%)`.

@@ -7,18 +7,18 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gemmwise._fields import shown
-from gemmwise._operands import precision_of
-from gemmwise.errors import InputError
 from gemmwise.formats._listing import Listing
 from gemmwise.formats.source import Facts, Finding, Found, MissingFactError, Note, Source, lacking
 from gemmwise.formats.triton_knobs import LAUNCH_OPTIONS, to_config
 from gemmwise.formats.typed import SIZE_FIELDS, read_extent
-from gemmwise.precision import DType, parse_precision
-from gemmwise.problem import Problem
-from gemmwise.records import Skipped
-from gemmwise.shapes import ShapeList
-from gemmwise.timing import Conditions, Timing
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import InputError
+from gemmwise.types.precision import DType, parse_precision
+from gemmwise.types.problem import Problem
+from gemmwise.types.reports import Skipped
+from gemmwise.types.shapes import ShapeList
+from gemmwise.types.tensors import precision_of
+from gemmwise.types.timing import Conditions, Timing
 
 SUFFIX = ".autotune.json"
 FAILURE = "Triton's autotuner could not compile or launch it"

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gemmwise import _fields
-from gemmwise.config import LAST_RESORT_SPELLINGS, TRITON_SPELLINGS, Config
-from gemmwise.errors import InputError
+from gemmwise.types import checks
+from gemmwise.types.config import LAST_RESORT_SPELLINGS, TRITON_SPELLINGS, Config
+from gemmwise.types.errors import InputError
 
 # What a user's kernel can be like.
 KERNELS = ("tiled", "tma", "persistent")
@@ -80,7 +80,7 @@ def find_names(knobs: Iterable[str], names: Mapping[str, str] | None = None) -> 
     knobs, found = list(knobs), checked_names(names)
     for field, name in found.items():
         if name not in knobs:
-            hint = "".join(f"; did you mean {near}?" for near in _fields.nearest(name, knobs, 1))
+            hint = "".join(f"; did you mean {near}?" for near in checks.nearest(name, knobs, 1))
             raise InputError(f"names.{field}", f"the config has no knob {name}{hint}")
     for spellings in (_SPELLINGS, LAST_RESORT_SPELLINGS):
         for field in [field for field in spellings if field not in found]:
@@ -108,7 +108,7 @@ def parse_names(field: str, text: str) -> dict[str, str]:
     pairs = list(zip(map(str.strip, parts[::2]), map(str.strip, parts[1::2]), strict=True))
     if rest.strip() or len({*pairs}) > len(dict(pairs)):
         example = "B=batch,type=ignore" if "column" in field else "tile_m=BM,tile_n=BN"
-        raise InputError(field, f"got {_fields.shown(text)}; give each once, as in {example}")
+        raise InputError(field, f"got {checks.shown(text)}; give each once, as in {example}")
     return dict(pairs)
 
 
@@ -119,13 +119,13 @@ def checked_names(
     if names is None:
         return {}
     if not isinstance(names, Mapping):
-        raise InputError("names", f"got {_fields.shown(names)}; give {{'tile_m': 'MY_KNOB', ...}}")
+        raise InputError("names", f"got {checks.shown(names)}; give {{'tile_m': 'MY_KNOB', ...}}")
     known = tuple(fields)
     for field, name in names.items():
         if field not in known:
             raise InputError(
-                "names", f"has the key {_fields.shown(field)}; its keys are {', '.join(known)}"
+                "names", f"has the key {checks.shown(field)}; its keys are {', '.join(known)}"
             )
         if not (isinstance(name, str) and name.isidentifier()):
-            raise InputError(f"names.{field}", f"got {_fields.shown(name)}; give an identifier")
+            raise InputError(f"names.{field}", f"got {checks.shown(name)}; give an identifier")
     return dict(names)

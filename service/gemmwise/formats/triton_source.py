@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
-from gemmwise.config import Config
 from gemmwise.formats.triton_knobs import LAUNCH_OPTIONS, from_config
+from gemmwise.types.config import Config
 
 
 def configs_source(

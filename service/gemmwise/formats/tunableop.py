@@ -7,14 +7,14 @@ BLAS's first operand is our B, and its m is our n.
 import re
 from typing import Any
 
-from gemmwise._fields import shown
-from gemmwise._operands import Operand
-from gemmwise.errors import InputError
 from gemmwise.formats._listing import Listing
 from gemmwise.formats.operands import placement, precision_from
 from gemmwise.formats.source import Source
-from gemmwise.problem import Problem
-from gemmwise.shapes import ShapeList
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.shapes import ShapeList
+from gemmwise.types.tensors import Operand
 
 # A spreadsheet may have changed the delimiter, and quoted the cells.
 _BETWEEN = r'"? {0,8}[,;\t|] {0,8}"?'

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gemmwise._fields import flag, shown, whole_number
-from gemmwise.errors import InputError
+from gemmwise.types.checks import flag, shown, whole_number
+from gemmwise.types.errors import InputError
 
 SIZE_FIELDS = ("m", "n", "k", "batch", "lda", "ldb", "ldd")
 _FLAGS = ("bias", "beta", "fast_accum")

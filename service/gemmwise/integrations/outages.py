@@ -3,8 +3,8 @@
 import math
 import time
 
-from gemmwise.errors import AccessError, GemmwiseError, InputError
 from gemmwise.integrations.notices import warn_once
+from gemmwise.types.errors import AccessError, GemmwiseError, InputError
 
 _REMEMBERED_S = 600
 _failed_at: dict[str | None, float] = {}

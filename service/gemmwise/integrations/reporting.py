@@ -9,14 +9,14 @@ import threading
 from collections import deque
 
 import gemmwise
-from gemmwise.custom_gpus import as_environment
-from gemmwise.detection import toolchain_of
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.custom import as_environment
+from gemmwise.hardware.detection import toolchain_of
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.notices import warn_once
 from gemmwise.integrations.outages import give_up, is_out
-from gemmwise.integrations.source import DEFAULT_TIMEOUT_S, check_timeout, server_url
-from gemmwise.timing import TimingBatch
+from gemmwise.integrations.ranker import DEFAULT_TIMEOUT_S, check_timeout, server_url
+from gemmwise.types.errors import InputError
+from gemmwise.types.timing import TimingBatch
 
 _REFUSED_ROW = re.compile(r"timings\[(\d+)\]")
 _REQUEST_TIMEOUT_S = 30.0

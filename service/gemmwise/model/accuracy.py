@@ -4,10 +4,8 @@ import functools
 from importlib import resources
 from typing import Literal
 
-from gemmwise._fields import defaults_of
 from gemmwise.backends.base import Backend
-from gemmwise.evaluation import Accuracy, AccuracySummary
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model import shipped
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.features import variety
@@ -15,7 +13,9 @@ from gemmwise.model.fitting.observations import shape_lot
 from gemmwise.model.fitting.selection import Lesson
 from gemmwise.model.prediction import Predictor
 from gemmwise.model.scorecard import Scorecard, judge
-from gemmwise.problem import Problem
+from gemmwise.types.accuracy import Accuracy, AccuracySummary
+from gemmwise.types.checks import defaults_of
+from gemmwise.types.problem import Problem
 
 MAX_HELD_OUT = 1000
 _SUFFIX = ".scorecard.json.gz"
@@ -84,7 +84,7 @@ def score_refit(
     unseen.sort(key=lambda trial: shape_lot(trial.observation.problem, "score"))
     held_out = []
     for each, _, served, _ in unseen[:MAX_HELD_OUT]:
-        predicted = each.predictor(served).predict(backend, each.lineup)
+        predicted = each.predictor(served).predict(backend, each.candidates)
         pick = int(predicted.modelled_s.argmin())
         held_out.append(judge(each.problem, predicted.runtime_s, each.runtime_s, pick))
     note = (

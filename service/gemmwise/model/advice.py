@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gemmwise.answers import RankedConfig, VendorTime
+from gemmwise.types.rankings import RankedConfig, VendorTime
 
 _TOO_CLOSE_TO_CALL = 1.03
 

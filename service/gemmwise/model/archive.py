@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmwise.errors import InputError
+from gemmwise.types.errors import InputError
 
 FORMAT_VERSION = 2
 """Only a refit's document needs 2: a reader of 1 would take its fit to reach everywhere."""

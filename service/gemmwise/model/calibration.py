@@ -11,12 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from gemmwise.answers import Basis
 from gemmwise.backends.base import Backend
 from gemmwise.backends.custom import CustomBackend
 from gemmwise.backends.table import Floats
-from gemmwise.config import Config
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model import archive
 from gemmwise.model.constants import Constants
 from gemmwise.model.correction import Correction
@@ -24,6 +22,8 @@ from gemmwise.model.physics import PHYSICS_VERSION
 from gemmwise.model.reach import Reach
 from gemmwise.model.scales import Offset
 from gemmwise.model.vendor import ProblemCorrection
+from gemmwise.types.config import Config
+from gemmwise.types.rankings import Basis
 
 UNFITTED_SPREAD = 0.6
 """Half the 90% range of the log runtime, for physics that no timing of this GPU has checked."""

@@ -12,8 +12,8 @@ import numpy as np
 
 from gemmwise.backends.base import LINE_BYTES
 from gemmwise.backends.table import Ints
-from gemmwise.problem import Problem
-from gemmwise.workloads import MAX_SPAN, Guarantee
+from gemmwise.types.problem import Problem
+from gemmwise.types.workloads import MAX_SPAN, Guarantee
 
 _TILE_STEP = 16
 """Every tile's height is a multiple of it."""

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmwise.backends.table import Floats
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu, list_gpus
-from gemmwise.model.setting import Setting, setting_of
+from gemmwise.hardware.gpus import Gpu, list_gpus
+from gemmwise.model.problem_terms import ProblemTerms, terms_of
 from gemmwise.model.suspects import Deviation, typical_log_ratio
 from gemmwise.model.vendor import baseline_s
+from gemmwise.types.errors import InputError
 
 _MOST_SLOWDOWN = 4.0
 """Of a GPU that is capped or clocked down, but still in use."""
@@ -38,13 +38,13 @@ def likely_cause(gpu: Gpu, scale: str, deviations: Sequence[Deviation]) -> Cause
     deviations = deviations[:: len(deviations) // _MOST_PROBLEMS + 1]
     ratios = np.array([each.log_ratio for each in deviations])
     expected_s = np.array([each.expected_s for each in deviations])
-    settings = [setting_of(each.problem, gpu) for each in deviations]
-    own_s = np.array(list(map(baseline_s, settings)))
+    all_terms = [terms_of(each.problem, gpu) for each in deviations]
+    own_s = np.array(list(map(baseline_s, all_terms)))
 
     def error(explained: Floats | float) -> float:
         return float(np.abs(ratios - explained).mean())
 
-    def error_on(others: Sequence[Setting]) -> float:
+    def error_on(others: Sequence[ProblemTerms]) -> float:
         return error(np.log(np.array(list(map(baseline_s, others))) / own_s))
 
     stories: dict[Cause, float] = {}
@@ -57,7 +57,7 @@ def likely_cause(gpu: Gpu, scale: str, deviations: Sequence[Deviation]) -> Cause
         stories[units] = by_a_factor
     elif typical > 0:
         capped = (
-            error_on([s._replace(products_per_s=s.products_per_s / slowdown) for s in settings])
+            error_on([s._replace(products_per_s=s.products_per_s / slowdown) for s in all_terms])
             for slowdown in _ARITHMETIC_SLOWDOWNS
         )
         words = "another GPU, or a power cap or a lower clock on this one"
@@ -70,7 +70,7 @@ def likely_cause(gpu: Gpu, scale: str, deviations: Sequence[Deviation]) -> Cause
     if typical > 0 and 0 < launch_s < _MAX_LAUNCH_S:
         words = "launch time included in them; if CUDA events timed them, their method is events"
         stories[Cause(words, True, is_the_timers=True)] = error(np.log1p(launch_s / expected_s))
-    cached = np.minimum(np.array(list(map(_cacheable_s, settings))) / expected_s, 1)
+    cached = np.minimum(np.array(list(map(_cacheable_s, all_terms))) / expected_s, 1)
     if typical < 0 and scale.endswith("/cold") and cached.any():
         words = "a warm cache; if L2 was not emptied before each run, their cache is warm"
         # Where every problem would gain from it, nothing else is as likely.
@@ -78,12 +78,12 @@ def likely_cause(gpu: Gpu, scale: str, deviations: Sequence[Deviation]) -> Cause
         stories[Cause(words, True, is_the_timers=True)] = by_the_cache * (cached < 0.25).any()
     for other in list_gpus():
         with contextlib.suppress(InputError):
-            there = error_on([setting_of(each.problem, other) for each in deviations])
+            there = error_on([terms_of(each.problem, other) for each in deviations])
             if other != gpu:
                 stories[Cause(f"another GPU, such as {other.name}", True)] = there / _CLEARLY
     return min(stories, key=stories.__getitem__)
 
 
-def _cacheable_s(s: Setting) -> float:
+def _cacheable_s(s: ProblemTerms) -> float:
     """The time on DRAM that a warm L2 would save."""
     return max(s.memory_s - s.arithmetic_s, 0) if s.a_bytes + s.b_bytes <= s.l2_bytes else 0.0

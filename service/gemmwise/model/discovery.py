@@ -7,19 +7,19 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from gemmwise._fields import whole_number
-from gemmwise.answers import DiscoveryEntry
 from gemmwise.backends.base import Backend, require_kernel
 from gemmwise.backends.table import Floats, Ints
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.fitting.refitting import MAX_PROBLEMS
+from gemmwise.model.observed_configs import proposals
 from gemmwise.model.prediction import Predictor
+from gemmwise.model.problem_terms import terms_of
 from gemmwise.model.reach import SPACE_FILLING_STEP, log_sizes
-from gemmwise.model.repertoire import proposals
-from gemmwise.model.setting import setting_of
-from gemmwise.problem import Problem
+from gemmwise.types.checks import whole_number
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.rankings import DiscoveryEntry
 
 MAX_COUNT = 100_000
 
@@ -77,14 +77,16 @@ def discovery_set(
     rng = np.random.default_rng(len(known))
     misses = 0
     for problem in itertools.chain(_farthest_first(choice, known), shapes):
-        lineup = proposals(problem, gpu, backend, offering)
-        misses = 0 if lineup.size else misses + 1
+        candidates = proposals(problem, gpu, backend, offering)
+        misses = 0 if candidates.size else misses + 1
         if misses == _MAX_MISSES and among is None:
             break
-        if lineup.size:
-            modelled_s = Predictor(problem, gpu, calibration).predict(backend, lineup).modelled_s
+        if candidates.size:
+            modelled_s = (
+                Predictor(problem, gpu, calibration).predict(backend, candidates).modelled_s
+            )
             rows = _informative(modelled_s, min(per_shape, count - len(entries)), rng)
-            entries += [DiscoveryEntry(problem, config) for config in lineup.take(rows).table]
+            entries += [DiscoveryEntry(problem, config) for config in candidates.take(rows).table]
         if len(entries) == count:
             return entries
     if among and entries:
@@ -108,7 +110,7 @@ def _spread_evenly(
         step = _SIZE_STEPS[index % len(_SIZE_STEPS)]
         m, n, k = (_rounded(size, step) for size in (m, n, k))
         problem = Problem(m, n, k, 1, example.precision, example.layout)
-        s = setting_of(problem, gpu)
+        s = terms_of(problem, gpu)
         fits = s.a_bytes + s.b_bytes + s.d_bytes <= _MAX_MEMORY_SHARE * gpu.memory_gb * 1e9
         if fits and problem not in seen and s.roofline_s <= _MAX_ROOFLINE_S:
             seen.add(problem)

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from gemmwise.backends.base import Backend, lineup_of
+from gemmwise.backends.base import Backend, candidates_of
 from gemmwise.backends.table import ConfigTable
-from gemmwise.config import Config
 from gemmwise.model.prediction import Predictor
+from gemmwise.types.config import Config
 
 _PLAIN_VENDOR_SPREAD = 0.12
 _VENDOR_SPREAD = 0.25
@@ -30,8 +30,8 @@ def expectations(
     configs = [config for config in timed if config]
     illegal = backend.rejections(problem, gpu, configs) if configs else {}
     if legal := [config for index, config in enumerate(configs) if index not in illegal]:
-        lineup = lineup_of(backend, problem, gpu, ConfigTable.of(backend.kernels, legal))
-        p = predictor.predict(backend, lineup)
+        candidates = candidates_of(backend, problem, gpu, ConfigTable.of(backend.kernels, legal))
+        p = predictor.predict(backend, candidates)
         rows = zip(legal, p.runtime_s.tolist(), p.spread.tolist(), strict=True)
         found.update((c, Expectation(s, w, p.basis == "calibrated")) for c, s, w in rows)
     if None in timed:

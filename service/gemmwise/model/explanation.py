@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from gemmwise.answers import TimeBreakdown
 from gemmwise.backends.base import Footprint, register_limit
 from gemmwise.backends.table import Tiling
-from gemmwise.model.setting import Setting
+from gemmwise.model.problem_terms import ProblemTerms
 from gemmwise.model.work import Work
+from gemmwise.types.rankings import TimeBreakdown
 
 _BOTTLENECKS = {
     "math_s": "arithmetic",
@@ -38,7 +38,7 @@ _VECTOR_BYTES = 16
 class Explanation:
     """`tiling`, `footprint` and `work` hold one config's numbers."""
 
-    setting: Setting
+    terms: ProblemTerms
     tiling: Tiling
     footprint: Footprint
     work: Work
@@ -66,7 +66,7 @@ class Explanation:
         return max(terms, key=terms.__getitem__)
 
     def _cause(self) -> str:
-        s, c, f, w = self.setting, self.tiling, self.footprint, self.work
+        s, c, f, w = self.terms, self.tiling, self.footprint, self.work
         tile = f"{c.tile_m:.0f}x{c.tile_n:.0f}"
         share = f"{getattr(self.times, self._term) / self.runtime_s:.0%} of the time"
         loads = (
@@ -132,7 +132,7 @@ class Explanation:
         )
 
     def _idle_sms(self) -> str | None:
-        f, sms, items = self.footprint, round(self.setting.sms), round(float(self.work.items))
+        f, sms, items = self.footprint, round(self.terms.sms), round(float(self.work.items))
         steps = (f.tiles - f.split_tiles) * f.k_steps + f.split_tiles * f.splits * f.chunk_steps
         idle = 1 - float(steps / (sms * self.work.sm_steps))
         if self._term not in _HURT_BY_IDLE_SMS or idle < _NOTABLE_WASTE:
@@ -153,7 +153,7 @@ class Explanation:
     def _padding(self) -> str | None:
         c = self.tiling
         multiplied = float(self.work.steps * c.tile_m * c.tile_n * c.tile_k)
-        waste = 1 - self.setting.products / multiplied
+        waste = 1 - self.terms.products / multiplied
         if self._term not in _HURT_BY_PADDING or waste < _NOTABLE_WASTE:
             return None
         tile = f"{c.tile_m:.0f}x{c.tile_n:.0f}x{c.tile_k:.0f}"

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import Footprint, Instruction, Lineup
+from gemmwise.backends.base import Candidates, Footprint, Instruction
 from gemmwise.backends.table import Floats, Geometry, Tiling, remainder
 from gemmwise.model import knobs
+from gemmwise.model.cluster_costs import team_features
 from gemmwise.model.constants import Constants
 from gemmwise.model.physics import fused_forms, price
-from gemmwise.model.setting import Setting
-from gemmwise.model.teamwork import team_features
+from gemmwise.model.problem_terms import ProblemTerms
 from gemmwise.model.work import as_the_kernel_sees, count_work
 from gemmwise.native.layers import Singles
-from gemmwise.precision import parse_precision
-from gemmwise.problem import Problem
+from gemmwise.types.precision import parse_precision
+from gemmwise.types.problem import Problem
 
 _LONGEST_PERIOD = 2048
 """Lines that are a large power of two apart crowd into the same parts of the memory system."""
@@ -61,7 +61,7 @@ def variety(problem: Problem) -> str:
     return f"{precision_class(problem)}: {part}"
 
 
-def problem_features(problem: Problem, s: Setting) -> dict[str, float]:
+def problem_features(problem: Problem, s: ProblemTerms) -> dict[str, float]:
     group_skew = 1.0
     if problem.groups and problem.group_axis:
         group_skew = max(problem.groups) / getattr(s, problem.group_axis)
@@ -89,26 +89,26 @@ def problem_features(problem: Problem, s: Setting) -> dict[str, float]:
 
 def physics_and_features(
     constants: Constants,
-    setting: Setting,
+    terms: ProblemTerms,
     shared: Mapping[str, float],
-    lineup: Lineup,
+    candidates: Candidates,
     knob_features: tuple[str, ...],
 ) -> tuple[Floats, Features]:
     """Each config's runtime by physics, and its own features followed by the `shared` ones."""
-    outputs = _fused[lineup.has_geometry]((*constants, *setting), lineup.values)
-    names, ratio_count = _config_feature_names(lineup.has_geometry)
-    values = np.empty((len(names) + len(shared), lineup.size), dtype=np.float32)
+    outputs = _fused[candidates.has_geometry]((*constants, *terms), candidates.values)
+    names, ratio_count = _config_feature_names(candidates.has_geometry)
+    values = np.empty((len(names) + len(shared), candidates.size), dtype=np.float32)
     values[: len(names)] = outputs[1:]
     np.log(values[:ratio_count], out=values[:ratio_count])
     values[len(names) :] = np.fromiter(shared.values(), np.float32, len(shared))[:, None]
     if knob_features:
-        turned = knobs.feature_values(knob_features, lineup.table)
+        turned = knobs.feature_values(knob_features, candidates.table)
         values = np.vstack([values, turned], dtype=np.float32)
     return outputs[0], Features((*names, *shared, *knob_features), values)
 
 
 def _config_terms(
-    constants: Constants, s: Setting, c: Tiling, f: Footprint, g: Geometry | None = None
+    constants: Constants, s: ProblemTerms, c: Tiling, f: Footprint, g: Geometry | None = None
 ) -> tuple[Floats, dict[str, Any], dict[str, Any]]:
     """The runtime, the features that are ratios, and the others."""
     w = count_work(s, c, f, g)
@@ -205,7 +205,13 @@ def _unshared(
 @functools.cache
 def _config_feature_names(has_geometry: bool) -> tuple[tuple[str, ...], int]:
     """And how many of them are ratios. Any inputs will do to learn that."""
-    groups: tuple[Any, ...] = (Constants, Setting, Tiling, Footprint, *[Geometry] * has_geometry)
+    groups: tuple[Any, ...] = (
+        Constants,
+        ProblemTerms,
+        Tiling,
+        Footprint,
+        *[Geometry] * has_geometry,
+    )
     _, ratios, levels = _config_terms(*(g._make(np.ones(len(g._fields))) for g in groups))
     return (*ratios, *levels), len(ratios)
 
@@ -215,4 +221,4 @@ def _outputs(*groups: Any) -> list[Floats]:
     return [runtime_s, *ratios.values(), *levels.values()]
 
 
-_fused = fused_forms(_outputs, [Constants, Setting])
+_fused = fused_forms(_outputs, [Constants, ProblemTerms])

@@ -3,14 +3,14 @@
 import dataclasses
 import math
 
-from gemmwise.answers import MatmulParams, RankedConfig
 from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Backend, smem_share
+from gemmwise.backends.constrained.backend import Constrained, options_of
 from gemmwise.backends.custom import base_of
 from gemmwise.backends.table import ConfigTable
-from gemmwise.backends.tailored.backend import Tailored, options_of
-from gemmwise.config import Config
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Matrix, Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Matrix, Problem
+from gemmwise.types.rankings import MatmulParams, RankedConfig
 
 _OPERAND_BYTES = 2
 _ACCUMULATOR_BYTES = 4
@@ -21,7 +21,7 @@ def with_matmul_params(
     entries: tuple[RankedConfig, ...], problem: Problem, gpu: Gpu, backend: Backend
 ) -> tuple[RankedConfig, ...]:
     """Other backends' entries come back as they are."""
-    plain = backend.plain if isinstance(backend, Tailored) else backend
+    plain = backend.plain if isinstance(backend, Constrained) else backend
     if base_of(plain).name != "nvfuser" or not entries:
         return entries
     table = ConfigTable.of(backend.kernels, [entry.config for entry in entries])

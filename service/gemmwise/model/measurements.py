@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from gemmwise.backends.base import Backend
-from gemmwise.config import Config
-from gemmwise.failures import is_toolchain_failure
 from gemmwise.model.expectations import Expectation, expectations
 from gemmwise.model.prediction import Predictor
-from gemmwise.problem import Problem
-from gemmwise.timing import Timing, WorkerTiming
+from gemmwise.types.config import Config
+from gemmwise.types.failures import is_toolchain_failure
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import Timing, WorkerTiming
 
 TimingsOf = Callable[[Problem], Sequence[Timing]]
 
@@ -106,7 +106,7 @@ def weigh(predictor: Predictor, backend: Backend, timings: Sequence[Timing]) -> 
     expected = expectations(predictor, backend, timed)
     errors = [math.log(timed[c].runtime_s / each.runtime_s) for c, each in expected.items() if c]
     shared_error = statistics.median(errors) if len(errors) >= _WITNESSES else 0.0
-    bound_s = predictor.setting.certain_s
+    bound_s = predictor.terms.certain_s
     vouched = {(t.config, t.runtime_s) for t in timings if type(t) is WorkerTiming}
 
     believed: dict[Config | None, Measurement] = {}

@@ -2,11 +2,11 @@
 
 import math
 
-from gemmwise.answers import Metrics
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.physics import Breakdown
-from gemmwise.model.setting import Setting
+from gemmwise.model.problem_terms import ProblemTerms
 from gemmwise.model.work import Work
+from gemmwise.types.rankings import Metrics
 
 # The figures below are fitted to an H100's counters: see `gemmwise bench metrics`.
 
@@ -30,7 +30,7 @@ _FAR_WITH_ONE_READER = 0.5
 _FAR_WITH_MANY_READERS = 0.87
 
 
-def silicon_metrics(gpu: Gpu, s: Setting, w: Work, b: Breakdown, runtime_s: float) -> Metrics:
+def silicon_metrics(gpu: Gpu, s: ProblemTerms, w: Work, b: Breakdown, runtime_s: float) -> Metrics:
     """`w` and `b` hold one config's numbers."""
     # The parts stretch with the whole, so that none exceeds it.
     stretch = runtime_s / float(b.runtime_s)

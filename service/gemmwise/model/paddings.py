@@ -4,15 +4,15 @@ import dataclasses
 import itertools
 import math
 
-from gemmwise.answers import RankedConfig
 from gemmwise.backends.base import Backend
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.measurements import TimingsOf, no_timings
 from gemmwise.model.ranking import Picker
-from gemmwise.problem import Problem
-from gemmwise.sweeps import SIZES, Padding, Paddings
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.rankings import RankedConfig
+from gemmwise.types.sweeps import SIZES, Padding, Paddings
 
 MOST_PADDINGS = 4
 LEAST_SPEEDUP = 1.08

@@ -8,7 +8,7 @@ import numpy as np
 from gemmwise.backends.base import Footprint, Instruction
 from gemmwise.backends.table import Floats, Geometry, Tiling
 from gemmwise.model.constants import Constants
-from gemmwise.model.setting import Setting
+from gemmwise.model.problem_terms import ProblemTerms
 from gemmwise.model.work import Work, count_work
 from gemmwise.native import Fused
 
@@ -41,7 +41,7 @@ class Breakdown(NamedTuple):
     """From L2 to the SMs."""
 
 
-def price(c: Constants, s: Setting, f: Footprint, w: Work) -> Breakdown:
+def price(c: Constants, s: ProblemTerms, f: Footprint, w: Work) -> Breakdown:
     cycle_s, input_bytes = 1 / s.clock_hz, s.a_bytes + s.b_bytes
 
     capacity = c.l2_usable_share * s.l2_bytes
@@ -162,7 +162,7 @@ def price(c: Constants, s: Setting, f: Footprint, w: Work) -> Breakdown:
 
 
 def runtime_s(
-    c: Constants, s: Setting, tiling: Tiling, f: Footprint, g: Geometry | None = None
+    c: Constants, s: ProblemTerms, tiling: Tiling, f: Footprint, g: Geometry | None = None
 ) -> list[Floats]:
     return [price(c, s, f, count_work(s, tiling, f, g)).runtime_s]
 
@@ -170,7 +170,7 @@ def runtime_s(
 def fused_forms(
     function: Callable[..., Sequence[Any]], shared: Sequence[Any], columns: Sequence[Any] = ()
 ) -> dict[bool, Fused]:
-    """By whether a lineup has a geometry, so that those without one do not pay for it."""
+    """By whether candidates have a geometry, so that those without one do not pay for it."""
     columns = [*columns, Tiling, Footprint]
     return {
         False: Fused(function, shared, columns),
@@ -178,10 +178,10 @@ def fused_forms(
     }
 
 
-runtimes = fused_forms(runtime_s, [Constants, Setting])
+runtimes = fused_forms(runtime_s, [Constants, ProblemTerms])
 
 
-def _math_efficiency(c: Constants, s: Setting, f: Footprint) -> Floats:
+def _math_efficiency(c: Constants, s: ProblemTerms, f: Footprint) -> Floats:
     efficiency = np.where(
         s.mma_sync_superseded, c.superseded_mma_sync_efficiency, c.mma_sync_efficiency
     )

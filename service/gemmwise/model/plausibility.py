@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from gemmwise.backends.base import Backend, require_kernel
 from gemmwise.backends.table import ConfigTable
-from gemmwise.config import Config
-from gemmwise.detection import INTERPRETER
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.detection import INTERPRETER
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.prediction import Predictor, predict
+from gemmwise.model.problem_terms import terms_of
 from gemmwise.model.scales import scale_name
-from gemmwise.model.setting import setting_of
-from gemmwise.problem import Problem
-from gemmwise.timing import Conditions, Timing, TimingBatch
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import Conditions, Timing, TimingBatch
 
 MIN_SHARE_OF_ROOFLINE = 0.5
 MAX_TIMES_ESTIMATE = 300
@@ -73,7 +73,7 @@ def _runtime_faults(
     calibration: Calibration,
 ) -> Iterator[tuple[int, InputError]]:
     """`configs` are the legal ones."""
-    floor = setting_of(problem, gpu, conditions.cache).roofline_s
+    floor = terms_of(problem, gpu, conditions.cache).roofline_s
     runtimes = {index: t.runtime_s for index, t in timings.items() if t.runtime_s is not None}
     for index, runtime in runtimes.items():
         if runtime < MIN_SHARE_OF_ROOFLINE * floor:

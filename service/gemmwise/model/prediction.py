@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gemmwise.answers import Basis, VendorTime
-from gemmwise.backends.base import Backend, Lineup, lineup_of
+from gemmwise.backends.base import Backend, Candidates, candidates_of
 from gemmwise.backends.table import ConfigTable, Floats
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model import physics, vendor
 from gemmwise.model.calibration import UNFITTED_SPREAD, Calibration
 from gemmwise.model.features import (
@@ -18,10 +17,11 @@ from gemmwise.model.features import (
     problem_features,
     variety,
 )
+from gemmwise.model.problem_terms import terms_of
 from gemmwise.model.reach import Reach
 from gemmwise.model.scales import REFERENCE, offset_of
-from gemmwise.model.setting import setting_of
-from gemmwise.problem import Problem
+from gemmwise.types.problem import Problem
+from gemmwise.types.rankings import Basis, VendorTime
 
 _TRANSFER_SPREAD = 0.15
 """What another GPU of the same architecture, or another kernel, adds to a range."""
@@ -70,11 +70,11 @@ class Predictor:
     ) -> None:
         """`tuning` is a further factor for each kernel."""
         self.problem, self.gpu, self.calibration, self.scale = problem, gpu, calibration, scale
-        self.setting = setting_of(problem, gpu, scale.partition("/")[2])
+        self.terms = terms_of(problem, gpu, scale.partition("/")[2])
         self._kind = precision_class(problem)
         self.variety = variety(problem)
-        self.shared = problem_features(problem, self.setting)
-        self._floor_s = self.setting.roofline_s
+        self.shared = problem_features(problem, self.terms)
+        self._floor_s = self.terms.roofline_s
         self._tuning = tuning
         self._factors: dict[int, Floats] = {}
         adaptation = calibration.adaptation
@@ -82,25 +82,27 @@ class Predictor:
         self.fit = self._fits[0].fit
         """The refit or the model underneath, whichever has the larger share in this answer."""
 
-    def contenders(self, lineup: Lineup, count: int) -> Lineup:
+    def contenders(self, candidates: Candidates, count: int) -> Candidates:
         """The `count` that are fastest by physics, and any that tie with them, in their order."""
-        if lineup.size <= count:
-            return lineup
-        runtime = self._by_kernel(self.fit, self._physics_s(self.fit, lineup), lineup)
+        if candidates.size <= count:
+            return candidates
+        runtime = self._by_kernel(self.fit, self._physics_s(self.fit, candidates), candidates)
         (rows,) = (runtime <= np.partition(runtime, count - 1)[count - 1]).nonzero()
-        return lineup.take(rows)
+        return candidates.take(rows)
 
-    def features(self, lineup: Lineup, knob_features: tuple[str, ...]) -> tuple[Floats, Features]:
-        return self._features(self.fit, lineup, knob_features)
+    def features(
+        self, candidates: Candidates, knob_features: tuple[str, ...]
+    ) -> tuple[Floats, Features]:
+        return self._features(self.fit, candidates, knob_features)
 
     def problem_features(self) -> dict[str, float]:
-        return vendor.vendor_features(self.problem, self.setting, self.shared)
+        return vendor.vendor_features(self.problem, self.terms, self.shared)
 
     def basis(self, backend: Backend) -> Basis:
         return self._basis(self._fits[0], backend)
 
-    def predict(self, backend: Backend, lineup: Lineup) -> Prediction:
-        major, *minor = (self._predict(each, backend, lineup) for each in self._fits)
+    def predict(self, backend: Backend, candidates: Candidates) -> Prediction:
+        major, *minor = (self._predict(each, backend, candidates) for each in self._fits)
         return _blended(major, minor[0], self._fits[1].share) if minor else major
 
     def vendor(self) -> VendorTime | None:
@@ -114,11 +116,11 @@ class Predictor:
 
     def vendor_modelled_s(self, fit: Calibration) -> float:
         """Before the scale's offset. Without a correction it is a mere guess."""
-        return vendor.expected_s(self.problem, self.setting, self.shared, fit.vendor)
+        return vendor.expected_s(self.problem, self.terms, self.shared, fit.vendor)
 
     def vendor_s(self) -> float:
         expected = self.vendor()
-        return expected.runtime_s if expected else vendor.baseline_s(self.setting)
+        return expected.runtime_s if expected else vendor.baseline_s(self.terms)
 
     def _shares(self, reach: Reach | None) -> list[_Share]:
         """The larger first."""
@@ -138,11 +140,11 @@ class Predictor:
         is_new = not part.is_vouched or (correction and not correction.has_met(self.variety))
         return "transferred" if is_new else basis
 
-    def _predict(self, part: _Share, backend: Backend, lineup: Lineup) -> Prediction:
+    def _predict(self, part: _Share, backend: Backend, candidates: Candidates) -> Prediction:
         fit, kind, basis = part.fit, self._kind, self._basis(part, backend)
         spread: Floats | float = fit.spread if basis == "calibrated" else UNFITTED_SPREAD
         if correction := fit.correction_for(kind):
-            runtime, features = self._features(fit, lineup, correction.knob_features)
+            runtime, features = self._features(fit, candidates, correction.knob_features)
             log_factor, noise, trust = correction.apply(features)
             runtime = runtime * np.exp(log_factor)
             if own := correction.spreads.get(self.variety) or correction.spreads.get(kind):
@@ -151,15 +153,15 @@ class Predictor:
                     near = np.sqrt(np.square(near) + _TRANSFER_SPREAD**2)
                 spread = spread + trust * (near - spread)
         else:
-            runtime = self._physics_s(fit, lineup)
+            runtime = self._physics_s(fit, candidates)
 
-        modelled = self._by_kernel(fit, runtime, lineup)
+        modelled = self._by_kernel(fit, runtime, candidates)
         offset = offset_of(self.scale, fit.offsets)
         runtime = np.maximum(modelled * offset.factor + offset.overhead_s, self._floor_s)
         if self.scale not in fit.offsets:
             doubt = _UNTIMED_SCALE_SPREAD + np.log1p(_UNTIMED_SCALE_DOUBT_S / runtime)
             spread = np.sqrt(np.square(spread) + np.square(doubt))
-        spreads = spread if isinstance(spread, np.ndarray) else np.full(lineup.size, spread)
+        spreads = spread if isinstance(spread, np.ndarray) else np.full(candidates.size, spread)
         return Prediction(runtime, spreads, modelled, self._floor_s, basis)
 
     def _vendor(self, part: _Share) -> VendorTime | None:
@@ -172,22 +174,22 @@ class Predictor:
         return VendorTime(max(runtime, self._floor_s), "calibrated" if is_own else "transferred")
 
     def _features(
-        self, fit: Calibration, lineup: Lineup, knob_features: tuple[str, ...]
+        self, fit: Calibration, candidates: Candidates, knob_features: tuple[str, ...]
     ) -> tuple[Floats, Features]:
-        return physics_and_features(fit.physics, self.setting, self.shared, lineup, knob_features)
+        return physics_and_features(fit.physics, self.terms, self.shared, candidates, knob_features)
 
-    def _physics_s(self, fit: Calibration, lineup: Lineup) -> Floats:
-        runtimes = physics.runtimes[lineup.has_geometry]
-        return runtimes((*fit.physics, *self.setting), lineup.values).ravel()
+    def _physics_s(self, fit: Calibration, candidates: Candidates) -> Floats:
+        runtimes = physics.runtimes[candidates.has_geometry]
+        return runtimes((*fit.physics, *self.terms), candidates.values).ravel()
 
-    def _by_kernel(self, fit: Calibration, runtime: Floats, lineup: Lineup) -> Floats:
+    def _by_kernel(self, fit: Calibration, runtime: Floats, candidates: Candidates) -> Floats:
         if (factors := self._factors.get(id(fit))) is None:
-            factors = fit.factors(self._kind, lineup.kernels) * self._tuning
+            factors = fit.factors(self._kind, candidates.kernels) * self._tuning
             for trend in fit.trends:
                 if self._kind in trend.classes:
                     factors *= math.exp(trend.log_factor(self.problem_features()))
             self._factors[id(fit)] = factors
-        scaled: Floats = runtime * factors.take(lineup.values[0].astype(np.intp))
+        scaled: Floats = runtime * factors.take(candidates.values[0].astype(np.intp))
         return scaled
 
 
@@ -209,5 +211,5 @@ def predict(
     table: ConfigTable,
     scale: str = REFERENCE,
 ) -> Prediction:
-    lineup = lineup_of(backend, problem, gpu, table)
-    return Predictor(problem, gpu, calibration, scale).predict(backend, lineup)
+    candidates = candidates_of(backend, problem, gpu, table)
+    return Predictor(problem, gpu, calibration, scale).predict(backend, candidates)

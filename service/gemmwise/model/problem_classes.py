@@ -1,6 +1,6 @@
 """The classes by which accuracy is reported."""
 
-from gemmwise.problem import Problem
+from gemmwise.types.problem import Problem
 
 MAIN_CLASS = "bf16 TN aligned mm"
 

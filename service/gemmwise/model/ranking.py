@@ -5,27 +5,27 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gemmwise._arguments import DEFAULT_COUNT
-from gemmwise._fields import whole_number
-from gemmwise.answers import RankedConfig, Ranking, Rejection, VendorTime
-from gemmwise.backends.base import Backend, Lineup, lineup_of
+from gemmwise.backends.base import Backend, Candidates, candidates_of
+from gemmwise.backends.constrained.backend import Constrained, options_of
 from gemmwise.backends.table import ConfigTable
-from gemmwise.backends.tailored.backend import Tailored, options_of
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.advice import advise
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.matmul_params import with_matmul_params
 from gemmwise.model.measurements import Measurement, Measurements
+from gemmwise.model.observed_configs import proposals
 from gemmwise.model.prediction import Prediction, Predictor
-from gemmwise.model.repertoire import proposals
 from gemmwise.model.scales import scale_name
 from gemmwise.model.searching import allowed, evidence
 from gemmwise.model.work import count_waves
-from gemmwise.options.flags import REFINE_CANDIDATES
-from gemmwise.problem import Problem
-from gemmwise.timing import Timing
+from gemmwise.types.arguments import DEFAULT_COUNT
+from gemmwise.types.checks import whole_number
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.options.flags import REFINE_CANDIDATES
+from gemmwise.types.problem import Problem
+from gemmwise.types.rankings import RankedConfig, Ranking, Rejection, VendorTime
+from gemmwise.types.timing import Timing
 
 
 def rank(
@@ -53,8 +53,8 @@ def rank(
 
     rejected: dict[int, str] = {}
     if candidates is None:
-        lineup, measured = _contenders(predictor, backend, measured, count)
-        entries = _best(predictor, backend, measured, lineup, count)
+        legal, measured = _contenders(predictor, backend, measured, count)
+        entries = _best(predictor, backend, measured, legal, count)
     else:
         rejected = _rejections(problem, gpu, backend, candidates, measured)
         accepted = {i: config for i, config in enumerate(candidates) if i not in rejected}
@@ -117,18 +117,18 @@ class Picker:
             problem, gpu, backend, self._calibration, self._scale, timings
         )
         problem = predictor.problem
-        lineup, measured = _contenders(predictor, backend, measured, 1)
+        candidates, measured = _contenders(predictor, backend, measured, 1)
         # Describing the winner afresh would take as long as finding it, so its row is kept.
-        entries = _best(predictor, backend, measured, lineup, 1, range(lineup.size))
+        entries = _best(predictor, backend, measured, candidates, 1, range(candidates.size))
         if not entries:
             raise InputError("problem", f"every config has failed on {problem}")
         best = entries[0]
         if best.index is None:
-            lineup = lineup_of(
+            candidates = candidates_of(
                 backend, problem, gpu, ConfigTable.of(backend.kernels, [best.config])
             )
-        _, footprint = lineup.entry(best.index or 0)
-        waves = count_waves(footprint, gpu.sms, lineup.geometry(best.index or 0))
+        _, footprint = candidates.entry(best.index or 0)
+        waves = count_waves(footprint, gpu.sms, candidates.geometry(best.index or 0))
         return Pick(best, waves, _vendor(predictor, measured))
 
 
@@ -140,13 +140,13 @@ def _vendor(predictor: Predictor, measured: Measurements) -> VendorTime | None:
 
 def _contenders(
     predictor: Predictor, backend: Backend, measured: Measurements, count: int | None
-) -> tuple[Lineup, Measurements]:
+) -> tuple[Candidates, Measurements]:
     """The configs to price, and the timed ones that may join them."""
     problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
-    lineup = proposals(problem, gpu, backend, calibration)
-    if isinstance(backend, Tailored):
-        measured = allowed(predictor, backend, measured, lineup)
-    if not (lineup.size or measured.configs):
+    candidates = proposals(problem, gpu, backend, calibration)
+    if isinstance(backend, Constrained):
+        measured = allowed(predictor, backend, measured, candidates)
+    if not (candidates.size or measured.configs):
         raise InputError(
             "problem",
             f"none of the configs that {backend.name} has been timed with can run it; "
@@ -154,21 +154,21 @@ def _contenders(
         )
     screen = predictor.fit.contenders.get(predictor.variety)
     if screen and count and count + len(measured.failures) <= screen:
-        lineup = predictor.contenders(lineup, screen)
-    return lineup, measured
+        candidates = predictor.contenders(candidates, screen)
+    return candidates, measured
 
 
 def _best(
     predictor: Predictor,
     backend: Backend,
     measured: Measurements,
-    lineup: Lineup,
+    candidates: Candidates,
     count: int | None,
     indices: Sequence[int] | None = None,
 ) -> tuple[RankedConfig, ...]:
     tried = len(measured.configs) + len(measured.failures)
-    prediction = predictor.predict(backend, lineup)
-    estimates = _fastest(prediction, lineup, count and count + tried, indices)
+    prediction = predictor.predict(backend, candidates)
+    estimates = _fastest(prediction, candidates, count and count + tried, indices)
     if not tried:
         return tuple(estimates[:count])
     estimates = [
@@ -193,8 +193,8 @@ def _in_order(
     if not (untimed := sorted(configs.keys() - {entry.index for entry in timed})):
         return tuple(timed)
     table = ConfigTable.of(backend.kernels, [configs[index] for index in untimed])
-    lineup = lineup_of(backend, predictor.problem, predictor.gpu, table)
-    estimates = _fastest(predictor.predict(backend, lineup), lineup, None, untimed)
+    candidates = candidates_of(backend, predictor.problem, predictor.gpu, table)
+    estimates = _fastest(predictor.predict(backend, candidates), candidates, None, untimed)
     return tuple(heapq.merge(timed, estimates, key=_runtime))
 
 
@@ -222,17 +222,17 @@ def _rejections(
 
 
 def _fastest(
-    p: Prediction, lineup: Lineup, count: int | None, indices: Sequence[int] | None = None
+    p: Prediction, candidates: Candidates, count: int | None, indices: Sequence[int] | None = None
 ) -> list[RankedConfig]:
     """At least `count` entries, by the model's time before any roofline.
 
-    Ties go by the configs' fields, so the lineup's order does not matter.
+    Ties go by the configs' fields, so the candidates's order does not matter.
     """
     rows = p.modelled_s.argsort()
     modelled = p.modelled_s.take(rows)
     if count is not None and count < len(rows):
         rows = rows[: modelled.searchsorted(modelled[count - 1], "right")]
-    table = lineup.take(rows).table
+    table = candidates.take(rows).table
     columns = modelled.tolist(), table.values.T.tolist(), rows.tolist()
     return [
         RankedConfig(

@@ -7,7 +7,7 @@ import numpy as np
 
 from gemmwise.backends.table import Floats
 from gemmwise.native.layers import Singles
-from gemmwise.problem import Problem
+from gemmwise.types.problem import Problem
 
 WIDE_SHAPES = 22
 """A little under the smallest discovery set, since some of its shapes may fail."""

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gemmwise._fields import one_of
-from gemmwise.timing import CACHE_STATES, METHODS
+from gemmwise.types.checks import one_of
+from gemmwise.types.timing import CACHE_STATES, METHODS
 
 REFERENCE = "profiler/cold"
 

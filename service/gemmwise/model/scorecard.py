@@ -9,12 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
-from gemmwise._wire import from_json, to_json, to_text
 from gemmwise.backends.table import Floats
-from gemmwise.evaluation import HeldOutPoint, HeldOutProblem
 from gemmwise.model.fitting.stages import CONTENDER_RATIO
 from gemmwise.model.problem_classes import problem_class
-from gemmwise.problem import Problem
+from gemmwise.types.accuracy import HeldOutPoint, HeldOutProblem
+from gemmwise.types.problem import Problem
+from gemmwise.types.serialization import from_json, to_json, to_text
 
 FORMAT_VERSION = 1
 MAX_POINTS = 4000

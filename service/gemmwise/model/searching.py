@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from gemmwise.backends.base import Backend, Lineup
+from gemmwise.backends.base import Backend, Candidates
+from gemmwise.backends.constrained.backend import Constrained
 from gemmwise.backends.table import ConfigTable, Floats
-from gemmwise.backends.tailored.backend import Tailored
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration import UNFITTED_SPREAD, Calibration
 from gemmwise.model.measurements import Measurements, summarise, weigh
+from gemmwise.model.observed_configs import proposals
 from gemmwise.model.prediction import Predictor, predict
-from gemmwise.model.repertoire import proposals
-from gemmwise.options.flags import (
+from gemmwise.types.options.flags import (
     DISABLE_OPT_PIPELINE,
     MAFI_SEEDS,
     PERF_MODEL,
     REDUCE_OUTPUT_SPACE,
     TUNE_THE_MODEL,
 )
-from gemmwise.problem import Problem
-from gemmwise.timing import Timing
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import Timing
 
 
 def evidence(
@@ -35,7 +35,7 @@ def evidence(
     timings: Sequence[Timing],
 ) -> tuple[Predictor, Measurements]:
     """Check the problem, and gather what prices it."""
-    if not isinstance(backend, Tailored):
+    if not isinstance(backend, Constrained):
         backend.check_problem(problem, gpu)
         predictor = Predictor(problem, gpu, calibration, scale)
         return predictor, weigh(predictor, backend, timings)
@@ -68,7 +68,7 @@ def applicable(
     problem: Problem, gpu: Gpu, backend: Backend, timings: Sequence[Timing]
 ) -> Sequence[Timing]:
     """Without the timings of configs that are illegal, or that the options make run differently."""
-    if not (isinstance(backend, Tailored) and timings):
+    if not (isinstance(backend, Constrained) and timings):
         return timings
     backend.check_problem(problem, gpu)
     ran = list(summarise(timings).configs)
@@ -80,16 +80,16 @@ def applicable(
 
 
 def allowed(
-    predictor: Predictor, backend: Tailored, measured: Measurements, lineup: Lineup
+    predictor: Predictor, backend: Constrained, measured: Measurements, candidates: Candidates
 ) -> Measurements:
     """Without the timed configs that the options rule out. Raises if they leave nothing at all."""
     problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
     timed = list(measured.configs)
     out = {timed[index] for index in backend.rejections(problem, gpu, timed)}
     if timed and any(map(backend.options.has, (DISABLE_OPT_PIPELINE, REDUCE_OUTPUT_SPACE))):
-        out |= set(timed).difference(lineup.table)
+        out |= set(timed).difference(candidates.table)
     configs = {config: runs for config, runs in measured.configs.items() if config not in out}
-    if not (lineup.size or configs):
+    if not (candidates.size or configs):
         known = proposals(problem, gpu, backend.plain, calibration).table
         if len(known):
             raise backend.why_none(problem, gpu, known if calibration.repertoire else None)

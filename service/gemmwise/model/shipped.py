@@ -9,7 +9,7 @@ from importlib import resources
 from gemmwise.backends.base import Backend
 from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.custom import base_of
-from gemmwise.gpus import Gpu, find_gpu
+from gemmwise.hardware.gpus import Gpu, find_gpu
 from gemmwise.model.calibration import UNFITTED_SPREAD, Calibration
 
 FOLDER = "calibrations"

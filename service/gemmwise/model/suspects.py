@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 from gemmwise.backends.base import Backend
 from gemmwise.backends.custom import CustomBackend
-from gemmwise.config import Config
-from gemmwise.detection import INTERPRETER
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.detection import INTERPRETER
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration import UNFITTED_SPREAD, Calibration
 from gemmwise.model.expectations import Expectation, expectations
 from gemmwise.model.prediction import Predictor
 from gemmwise.model.scales import scale_name
-from gemmwise.problem import Problem
-from gemmwise.timing import Timing, TimingBatch
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import Timing, TimingBatch
 
 _COMPARED_PROBLEMS = 48
 _COMPARED_TIMINGS_EACH = 16

@@ -1,15 +1,15 @@
 """The best config at each point of a grid of shapes."""
 
 from gemmwise.backends.base import Backend
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.measurements import TimingsOf, no_timings
 from gemmwise.model.ranking import Picker
-from gemmwise.problem import Problem
-from gemmwise.sweeps import SIZES, Grid, Sweep, SweepPoint
-from gemmwise.workloads import located
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.sweeps import SIZES, Grid, Sweep, SweepPoint
+from gemmwise.types.workloads import located
 
 _FIELDS_OF_SIZE = ("problem", *SIZES, "lda", "ldb", "ldd")
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from gemmwise.backends.table import Floats
 from gemmwise.model.features import precision_class
-from gemmwise.model.setting import Setting
+from gemmwise.model.problem_terms import ProblemTerms
 from gemmwise.native.layers import Singles
-from gemmwise.problem import Problem
+from gemmwise.types.problem import Problem
 
 # A rough first guess, which the correction refines.
 _LAUNCH_S = 3e-6
@@ -56,7 +56,7 @@ def similarity(distances: Floats) -> Floats:
     return kernel
 
 
-def baseline_s(s: Setting) -> float:
+def baseline_s(s: ProblemTerms) -> float:
     return _LAUNCH_S + math.hypot(
         s.arithmetic_s / _ARITHMETIC_EFFICIENCY, s.memory_s / _MEMORY_EFFICIENCY
     )
@@ -64,7 +64,7 @@ def baseline_s(s: Setting) -> float:
 
 def expected_s(
     problem: Problem,
-    s: Setting,
+    s: ProblemTerms,
     shared: Mapping[str, float],
     corrections: Sequence[ProblemCorrection],
 ) -> float:
@@ -76,7 +76,9 @@ def expected_s(
     return baseline_s(s) * math.exp(log_factor)
 
 
-def vendor_features(problem: Problem, s: Setting, shared: Mapping[str, float]) -> dict[str, float]:
+def vendor_features(
+    problem: Problem, s: ProblemTerms, shared: Mapping[str, float]
+) -> dict[str, float]:
     """The problem's `shared` features, and its sizes."""
     matrices = problem.batch * len(problem.groups or (1,))
     waves = matrices * math.ceil(s.m / _TYPICAL_TILE) * math.ceil(s.n / _TYPICAL_TILE) / s.sms

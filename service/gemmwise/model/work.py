@@ -16,8 +16,8 @@ from gemmwise.backends.base import (
     register_limit,
 )
 from gemmwise.backends.table import Bools, Floats, Geometry, Tiling
-from gemmwise.model.setting import Setting
-from gemmwise.model.teamwork import Teamwork, count_teamwork, usable_sms, walk
+from gemmwise.model.cluster_costs import ClusterCosts, count_cluster_costs, usable_sms, walk
+from gemmwise.model.problem_terms import ProblemTerms
 
 WARP_THREADS = 32
 _SCHEDULERS_PER_SM = 4
@@ -82,11 +82,11 @@ class Work(NamedTuple):
     reduced_splits: Floats
     """0 without a second kernel."""
 
-    team: Teamwork | None = None
+    team: ClusterCosts | None = None
     """Of configs with a geometry."""
 
 
-def count_work(s: Setting, c: Tiling, f: Footprint, g: Geometry | None = None) -> Work:
+def count_work(s: ProblemTerms, c: Tiling, f: Footprint, g: Geometry | None = None) -> Work:
     whole, chunks = f.tiles - f.split_tiles, f.split_tiles * f.splits
     sms: Floats | float = s.sms
     order = c
@@ -174,9 +174,9 @@ def count_work(s: Setting, c: Tiling, f: Footprint, g: Geometry | None = None) -
     return work if g is None else _with_geometry(s, c, f, g, work)
 
 
-def _with_geometry(s: Setting, c: Tiling, f: Footprint, g: Geometry, w: Work) -> Work:
+def _with_geometry(s: ProblemTerms, c: Tiling, f: Footprint, g: Geometry, w: Work) -> Work:
     """Exact counts, in the place of guesses at what a compiler chooses."""
-    team = count_teamwork(s, c, f, g, w.tiles_m, w.tiles_n)
+    team = count_cluster_costs(s, c, f, g, w.tiles_m, w.tiles_n)
     # Each CTA of a pair holds half of B, and reads it for both.
     held_n = c.tile_n / team.pair
     is_tcgen05 = f.instruction == Instruction.TCGEN05.value
@@ -244,7 +244,7 @@ def _operand_reads(c: Tiling, f: Footprint, wide: Bools) -> Floats:
     return np.where(wide, by_warpgroup, 2 * np.sqrt(rows * columns * readers))
 
 
-def _restaged(s: Setting, size: float, k_major: float, wide: Bools) -> Bools:
+def _restaged(s: ProblemTerms, size: float, k_major: float, wide: Bools) -> Bools:
     """Whether an operand takes a detour through registers, to be widened or transposed."""
     # Tensor cores transpose only 16-bit elements by themselves.
     needs_transposing = (k_major == 0) & ((size < 2) | ((size > 2) & wide))

@@ -8,14 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gemmwise._fields import whole_number
-from gemmwise.answers import Ranking
 from gemmwise.backends.base import Backend
+from gemmwise.backends.constrained.backend import options_of
 from gemmwise.backends.table import ConfigTable, Floats, Ints
-from gemmwise.backends.tailored.backend import options_of
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.cells import Cells, divide
 from gemmwise.model.cover import fewest_switches, greedy_cover, smallest_cover
@@ -25,9 +21,13 @@ from gemmwise.model.prediction import predict
 from gemmwise.model.ranking import rank
 from gemmwise.model.scales import scale_name
 from gemmwise.model.searching import applicable
-from gemmwise.problem import Problem
-from gemmwise.timing import Timing
-from gemmwise.workloads import (
+from gemmwise.types.checks import whole_number
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.rankings import Ranking
+from gemmwise.types.timing import Timing
+from gemmwise.types.workloads import (
     MAX_COUNT,
     CoveringConfig,
     Interval,
@@ -124,7 +124,7 @@ def cover_range(
         cover = smallest_cover(losses)
         new = [column for column in cover.columns if column not in checked]
         checked.update(new)
-        if not _strike_illegal(span, cells, pricer, contenders, new, losses):
+        if not _drop_illegal(span, cells, pricer, contenders, new, losses):
             break
 
     chosen = [contenders[column] for column in cover.columns]
@@ -236,7 +236,7 @@ def _contenders(rankings: Sequence[Ranking], limits: Floats) -> list[Config]:
     return [config for config, place in places.items() if place < room or place in needed]
 
 
-def _strike_illegal(
+def _drop_illegal(
     span: Span,
     cells: Cells,
     pricer: _Pricer,

@@ -5,10 +5,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gemmwise.errors import ConflictError, InputError
 from gemmwise.store.copying import copy_database
 from gemmwise.store.database import Database
 from gemmwise.store.sources import save_sqlite, writing_to
+from gemmwise.types.errors import ConflictError, InputError
 
 
 def back_up(source: Database, destination: Path) -> None:

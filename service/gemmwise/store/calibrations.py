@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from gemmwise.errors import ConflictError
-from gemmwise.records import RefitReport, Revision, Rollback
 from gemmwise.store import pending
 from gemmwise.store.database import Database
 from gemmwise.store.samples import of_target
@@ -26,6 +24,8 @@ from gemmwise.store.schema import (
     served_calibrations,
     timings,
 )
+from gemmwise.types.errors import ConflictError
+from gemmwise.types.reports import RefitReport, Revision, Rollback
 
 
 def _saw_retracted(target: Iterable[Any], seen: Iterable[Any]) -> sa.ColumnElement[bool]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from gemmwise.errors import ConflictError, UnavailableError
 from gemmwise.store.database import Database
 from gemmwise.store.rows import insert_columns
 from gemmwise.store.schema import in_utc, metadata
 from gemmwise.store.sources import at_latest_schema
+from gemmwise.types.errors import ConflictError, UnavailableError
 
 _ROWS_AT_ONCE = 10_000
 _ROWS_WITH_BYTES_AT_ONCE = 200

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
-from gemmwise.errors import InputError, UnavailableError
 from gemmwise.store import engines
 from gemmwise.store.faults import DatabaseFaultError, Fault, fault_of
 from gemmwise.store.migrate import Versions, migrate, versions
 from gemmwise.store.urls import parse_url, without_secrets
+from gemmwise.types.errors import InputError, UnavailableError
 
 _POSTGRES_WRITE_LOCK = int.from_bytes(b"gemmwise")
 _SQLITE_NOW = "((julianday('now') - 2440587.5) * 86400)"

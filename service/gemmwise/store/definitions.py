@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from gemmwise.errors import ConflictError
 from gemmwise.store.database import Database
 from gemmwise.store.schema import (
     batches,
@@ -19,6 +18,7 @@ from gemmwise.store.schema import (
     served_calibrations,
     timings,
 )
+from gemmwise.types.errors import ConflictError
 
 Kind = Literal["gpu", "backend"]
 Documents = dict[str, dict[str, Any]]

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from gemmwise.errors import UnavailableError, how_to_install
+from gemmwise.types.errors import UnavailableError, how_to_install
 
 LOCK_TIMEOUT_S = 60
 SILENCE_TIMEOUT_S = 30

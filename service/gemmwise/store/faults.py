@@ -3,7 +3,7 @@
 import sqlite3
 from enum import Enum
 
-from gemmwise.errors import UnavailableError
+from gemmwise.types.errors import UnavailableError
 
 
 class Fault(Enum):

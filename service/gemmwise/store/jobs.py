@@ -8,15 +8,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from gemmwise.config import Config
-from gemmwise.errors import NotFoundError, OverloadedError
-from gemmwise.fleet import Job, JobKind, JobPage, QueueDepth
-from gemmwise.problem import Problem
 from gemmwise.store import keys
 from gemmwise.store.database import Database
 from gemmwise.store.schema import Target, entries, in_utc, jobs, matching, tasks, workers
 from gemmwise.store.tasks import IS_OPEN, IS_WANTED, end_job
 from gemmwise.store.workers import is_alive
+from gemmwise.types.config import Config
+from gemmwise.types.errors import NotFoundError, OverloadedError
+from gemmwise.types.jobs import Job, JobKind, JobPage, QueueDepth
+from gemmwise.types.problem import Problem
 
 MAX_OPEN_JOBS = 10_000
 MAX_OPEN_ENTRIES = 1_000_000

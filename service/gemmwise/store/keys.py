@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import sqlalchemy as sa
 
-from gemmwise.config import Config
-from gemmwise.problem import Problem
 from gemmwise.store import schema
 from gemmwise.store.rows import insert_columns, select_among
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Problem
 
 PROBLEM_COLUMNS = ("m", "n", "k", "batch", "precision", "layout")
 

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from gemmwise.answers import DiscoveryEntry
-from gemmwise.errors import ConflictError
-from gemmwise.fleet import IncidentKind, Lease, SkippedProblem
 from gemmwise.store import keys
 from gemmwise.store.database import Database
 from gemmwise.store.schema import Target, configs, entries, matching, problems, tasks, workers
 from gemmwise.store.tasks import IS_OPEN, IS_WANTED, Outcome, settle
 from gemmwise.store.timings import insert_batch
 from gemmwise.store.workers import report
-from gemmwise.timing import TimingBatch
+from gemmwise.types.errors import ConflictError
+from gemmwise.types.jobs import IncidentKind, Lease, SkippedProblem
+from gemmwise.types.rankings import DiscoveryEntry
+from gemmwise.types.timing import TimingBatch
 
 MAX_LOST_LEASES = 8
 MAX_CRASHES = 3

@@ -10,7 +10,7 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from gemmwise.errors import UnavailableError
+from gemmwise.types.errors import UnavailableError
 
 # Alembic keeps the running migration in module globals.
 _ALEMBIC_LOCK = threading.Lock()

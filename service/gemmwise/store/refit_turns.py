@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from gemmwise.errors import UnavailableError
 from gemmwise.store import pending
 from gemmwise.store.database import Database
 from gemmwise.store.schema import Target, matching, running_refits
+from gemmwise.types.errors import UnavailableError
 
 TURN_S = 20.0
 """How long a turn outlives a process that died holding it."""

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from gemmwise.problem import Problem
 from gemmwise.store import keys
 from gemmwise.store.database import Database
 from gemmwise.store.schema import (
@@ -25,7 +24,8 @@ from gemmwise.store.schema import (
     series,
     timings,
 )
-from gemmwise.timing import Conditions, Timing, TimingBatch, WorkerTiming
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import Conditions, Timing, TimingBatch, WorkerTiming
 
 MAX_FITTED_PROBLEMS = 2000
 MAX_FITTED_TIMINGS = 200_000

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from gemmwise.errors import InputError, UnavailableError
 from gemmwise.store.database import Database
 from gemmwise.store.faults import DatabaseFaultError, Fault
 from gemmwise.store.urls import parse_url
+from gemmwise.types.errors import InputError, UnavailableError
 
 _OF_WRITING = (Fault.FULL, Fault.UNWRITABLE)
 # What SQLite has committed, or must undo, may lie in these files beside the database's own.

@@ -11,10 +11,6 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from gemmwise._fields import shown
-from gemmwise.errors import ConflictError
-from gemmwise.problem import Problem
-from gemmwise.records import TOKEN_SOURCE, StoredTiming, TimingPage
 from gemmwise.store import keys, pending
 from gemmwise.store.database import Database, Prepared
 from gemmwise.store.rows import insert_columns
@@ -34,7 +30,11 @@ from gemmwise.store.schema import (
     tasks,
     timings,
 )
-from gemmwise.timing import Conditions, Timing, TimingBatch, WorkerTiming
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import ConflictError
+from gemmwise.types.problem import Problem
+from gemmwise.types.reports import TOKEN_SOURCE, StoredTiming, TimingPage
+from gemmwise.types.timing import Conditions, Timing, TimingBatch, WorkerTiming
 
 _SERIES_COLUMNS = (*Target._fields, "method", "cache")
 _ROWS_PER_INSERT = 10_000

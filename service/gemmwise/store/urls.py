@@ -5,7 +5,7 @@ import re
 import platformdirs
 import sqlalchemy as sa
 
-from gemmwise.errors import InputError
+from gemmwise.types.errors import InputError
 
 _HINT = "give a file's path, sqlite:///gemmwise.db or postgresql://USER:PASSWORD@HOST/DATABASE"
 _MEANT_FOR_POSTGRES = re.compile(r"^\s*postgres(ql)?(\+\w+)?:|(^|\s)(host|dbname|password)=")

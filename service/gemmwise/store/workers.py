@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from gemmwise.errors import OverloadedError
-from gemmwise.fleet import Incident, IncidentKind, Worker
 from gemmwise.store.database import Database
 from gemmwise.store.schema import Target, in_utc, incidents, matching, tasks, workers
-from gemmwise.timing import Conditions
+from gemmwise.types.errors import OverloadedError
+from gemmwise.types.jobs import Incident, IncidentKind, Worker
+from gemmwise.types.timing import Conditions
 
 MAX_WORKERS = 10_000
 GONE_AFTER_S = 90

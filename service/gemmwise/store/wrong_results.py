@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from gemmwise.config import Config
-from gemmwise.problem import Problem
 from gemmwise.store import keys
 from gemmwise.store.database import Database
 from gemmwise.store.schema import (
@@ -18,6 +16,8 @@ from gemmwise.store.schema import (
     series,
     timings,
 )
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Problem
 
 # LIKE's underscore is any one character, so `wrong_result` and `wrong-result` count too.
 _PATTERNS = [f"%{a}_{b}%" for a in ("wrong", "incorrect") for b in ("result", "output")]

@@ -13,7 +13,7 @@ from torch._inductor.kernel import bmm, mm
 
 import gemmwise
 from gemmwise import Problem
-from gemmwise_kernels._inductor.render import heuristic_of
+from gemmwise_kernels.inductor.render import heuristic_of
 
 DEEP = tensor(256, 524288), tensor(256, 524288)
 NATIVE = {"triton.native_matmul": True}

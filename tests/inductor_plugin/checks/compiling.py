@@ -22,7 +22,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 
 import gemmwise
-from gemmwise_kernels._inductor.target import DEVICE, impersonate
+from gemmwise_kernels.inductor.target import DEVICE, impersonate
 
 H100 = gemmwise.find_gpu("h100")
 BF16, FP8 = torch.bfloat16, torch.float8_e4m3fn
@@ -119,7 +119,7 @@ def config_of(choice):
 
 def shared_memory_of(code):
     """What Triton's compiler gives each kernel that has one config."""
-    from gemmwise_kernels._inductor.build import compile_kernel, kernels_of
+    from gemmwise_kernels.inductor.build import compile_kernel, kernels_of
 
     kernels = kernels_of(code)
     return [compile_kernel(k, k.configs[0]).metadata.shared for k in kernels if len(k.configs) == 1]

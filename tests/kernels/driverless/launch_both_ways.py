@@ -18,13 +18,13 @@ import triton
 from triton.backends.nvidia import driver as nvidia
 
 from gemmwise import Config, Problem, find_gpu
-from gemmwise_kernels import _direct_launch, _loading
-from gemmwise_kernels._compile import compile_binary
-from gemmwise_kernels._launch import new_output
-from gemmwise_kernels._launcher import Launcher
-from gemmwise_kernels._plan import make_plans
-from gemmwise_kernels._reference import random_inputs
-from gemmwise_kernels._tensors import dense_batch_strides
+from gemmwise_kernels.measuring.reference import random_inputs
+from gemmwise_kernels.triton import direct_launch, loading
+from gemmwise_kernels.triton.compiling import compile_binary
+from gemmwise_kernels.triton.launch import new_output
+from gemmwise_kernels.triton.launcher import Launcher
+from gemmwise_kernels.triton.plan import make_plans
+from gemmwise_kernels.triton.tensors import dense_batch_strides
 
 DRIVER = """
 #include <string.h>
@@ -88,7 +88,7 @@ def launches(cuda, problem, plan, operands, workspace):
 
     ctypes.c_void_p.in_dll(cuda, "on_launch").value = ctypes.cast(on_launch, ctypes.c_void_p).value
     unloaded = ctypes.c_int.in_dll(cuda, "unloaded")
-    _loading.load.cache_clear()
+    loading.load.cache_clear()
     gc.collect()
     unloaded.value = 0
     launcher = Launcher(problem, plan, torch.device("cpu"), dense_batch_strides(problem))
@@ -99,18 +99,18 @@ def launches(cuda, problem, plan, operands, workspace):
 
 
 cuda = install_driver(Path(sys.argv[1]))
-_loading.device_arch = lambda _: 90
+loading.device_arch = lambda _: 90
 torch.cuda.device = lambda _: contextlib.nullcontext()
 problem = Problem(112, 80, 208, bias=True)
 operands = random_inputs(problem, new_output(problem, torch.device("cpu")))._replace(alpha=0.5)
 configs = Config("tiled", 64, 64, 32, 3, 4), Config("persistent", 64, 80, 32, 3, 4, split_k=2)
 for plan in make_plans(problem, find_gpu("h100"), configs, alpha=True):
     arguments = cuda, problem, plan, operands, torch.empty(plan.workspace_elements)
-    with mock.patch.object(_loading, "_describer", None):
+    with mock.patch.object(loading, "_describer", None):
         direct = launches(*arguments)
     with (
         mock.patch.object(triton, "__version__", "3.99.0"),
-        mock.patch.object(_direct_launch, "runner", None),
+        mock.patch.object(direct_launch, "runner", None),
     ):
         public = launches(*arguments)
     assert direct == public

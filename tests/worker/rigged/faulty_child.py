@@ -9,12 +9,12 @@ import triton
 import triton.language as tl
 from faults import FAULTS
 
-from gemmwise_kernels._device.harness import watch_clock
-from gemmwise_kernels._loading import INTERPRETED
-from gemmwise_kernels._measure import Loaded, Measurer
-from gemmwise_kernels._pool import CompilePool
-from gemmwise_kernels._worker import child
-from gemmwise_kernels._worker.interpreter import InterpreterMeasurer
+from gemmwise_kernels.measuring.measurer import Loaded, Measurer
+from gemmwise_kernels.triton.device.harness import watch_clock
+from gemmwise_kernels.triton.loading import INTERPRETED
+from gemmwise_kernels.triton.pool import CompilePool
+from gemmwise_kernels.worker import child
+from gemmwise_kernels.worker.interpreter import InterpreterMeasurer
 
 HANG_S = 50
 
@@ -65,7 +65,7 @@ if __name__ == "__main__":
     for measurer in (Measurer, InterpreterMeasurer):
         measurer._load = with_faults(measurer._load)
     if not INTERPRETED:
-        from gemmwise_kernels._device_info import cuda_device, gpu_of
+        from gemmwise_kernels.triton.device_info import cuda_device, gpu_of
 
         os.environ["FAULTY_GPU"] = gpu_of(cuda_device()).name
         CompilePool.builder = "faulty_compiler:build"

@@ -6,8 +6,8 @@ import signal
 from faults import FAULTS
 
 from gemmwise import find_gpu
-from gemmwise_kernels import _compile
-from gemmwise_kernels._plan import make_plans
+from gemmwise_kernels.triton import compiling
+from gemmwise_kernels.triton.plan import make_plans
 
 FATAL = {
     make_plans(problem, find_gpu(os.environ["FAULTY_GPU"]), [config])[0].gemm
@@ -19,4 +19,4 @@ FATAL = {
 def build(binary, *options):
     if binary in FATAL:
         signal.raise_signal(signal.SIGSEGV)
-    return _compile.build(binary, *options)
+    return compiling.build(binary, *options)

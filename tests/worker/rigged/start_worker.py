@@ -3,7 +3,7 @@
 import sys
 
 from gemmwise.cli import main
-from gemmwise_kernels._worker import child_process
+from gemmwise_kernels.worker import child_process
 
 child_process.MODULE = sys.argv.pop(1)
 child_process.PATIENCE_S = 5.0

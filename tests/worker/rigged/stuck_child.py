@@ -5,12 +5,12 @@ import os
 from toy_compiler import ToyPool
 
 from gemmwise import Conditions, Timing
-from gemmwise.custom_gpus import as_environment
-from gemmwise.detection import interpreter_gpu
-from gemmwise_kernels._offspring import parent_pipe
-from gemmwise_kernels._worker.executor import Device
-from gemmwise_kernels._worker.isolation import KNOWN_GOOD
-from gemmwise_kernels._worker.messages import Open, Step, Watch
+from gemmwise.hardware.custom import as_environment
+from gemmwise.hardware.detection import interpreter_gpu
+from gemmwise_kernels.processes.child import parent_pipe
+from gemmwise_kernels.worker.executor import Device
+from gemmwise_kernels.worker.isolation import KNOWN_GOOD
+from gemmwise_kernels.worker.messages import Open, Step, Watch
 
 GPU = interpreter_gpu()
 

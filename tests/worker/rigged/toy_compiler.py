@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gemmwise_kernels._compilers import Compilers
+from gemmwise_kernels.processes.compile_pool import Compilers
 
 
 class ToyPool(Compilers):

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from gemmwise.backends.base import MAX_WORKSPACE_SHARE, Footprint, Lineup, Work, smem_faults
+from gemmwise.backends.base import MAX_WORKSPACE_SHARE, Candidates, Footprint, Work, smem_faults
 from gemmwise.backends.cuda import kernels, resources, space
 from gemmwise.backends.cuda.kernels import Design, Shape
 from gemmwise.backends.cuda.rules import Rule, hardware_rules, is_among
@@ -27,10 +27,10 @@ from gemmwise.backends.triton.access import access_bytes, tma_can_store, tma_obs
 from gemmwise.backends.triton.footprint import count_tiles
 from gemmwise.backends.triton.kind import Kind, kind_of
 from gemmwise.backends.triton.legality import check_size
-from gemmwise.config import SPLIT_K_KINDS, Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.config import SPLIT_K_KINDS, Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
 
 Refusal = tuple[str, object, str]
 """A field, whether it is refused, and why."""
@@ -118,16 +118,16 @@ class CudaBackend(ABC):
         return None
 
     def propose(self, problem: Problem, gpu: Gpu) -> ConfigTable:
-        return self.lineup(problem, gpu).table
+        return self.candidates(problem, gpu).table
 
-    def lineup(self, problem: Problem, gpu: Gpu) -> Lineup:
+    def candidates(self, problem: Problem, gpu: Gpu) -> Candidates:
         stock = _variants(self, kind_of(problem, gpu))
         table, sources = space.scheduled(self, problem, gpu, stock)
         used = Footprint._make(field.take(sources) for field in stock.used)
         used = self.with_occupancy(problem, gpu, table, used, used.ctas_per_sm)
-        lineup = Lineup.of(table, used)
+        candidates = Candidates.of(table, used)
         broken = np.any([broken for broken, _ in self._sized(problem, gpu, table, used)], axis=0)
-        return lineup.take(np.flatnonzero(~broken)) if broken.any() else lineup
+        return candidates.take(np.flatnonzero(~broken)) if broken.any() else candidates
 
     def footprint(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
         d = self.designs_of(table)

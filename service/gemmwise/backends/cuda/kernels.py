@@ -7,8 +7,8 @@ import numpy as np
 
 from gemmwise.backends.base import WARPS_PER_GROUP, WGMMA_ROWS, Instruction
 from gemmwise.backends.table import ConfigTable
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 
 class Design(NamedTuple):

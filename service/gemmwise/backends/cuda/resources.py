@@ -11,8 +11,8 @@ from gemmwise.backends.base import (
 )
 from gemmwise.backends.cuda.kernels import Design, is_fp4
 from gemmwise.backends.table import ConfigTable, Ints
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 _BOOKKEEPING_BYTES = 2048
 """The barriers of a kernel with loader warps, and the padding that aligns its buffers."""

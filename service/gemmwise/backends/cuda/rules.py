@@ -10,8 +10,8 @@ from gemmwise.backends.cuda.resources import accumulator_registers
 from gemmwise.backends.table import STREAM_K, UNSPLIT, Bools, ConfigTable, Ints
 from gemmwise.backends.triton.access import access_bytes
 from gemmwise.backends.triton.kind import MAX_TILE
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 Rule = tuple[Bools, str]
 """The configs that break it, and what to tell their owner."""

@@ -18,8 +18,8 @@ from gemmwise.backends.table import (
     remainder,
 )
 from gemmwise.backends.triton.footprint import depth
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 _SMS_PER_GPC = 18
 _LEAST_STREAMED_STEPS = 8

@@ -26,8 +26,8 @@ from gemmwise.backends.table import (
     Numbers,
     remainder,
 )
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 if TYPE_CHECKING:
     from gemmwise.backends.cuda.backend import CudaBackend

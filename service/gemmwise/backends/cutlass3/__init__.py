@@ -14,8 +14,8 @@ from gemmwise.backends.cutlass3.designs import DESIGNS, SM120_WARP_ROWS, sm120_s
 from gemmwise.backends.cutlass3.refusals import refusals
 from gemmwise.backends.table import OUT_OF_PLACE, STREAM_K, Bools, ConfigTable, Floats, Ints
 from gemmwise.backends.triton.access import tma_obstacle
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 _WIDTHS = (16, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256)
 _NARROW = (16, 32, 64, 128)

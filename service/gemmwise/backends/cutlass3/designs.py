@@ -5,7 +5,7 @@ from typing import Any
 from gemmwise.backends.base import WGMMA_ROWS, Instruction
 from gemmwise.backends.cuda import kernels
 from gemmwise.backends.cuda.kernels import Shape, Triple, instruction_depth, warp_instruction
-from gemmwise.problem import Problem
+from gemmwise.types.problem import Problem
 
 DESIGNS = {
     "cooperative": kernels.COOPERATIVE,

@@ -7,8 +7,8 @@ from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES
 from gemmwise.backends.cuda.backend import Refusal
 from gemmwise.backends.cuda.kernels import is_fp4
 from gemmwise.backends.cuda.rules import narrowest_load
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 _INPUTS = ("HHS", "HHH", "TTS", "SSF", "BBI", "QQS", "QRS", "RQS", "RRS", "OOS")
 

@@ -9,7 +9,7 @@ from gemmwise.backends.cuda.resources import SCALE_ROWS, stored_part
 from gemmwise.backends.cuda.rules import Rule, is_among
 from gemmwise.backends.cutlass3.designs import SM120_WARP_ROWS
 from gemmwise.backends.table import ConfigTable
-from gemmwise.problem import Problem
+from gemmwise.types.problem import Problem
 
 
 def scheduler_rules(t: ConfigTable) -> Iterator[Rule]:

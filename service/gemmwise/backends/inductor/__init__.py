@@ -2,8 +2,8 @@
 
 from gemmwise.backends.base import Work
 from gemmwise.backends.inductor import footprint, legality, operation, space
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 
 class InductorBackend:
@@ -15,7 +15,7 @@ class InductorBackend:
     rejections = staticmethod(legality.rejections)
     footprint = staticmethod(footprint.footprint)
     propose = staticmethod(space.propose)
-    lineup = staticmethod(space.lineup)
+    candidates = staticmethod(space.candidates)
 
     def rejections_of_each(self, work: Work, gpu: Gpu) -> list[dict[int, str]]:
         return [self.rejections(problem, gpu, configs) for problem, configs in work]

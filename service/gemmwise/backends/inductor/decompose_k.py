@@ -7,8 +7,8 @@ import numpy as np
 
 from gemmwise.backends.inductor.operation import operation
 from gemmwise.backends.inductor.releases import NEWEST_TESTED_TORCH, Release, longest_part
-from gemmwise.config import Config
-from gemmwise.problem import Problem
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Problem
 
 # cuBLAS picks the real tile. This one is typical of its choices for a small m and n.
 NOMINAL = Config("decompose_k", 64, 64, 64, stages=4, warps=4)

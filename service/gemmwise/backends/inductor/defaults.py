@@ -6,9 +6,9 @@ from gemmwise.backends.inductor.legality import rejections
 from gemmwise.backends.inductor.operation import offers_persistent, operation
 from gemmwise.backends.inductor.releases import NEWEST_TESTED_TORCH, Release
 from gemmwise.backends.inductor.space import INT8_VARIANTS, Variant, clamped
-from gemmwise.config import Config
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Problem
 
 _MOST_SPLITS = 10
 

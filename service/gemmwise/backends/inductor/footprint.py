@@ -8,8 +8,8 @@ from gemmwise.backends.table import ConfigTable, Ints
 from gemmwise.backends.triton import resources as shared
 from gemmwise.backends.triton.access import access_bytes
 from gemmwise.backends.triton.footprint import count_tiles
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 
 def footprint(problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:

@@ -18,10 +18,10 @@ from gemmwise.backends.triton import legality as shared
 from gemmwise.backends.triton.kind import MAX_TILE
 from gemmwise.backends.triton.legality import FOREIGN_FIELDS
 from gemmwise.backends.triton.resources import TENSOR_MEMORY_COLUMNS, instruction
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
 
 _PRECISIONS = ("TST", "HSH", "SFS", "SSS", "BII")
 _MAX_TMA_SIDE = 256

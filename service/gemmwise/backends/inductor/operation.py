@@ -1,8 +1,8 @@
 """Which of Inductor's operations a problem is, and which templates Inductor has for it."""
 
 from gemmwise.backends.triton.access import access_bytes
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 KERNELS = ("tiled", "persistent", "decompose_k")
 TILED, PERSISTENT, DECOMPOSE_K = range(len(KERNELS))

@@ -12,7 +12,7 @@ from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Instruction
 from gemmwise.backends.table import Bools, ConfigTable, Ints
 from gemmwise.backends.triton.access import access_bytes
 from gemmwise.backends.triton.resources import buffers
-from gemmwise.problem import Matrix, Problem
+from gemmwise.types.problem import Matrix, Problem
 
 _BARRIER_BYTES = 8
 

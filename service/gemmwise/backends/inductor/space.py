@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gemmwise.backends.base import Lineup
+from gemmwise.backends.base import Candidates
 from gemmwise.backends.inductor.decompose_k import NOMINAL, k_splits
 from gemmwise.backends.inductor.footprint import footprint
 from gemmwise.backends.inductor.legality import is_legal
@@ -21,8 +21,8 @@ from gemmwise.backends.inductor.resources import widest_load
 from gemmwise.backends.table import COLUMNS, ConfigTable
 from gemmwise.backends.triton.access import access_bytes
 from gemmwise.backends.triton.kind import Kind
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 Variant = tuple[int, int, int, int, int]
 """tile_m, tile_n, tile_k, stages and warps."""
@@ -42,9 +42,9 @@ _SWIZZLE = 8
 _NOMINAL = ConfigTable.of(KERNELS, [NOMINAL]).values
 
 
-def lineup(problem: Problem, gpu: Gpu) -> Lineup:
+def candidates(problem: Problem, gpu: Gpu) -> Candidates:
     table = propose(problem, gpu)
-    return Lineup.of(table, footprint(problem, gpu, table))
+    return Candidates.of(table, footprint(problem, gpu, table))
 
 
 def propose(problem: Problem, gpu: Gpu) -> ConfigTable:

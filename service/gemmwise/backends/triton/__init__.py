@@ -14,4 +14,4 @@ class TritonBackend:
     rejections_of_each = staticmethod(legality.rejections_of_each)
     footprint = staticmethod(footprint.footprint)
     propose = staticmethod(space.propose)
-    lineup = staticmethod(space.lineup)
+    candidates = staticmethod(space.candidates)

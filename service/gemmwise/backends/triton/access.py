@@ -1,7 +1,7 @@
 """How our kernels may reach a problem's operands."""
 
-from gemmwise.gpus import Gpu
-from gemmwise.problem import AXES, Matrix, Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import AXES, Matrix, Problem
 
 
 def ragged_along_lines(problem: Problem, operand: str) -> bool:

@@ -12,9 +12,9 @@ from gemmwise.backends.triton.access import tma_obstacle
 from gemmwise.backends.triton.footprint import KERNELS, footprint
 from gemmwise.backends.triton.legality import is_legal
 from gemmwise.backends.triton.resources import instruction
-from gemmwise.config import Config
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Problem
 
 # The columns to try for each (rows, warps), as the kernel sees the tile. Widths between the
 # powers of two let the tiles of more problems fill a whole number of waves.

@@ -6,8 +6,8 @@ from gemmwise.backends.base import Footprint
 from gemmwise.backends.table import Bools, ConfigTable, Floats, Numbers, remainder
 from gemmwise.backends.triton import resources
 from gemmwise.backends.triton.access import access_bytes, tma_can_store
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 KERNELS = ("tiled", "tma", "persistent")
 MAX_ACCUMULATORS = 3

@@ -3,9 +3,9 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from gemmwise._fields import MAX_SIZE
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.checks import MAX_SIZE
+from gemmwise.types.problem import Problem
 
 MAX_TILE = 512
 

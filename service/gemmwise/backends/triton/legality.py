@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gemmwise._fields import MAX_SIZE
 from gemmwise.backends.base import MAX_WORKSPACE_SHARE, Work, require_kernel, smem_faults
 from gemmwise.backends.table import COLUMNS, Bools, ConfigTable, Ints
 from gemmwise.backends.triton.access import converts_operands, tma_obstacle
@@ -20,10 +19,11 @@ from gemmwise.backends.triton.resources import (
     smem_bytes,
     tensor_memory_columns,
 )
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.checks import MAX_SIZE
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
 
 MAX_STAGES = 16
 MAX_SPLIT_K = 1024

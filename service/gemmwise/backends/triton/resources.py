@@ -9,8 +9,8 @@ import numpy as np
 from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Instruction, register_limit, resident_ctas
 from gemmwise.backends.table import Bools, ConfigTable, Ints
 from gemmwise.backends.triton.access import access_bytes, converts_operands, tma_can_store
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
 
 TENSOR_MEMORY_COLUMNS = 512
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import LINEUP_ROWS, Footprint, Lineup
+from gemmwise.backends.base import CANDIDATE_ROWS, Candidates, Footprint
 from gemmwise.backends.table import ConfigTable, Floats, Numbers, Tiling, remainder
 from gemmwise.backends.triton.catalogue import catalogue
 from gemmwise.backends.triton.footprint import (
@@ -22,9 +22,9 @@ from gemmwise.backends.triton.footprint import (
 )
 from gemmwise.backends.triton.kind import Kind, kind_of
 from gemmwise.backends.triton.legality import MAX_SPLIT_K
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.native import Fused
-from gemmwise.problem import Problem
+from gemmwise.types.problem import Problem
 
 PROPOSALS = 600
 
@@ -49,7 +49,7 @@ _TIE_BREAK = 1e-10
 """Of options that are equally fast, the earlier ones are kept."""
 _NEVER = 1e300
 
-_SPLIT_K, _SWIZZLE, _TILES = map(LINEUP_ROWS.index, ("split_k", "swizzle", "tiles"))
+_SPLIT_K, _SWIZZLE, _TILES = map(CANDIDATE_ROWS.index, ("split_k", "swizzle", "tiles"))
 
 
 class _Variant(NamedTuple):
@@ -83,10 +83,10 @@ class _Sizes(NamedTuple):
 
 
 def propose(problem: Problem, gpu: Gpu) -> ConfigTable:
-    return lineup(problem, gpu).table
+    return candidates(problem, gpu).table
 
 
-def lineup(problem: Problem, gpu: Gpu) -> Lineup:
+def candidates(problem: Problem, gpu: Gpu) -> Candidates:
     variants, stock = _stock(kind_of(problem, gpu))
     sizes, count = _sizes(problem, gpu), variants.shape[1]
     if problem.groups:
@@ -105,12 +105,12 @@ def lineup(problem: Problem, gpu: Gpu) -> Lineup:
     values[_SPLIT_K] = options
     settled = _settled(sizes, values)
     values[_SPLIT_K], values[_SWIZZLE], values[_TILES:] = settled[0], settled[1], settled[2:]
-    return Lineup(KERNELS, (), values)
+    return Candidates(KERNELS, (), values)
 
 
 @functools.lru_cache(maxsize=64)
 def _stock(kind: Kind) -> tuple[Floats, Floats]:
-    """The variants, and a lineup of them all without a split and then all with one."""
+    """The variants, and the candidates of them all without a split and then all with one."""
     problem, gpu = kind.example, kind.gpu
     table, may_split = catalogue(problem, gpu)
     count, used = len(table), footprint(problem, gpu, table)
@@ -126,7 +126,7 @@ def _stock(kind: Kind) -> tuple[Floats, Floats]:
         ((2 * area / rate) ** 4 + barrier_s**4) ** 0.25,
         np.arange(count) / count,
     ]
-    parts = Lineup.of(table, used), Lineup.of(split, footprint(problem, gpu, split))
+    parts = Candidates.of(table, used), Candidates.of(split, footprint(problem, gpu, split))
     return np.array(variants, dtype=np.float64), np.hstack([part.values for part in parts])
 
 

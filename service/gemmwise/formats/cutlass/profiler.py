@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from gemmwise._fields import shown
-from gemmwise.errors import InputError
 from gemmwise.formats._listing import HOLDS_TIMES, Listing
 from gemmwise.formats.cutlass import profiler_rows as rows
 from gemmwise.formats.headings import plain_name
@@ -14,9 +12,11 @@ from gemmwise.formats.source import Facts, Finding, Found, Note, QuestionError, 
 from gemmwise.formats.tables.decimals import Decimals
 from gemmwise.formats.tables.rows import Row, text_rows
 from gemmwise.formats.typed import read_flag
-from gemmwise.records import Skipped
-from gemmwise.shapes import ShapeList
-from gemmwise.timing import Conditions, Timing
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import InputError
+from gemmwise.types.reports import Skipped
+from gemmwise.types.shapes import ShapeList
+from gemmwise.types.timing import Conditions, Timing
 
 FORMAT: Final = "cutlass_profiler"
 

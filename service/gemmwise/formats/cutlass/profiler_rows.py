@@ -5,13 +5,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gemmwise._fields import shown, whole_number
-from gemmwise.config import MAX_VALUE, Config
-from gemmwise.errors import InputError
 from gemmwise.formats.operands import precision_from
 from gemmwise.formats.typed import read_size
-from gemmwise.layout import Layout
-from gemmwise.problem import Problem
+from gemmwise.types.checks import shown, whole_number
+from gemmwise.types.config import MAX_VALUE, Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.layout import Layout
+from gemmwise.types.problem import Problem
 
 Cells = Mapping[str, str]
 """By the plain names of their columns, in lower case. Empty ones are left out."""

@@ -6,9 +6,6 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from gemmwise._fields import shown
-from gemmwise.config import Config
-from gemmwise.errors import InputError
 from gemmwise.formats._listing import HOLDS_TIMES, Listing
 from gemmwise.formats.cutlass.profiler_rows import config_named
 from gemmwise.formats.inductor_log import lines
@@ -16,10 +13,13 @@ from gemmwise.formats.inductor_log.blocks import MIXED, Block, Choice, blocks
 from gemmwise.formats.inductor_log.problems import problem_of
 from gemmwise.formats.source import Facts, Finding, Found, Note, Source, lacking
 from gemmwise.formats.triton_knobs import to_config
-from gemmwise.problem import Problem
-from gemmwise.records import Skipped
-from gemmwise.shapes import ShapeList
-from gemmwise.timing import Conditions, Timing
+from gemmwise.types.checks import shown
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.reports import Skipped
+from gemmwise.types.shapes import ShapeList
+from gemmwise.types.timing import Conditions, Timing
 
 # Not a wrong result, so it counts for no other problem: a timeout also gives inf.
 FAILURE = "Inductor could not time it, and logged inf"

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gemmwise.formats.inductor_log.lines import DIGITS, Record, writer_of
-from gemmwise.records import Skipped
+from gemmwise.types.reports import Skipped
 
 MIXED = (
     "processes wrote different blocks at once, and nothing tells their lines apart; "

@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gemmwise._fields import shown
-from gemmwise._operands import Operand, order_of, precision_of
-from gemmwise.errors import InputError
 from gemmwise.formats.inductor_log.blocks import Block
 from gemmwise.formats.source import Facts, lacking
-from gemmwise.precision import parse_precision
-from gemmwise.problem import Problem
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import InputError
+from gemmwise.types.precision import parse_precision
+from gemmwise.types.problem import Problem
+from gemmwise.types.tensors import Operand, order_of, precision_of
 
 # With their counts of operands. A bias may follow scaled_mm's.
 _OPERATIONS = {"mm": 2, "addmm": 3, "bmm": 2, "baddbmm": 3, "int_mm": 2, "scaled_mm": 4}

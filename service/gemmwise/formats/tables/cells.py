@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from gemmwise.config import Config
-from gemmwise.errors import InputError
 from gemmwise.formats.headings import CONFIG_FIELDS, KNOB, PROBLEM_FIELDS, TYPE_FIELDS
 from gemmwise.formats.operands import precision_from
 from gemmwise.formats.source import Facts, lacking
 from gemmwise.formats.typed import problem_fields, read_flag, read_size
-from gemmwise.problem import Problem
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
 
 Cells = dict[str, str]
 """A row's filled cells, by their fields."""

@@ -5,14 +5,14 @@ import functools
 import re
 from collections.abc import Sequence
 
-from gemmwise._fields import shown
-from gemmwise.errors import InputError
 from gemmwise.formats import headings as known
 from gemmwise.formats.headings import CONFIG_FIELDS, KNOB, PROBLEM_FIELDS, field_of
 from gemmwise.formats.operands import LOOKS_LIKE_DTYPE
 from gemmwise.formats.source import Facts, QuestionError
 from gemmwise.formats.tables.cells import OF_PROBLEM, TRANSPOSES, Cells, is_setting
 from gemmwise.formats.typed import split_shape
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import InputError
 
 NOTHING = frozenset(("", "-", "none", "null", "nan", "n/a", "na", "<na>"))
 _NEUTRAL = NOTHING | {"0", "0.0", "false", "no", "default"}

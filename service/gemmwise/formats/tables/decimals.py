@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from gemmwise._fields import shown
 from gemmwise.formats.headings import field_of
 from gemmwise.formats.source import QuestionError
 from gemmwise.formats.tables.rows import Row
 from gemmwise.formats.typed import SIZE_FIELDS
+from gemmwise.types.checks import shown
 
 _EITHER = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SEPARATOR = r"(?P<by>[%s'\s\N{RIGHT SINGLE QUOTATION MARK}])"

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from gemmwise._fields import shown
-from gemmwise.errors import InputError
 from gemmwise.formats.operands import LOOKS_LIKE_DTYPE
 from gemmwise.formats.source import Facts
 from gemmwise.formats.tables.rows import Row, split
 from gemmwise.formats.typed import split_repeat, split_shape
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import InputError
 
 _SIZE = r"[\d\s.,;_'+=*()\[\]xe\xd7\N{RIGHT SINGLE QUOTATION MARK}]"
 _OF_A_SHAPE = re.compile(rf"(?i)(?=.*[\d=])(?:{_SIZE}|(?<![a-z])[mnk]\s*=|(?<=\d)\s?k)+")

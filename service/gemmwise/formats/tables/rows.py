@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gemmwise.errors import InputError
 from gemmwise.formats.headings import field_of
+from gemmwise.types.errors import InputError
 
 MAX_COLUMNS = 256
 IS_NUMBER = re.compile(r"(?i)[(\[]?([mnk] ?= ?)?[+-]?\.?\d")

@@ -7,8 +7,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from gemmwise._fields import shown
-from gemmwise.errors import InputError, TooLargeError
 from gemmwise.formats.headings import axes_of, field_of
 from gemmwise.formats.source import Facts, QuestionError, Source
 from gemmwise.formats.tables import headless
@@ -17,7 +15,9 @@ from gemmwise.formats.tables.columns import Columns, renamed
 from gemmwise.formats.tables.decimals import Decimals
 from gemmwise.formats.tables.json_rows import IS_JSON, json_rows
 from gemmwise.formats.tables.rows import IS_NUMBER, IS_SHAPE, MAX_COLUMNS, Header, Row, text_rows
-from gemmwise.problem import Problem
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import InputError, TooLargeError
+from gemmwise.types.problem import Problem
 
 _T = TypeVar("_T")
 

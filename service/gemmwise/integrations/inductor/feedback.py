@@ -10,7 +10,7 @@ from torch._inductor import config
 from gemmwise.integrations.inductor.guide import BACKEND, Guide
 from gemmwise.integrations.inductor.shortlist import pick_of
 from gemmwise.integrations.reporting import toolchain
-from gemmwise.timing import Conditions, Timing, TimingBatch
+from gemmwise.types.timing import Conditions, Timing, TimingBatch
 
 
 def report(guide: Guide, milliseconds: Mapping[Any, float]) -> None:

@@ -4,13 +4,13 @@ import ast
 from typing import Any
 
 import gemmwise
-from gemmwise._operands import Operand, problem_of
-from gemmwise.config import Config
 from gemmwise.integrations.inductor import pinning
 from gemmwise.integrations.inductor.guide import Guide
 from gemmwise.integrations.inductor.problems import operand_of
 from gemmwise.integrations.inductor.steering import gpu_of
-from gemmwise.problem import Problem
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Problem
+from gemmwise.types.tensors import Operand, problem_of
 
 _NAMES = ("triton_grouped_mm_", "triton_scaled_grouped_mm_")
 

@@ -9,15 +9,15 @@ from importlib.metadata import PackageNotFoundError
 from pathlib import Path
 
 import gemmwise
-from gemmwise._fields import flag, one_of, shown, whole_number
-from gemmwise.answers import RankedConfig, Ranking
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.notices import warn_once
+from gemmwise.integrations.ranker import Ranker
 from gemmwise.integrations.reporting import Reporter
-from gemmwise.integrations.source import Source
-from gemmwise.problem import Problem
+from gemmwise.types.checks import flag, one_of, shown, whole_number
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.rankings import RankedConfig, Ranking
 
 BACKEND = "inductor"
 MAX_TOP_K = 10_000
@@ -59,7 +59,7 @@ class Guide:
                     f"ranks the backend {shown(self._table.backend)}; "
                     f"export one with --backend {BACKEND}",
                 )
-        self._source = Source(
+        self._source = Ranker(
             BACKEND, url=url, token=token, timeout_s=timeout_s, method=method, revision=revision
         )
 

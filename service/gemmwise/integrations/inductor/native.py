@@ -11,12 +11,12 @@ from torch._inductor import config as inductor_config
 from torch._inductor.codegen.triton import FixedTritonConfig
 from torch._inductor.virtualized import V
 
-from gemmwise._operands import precision_of
-from gemmwise.config import Config
 from gemmwise.integrations.inductor.guide import Guide
 from gemmwise.integrations.inductor.problems import allows_tf32, hinted
 from gemmwise.integrations.inductor.steering import gpu_of
-from gemmwise.problem import Problem
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Problem
+from gemmwise.types.tensors import precision_of
 
 # Fused code can make a tensor of all three sides, and Triton allows none that is larger.
 _MOST_BLOCK_ELEMENTS = 2**20

@@ -5,13 +5,13 @@ from typing import Any
 
 from torch._inductor import config as inductor_config
 
-from gemmwise._operands import Operand, problem_of
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.inductor.guide import Guide
 from gemmwise.integrations.inductor.problems import allows_tf32
 from gemmwise.integrations.inductor.steering import gpu_of
-from gemmwise.problem import Problem
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.tensors import Operand, problem_of
 
 _LEAST_GAIN = 1.1
 _COPY_SHARE_OF_BANDWIDTH = 0.8

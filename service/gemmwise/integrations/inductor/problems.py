@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import torch
 from torch._inductor.virtualized import V
 
-from gemmwise._operands import Operand, problem_of
-from gemmwise.errors import InputError
-from gemmwise.problem import Problem
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.tensors import Operand, problem_of
 
 OPERATIONS = ("mm", "addmm", "bmm", "baddbmm", "int_mm", "scaled_mm")
 _ALIGNMENT_BYTES = 16

@@ -9,16 +9,16 @@ import torch
 from torch._inductor import config as inductor_config
 from torch._inductor.utils import use_aten_gemm_kernels
 
-from gemmwise.answers import Ranking
 from gemmwise.backends.inductor.releases import batch_obstacle, release_of
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.inductor import templates as known
 from gemmwise.integrations.inductor.guide import Guide
 from gemmwise.integrations.inductor.problems import OPERATIONS, Posed, posed_by
 from gemmwise.integrations.inductor.steering import gpu_of
 from gemmwise.integrations.notices import log
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.rankings import Ranking
 
 _NOTE = "gemmwise"
 

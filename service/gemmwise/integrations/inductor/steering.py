@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 import torch
 from torch._inductor import config
 
-from gemmwise.detection import detected_gpu
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.detection import detected_gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.inductor.guide import Guide
 from gemmwise.integrations.inductor.installing import warn_of_failure
 from gemmwise.integrations.notices import log, warn_once
+from gemmwise.types.errors import InputError
 
 T = TypeVar("T")
 

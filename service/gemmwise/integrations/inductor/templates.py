@@ -13,10 +13,10 @@ from torch._inductor.utils import can_use_tma, get_k_splits
 from torch._inductor.virtualized import V
 
 from gemmwise.backends.inductor.operation import offers_persistent
-from gemmwise.config import Config
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.inductor.problems import is_aligned, starts_aligned
-from gemmwise.problem import Problem
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Problem
 
 KERNELS = {
     "triton::mm": "tiled",

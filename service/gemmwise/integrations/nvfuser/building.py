@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gemmwise.errors import GemmwiseError, InputError
+from gemmwise.types.errors import GemmwiseError, InputError
 
 HEADER = "matmul_heuristic_plugin_api.h"
 _SOURCE = Path(__file__).with_name("plugin")

@@ -8,19 +8,19 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gemmwise import model
-from gemmwise.answers import DiscoveryEntry, Metrics, Ranking
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
-from gemmwise.backends.tailored.backend import tailor
-from gemmwise.config import Config
-from gemmwise.errors import GemmwiseError, InputError
-from gemmwise.gpus import Gpu, find_gpu
+from gemmwise.backends.constrained.backend import constrain
+from gemmwise.hardware.gpus import Gpu, find_gpu
 from gemmwise.integrations.notices import log
-from gemmwise.options import Callbacks, as_options
-from gemmwise.options.flags import MAFI_SEEDS
-from gemmwise.problem import Problem
-from gemmwise.records import RefitReport
-from gemmwise.timing import Conditions, Timing, TimingBatch
+from gemmwise.types.config import Config
+from gemmwise.types.errors import GemmwiseError, InputError
+from gemmwise.types.options import Callbacks, as_options
+from gemmwise.types.options.flags import MAFI_SEEDS
+from gemmwise.types.problem import Problem
+from gemmwise.types.rankings import DiscoveryEntry, Metrics, Ranking
+from gemmwise.types.reports import RefitReport
+from gemmwise.types.timing import Conditions, Timing, TimingBatch
 
 
 class Question(NamedTuple):
@@ -101,7 +101,7 @@ class InProcess:
         return {
             "problem": problem,
             "gpu": gpu,
-            "backend": tailor(backend, options),
+            "backend": constrain(backend, options),
             "calibration": calibration,
             "timings": timings.get(options.settle(problem), ()),
             "method": question.method,
@@ -159,7 +159,7 @@ class OnServer:
         """What a server has stored is everybody's, and stays."""
 
 
-Source = InProcess | OnServer
+Answerer = InProcess | OnServer
 
 
 def _arguments(question: Question) -> dict[str, Any]:

@@ -5,8 +5,8 @@ import sys
 from numbers import Integral
 from typing import Any
 
-from gemmwise._fields import shown, whole_number
-from gemmwise.errors import InputError
+from gemmwise.types.checks import shown, whole_number
+from gemmwise.types.errors import InputError
 
 _REFERENCE: Any = type(ctypes.byref(ctypes.c_int()))
 _WIDEST = 8

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gemmwise._fields import MAX_SIZE
-from gemmwise.answers import DiscoveryEntry, RankedConfig, Ranking
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.integrations.nvmmh.answering import Question, Source
+from gemmwise.integrations.nvmmh.answering import Answerer, Question
 from gemmwise.integrations.nvmmh.padding import as_run
 from gemmwise.integrations.nvmmh.structs import nvmmhKernelConfiguration
 from gemmwise.integrations.nvmmh.targets import is_offered
 from gemmwise.integrations.nvmmh.translating import Fields, fields_in, fields_of, readings
-from gemmwise.problem import Problem
+from gemmwise.types.checks import MAX_SIZE
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.rankings import DiscoveryEntry, RankedConfig, Ranking
 
 DISCOVERY_COUNT = 300
 """With upstream's 120 or so, a refit is judged on too few shapes."""
@@ -25,7 +25,7 @@ _MOST_ALIKE = 4
 """Configs that share a struct: two kernels, each with and without stream-K."""
 
 
-def fastest(source: Source, problem: Problem, question: Question, count: int) -> Ranking:
+def fastest(source: Answerer, problem: Problem, question: Question, count: int) -> Ranking:
     ranking = source.best(problem, question, min(count * _MOST_ALIKE, MAX_SIZE))
     distinct = sorted(_by_struct(ranking).values(), key=lambda entry: entry.runtime_s)
     return replace(ranking, configs=tuple(distinct[:count]))
@@ -34,7 +34,7 @@ def fastest(source: Source, problem: Problem, question: Question, count: int) ->
 class Reader:
     """Finds the config that a struct stands for."""
 
-    def __init__(self, source: Source, question: Question) -> None:
+    def __init__(self, source: Answerer, question: Question) -> None:
         self.source, self.question = source, question
         self._proposed = functools.lru_cache(maxsize=32)(
             lambda problem: _by_struct(source.best(problem, question, None))
@@ -64,7 +64,7 @@ class Reader:
         raise InputError("kernel_config", f"cannot run: {'; '.join(each_kernel)}")
 
 
-def discovery_set(source: Source, like: Problem, question: Question) -> list[DiscoveryEntry]:
+def discovery_set(source: Answerer, like: Problem, question: Question) -> list[DiscoveryEntry]:
     chosen: dict[tuple[Problem, Fields], DiscoveryEntry] = {}
     counts: Counter[Problem] = Counter()
     # Much of a backend's own set has kernels or splits that the target does not offer.

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
-from gemmwise._fields import shown
-from gemmwise.errors import InputError, TooLargeError
 from gemmwise.integrations.nvmmh.choosing import Reader
 from gemmwise.integrations.nvmmh.enums import layoutToStr
 from gemmwise.integrations.nvmmh.structs import (
@@ -16,7 +14,9 @@ from gemmwise.integrations.nvmmh.structs import (
     nvmmhMatmulProblem,
 )
 from gemmwise.integrations.nvmmh.translating import problem_of
-from gemmwise.timing import Timing
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import InputError, TooLargeError
+from gemmwise.types.timing import Timing
 
 MAX_ENTRIES = 10_000
 _KEYS = ("runtime", _PROBLEM := "nvmmhMatmulProblem", _KERNEL := "nvmmhKernelConfiguration")

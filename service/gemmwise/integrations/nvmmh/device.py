@@ -4,8 +4,8 @@ import ctypes
 import os
 from types import SimpleNamespace
 
-from gemmwise.detection import detected_gpu
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.detection import detected_gpu
+from gemmwise.hardware.gpus import Gpu
 
 DRIVER = "libcuda.so.1"
 # CUdevice_attribute's numbers, under the names that torch gives those properties.

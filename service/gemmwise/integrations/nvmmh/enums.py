@@ -4,8 +4,8 @@ from enum import IntEnum
 from numbers import Integral
 from typing import TypeVar
 
-from gemmwise._fields import shown
-from gemmwise.errors import InputError
+from gemmwise.types.checks import shown
+from gemmwise.types.errors import InputError
 
 E = TypeVar("E", bound=IntEnum)
 

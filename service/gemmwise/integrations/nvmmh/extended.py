@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from gemmwise._fields import flag
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.nvmmh import structs
-from gemmwise.integrations.nvmmh.answering import InProcess, Source
+from gemmwise.integrations.nvmmh.answering import Answerer, InProcess
 from gemmwise.integrations.nvmmh.enums import (
     NvMatmulHeuristicsFlags,
     NvMatmulHeuristicsMatmulLayout,
@@ -16,7 +15,8 @@ from gemmwise.integrations.nvmmh.enums import (
 from gemmwise.integrations.nvmmh.handles import BackendState, state_of
 from gemmwise.integrations.nvmmh.interface import Entries, NvMatmulHeuristicsInterface
 from gemmwise.model import Calibration
-from gemmwise.problem import Problem
+from gemmwise.types.checks import flag
+from gemmwise.types.problem import Problem
 
 _PHYSICS_ALONE = InProcess(Calibration.unfitted)
 
@@ -96,7 +96,7 @@ class NvMatmulHeuristicsInterfaceEx(NvMatmulHeuristicsInterface):
     def _note_loaded(self, like: Problem) -> None:
         self._loaded.add((like.precision, like.layout))
 
-    def _source_for(self, problem: Problem) -> Source:
+    def _source_for(self, problem: Problem) -> Answerer:
         if self.load_discovery_implicitly or (problem.precision, problem.layout) in self._loaded:
             return self._source
         return _PHYSICS_ALONE

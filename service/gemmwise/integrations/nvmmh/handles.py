@@ -5,12 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from gemmwise._fields import shown
 from gemmwise.backends import find_backend
-from gemmwise.backends.tailored.backend import checked
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.backends.constrained.backend import checked
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.nvmmh import enums
 from gemmwise.integrations.nvmmh.structs import (
     nvmmhBackend,
@@ -19,9 +16,12 @@ from gemmwise.integrations.nvmmh.structs import (
 )
 from gemmwise.integrations.nvmmh.targets import SPLIT_K_KIND
 from gemmwise.integrations.nvmmh.translating import fields_of, problem_struct
-from gemmwise.options import as_options, default_properties
-from gemmwise.options.properties import ENUMS, Value
-from gemmwise.problem import Problem
+from gemmwise.types.checks import shown
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.options import as_options, default_properties
+from gemmwise.types.options.properties import ENUMS, Value
+from gemmwise.types.problem import Problem
 
 CALLBACKS = ("is_valid", "shared_memory", "concurrent_ctas")
 """In the order of their numbers."""

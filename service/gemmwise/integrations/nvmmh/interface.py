@@ -3,12 +3,10 @@
 from dataclasses import fields, replace
 from typing import Any
 
-from gemmwise._fields import one_of, shown, whole_number
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.notices import warn_once
 from gemmwise.integrations.nvmmh import choosing, committing, structs
-from gemmwise.integrations.nvmmh.answering import InProcess, OnServer, Question, Source
+from gemmwise.integrations.nvmmh.answering import Answerer, InProcess, OnServer, Question
 from gemmwise.integrations.nvmmh.device import default_gpu
 from gemmwise.integrations.nvmmh.enums import (
     NvMatmulHeuristicsFlags,
@@ -23,11 +21,13 @@ from gemmwise.integrations.nvmmh.objects import Objects
 from gemmwise.integrations.nvmmh.padding import as_run
 from gemmwise.integrations.nvmmh.targets import constraints_of, read_precision
 from gemmwise.integrations.nvmmh.translating import entry, problem_of
-from gemmwise.integrations.source import server_url
-from gemmwise.options import Callbacks
-from gemmwise.options.flags import read_flags
-from gemmwise.problem import Problem
-from gemmwise.timing import CACHE_STATES, METHODS
+from gemmwise.integrations.ranker import server_url
+from gemmwise.types.checks import one_of, shown, whole_number
+from gemmwise.types.errors import InputError
+from gemmwise.types.options import Callbacks
+from gemmwise.types.options.flags import read_flags
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import CACHE_STATES, METHODS
 
 Entries = list[dict[str, Any]]
 
@@ -160,7 +160,7 @@ class NvMatmulHeuristicsInterface(Objects):
     def _note_loaded(self, like: Problem) -> None:
         """For the subclass, which can do without the calibration until then."""
 
-    def _source_for(self, problem: Problem) -> Source:
+    def _source_for(self, problem: Problem) -> Answerer:
         return self._source
 
     def _get(

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gemmwise._fields import whole_number
-from gemmwise.gpus import Gpu, find_gpu
+from gemmwise.hardware.gpus import Gpu, find_gpu
 from gemmwise.integrations.nvmmh import buffers, enums, structs
 from gemmwise.integrations.nvmmh.enums import (
     NvMatmulHeuristicsBackendProperty,
@@ -22,6 +21,7 @@ from gemmwise.integrations.nvmmh.handles import (
     handle_of,
     state_of,
 )
+from gemmwise.types.checks import whole_number
 
 _SUCCESS = 1
 

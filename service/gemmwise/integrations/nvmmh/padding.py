@@ -3,11 +3,11 @@
 import dataclasses
 
 from gemmwise.backends import find_backend
-from gemmwise.errors import InputError
-from gemmwise.gpus import find_gpu
+from gemmwise.hardware.gpus import find_gpu
 from gemmwise.integrations.notices import warn_once
 from gemmwise.integrations.nvmmh.answering import Question
-from gemmwise.problem import Problem
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
 
 _LINE_BITS = 128
 

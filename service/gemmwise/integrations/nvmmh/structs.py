@@ -5,10 +5,10 @@ from ctypes import c_uint8, c_uint16, c_uint32, c_uint64
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from gemmwise._fields import shown
-from gemmwise.config import Config
-from gemmwise.errors import InputError
 from gemmwise.integrations.nvmmh.enums import layoutToStr
+from gemmwise.types.checks import shown
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
 
 S = TypeVar("S", bound=ctypes.Structure)
 

@@ -8,8 +8,8 @@ import dataclasses
 import re
 from collections.abc import Collection, Mapping
 
-from gemmwise.config import Config
-from gemmwise.precision import DTYPES, Precision, parse_precision
+from gemmwise.types.config import Config
+from gemmwise.types.precision import DTYPES, Precision, parse_precision
 
 SPLIT_K_KIND = {
     "generic": "in_place",

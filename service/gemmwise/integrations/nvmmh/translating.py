@@ -9,8 +9,6 @@ from gemmwise.backends.base import Instruction
 from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.cuda.kernels import Triple, warp_instruction
 from gemmwise.backends.cutlass3.designs import derived_fields
-from gemmwise.config import RASTERS, Config
-from gemmwise.errors import InputError
 from gemmwise.integrations.nvmmh.enums import NvMatmulHeuristicsMatmulLayout, layoutToStr, member
 from gemmwise.integrations.nvmmh.structs import (
     Origin,
@@ -19,7 +17,9 @@ from gemmwise.integrations.nvmmh.structs import (
     unpack,
 )
 from gemmwise.integrations.nvmmh.targets import SPLIT_K_KIND, precision_on
-from gemmwise.problem import Problem
+from gemmwise.types.config import RASTERS, Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
 
 Fields = tuple[Triple, Triple, Triple, int, int, int, int, tuple[int, int]]
 """Those of an nvmmhKernelConfiguration. Configs that differ only in their kernel share them."""

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from gemmwise.errors import InputError
 from gemmwise.formats.triton_knobs import only_match
 from gemmwise.integrations.triton.body import Body
-from gemmwise.layout import Layout
-from gemmwise.problem import AXES, Problem
+from gemmwise.types.errors import InputError
+from gemmwise.types.layout import Layout
+from gemmwise.types.problem import AXES, Problem
 
 # All patterns are matched in lower case and without underscores.
 _SIZES = {axis: f"(size|dim)?{axis}|{axis}(size|dim)" for axis in "mnk"} | {

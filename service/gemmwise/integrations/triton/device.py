@@ -5,9 +5,9 @@ import os
 import torch
 import triton
 
-from gemmwise.detection import INTERPRETER_DEVICE, detected_gpu, interpreter_gpu
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.detection import INTERPRETER_DEVICE, detected_gpu, interpreter_gpu
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.errors import InputError
 
 
 def is_interpreted() -> bool:

@@ -11,9 +11,9 @@ from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES
 from gemmwise.backends.table import ConfigTable
 from gemmwise.backends.triton.footprint import KERNELS
 from gemmwise.backends.triton.resources import buffers, instruction
-from gemmwise.config import Config
-from gemmwise.gpus import Gpu
-from gemmwise.problem import Matrix, Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Matrix, Problem
 
 # A config's bytes of shared memory, from its index; None if it cannot launch.
 Probe = Callable[[int], int | None]

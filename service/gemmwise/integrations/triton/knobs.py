@@ -6,9 +6,9 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from gemmwise.config import Config
-from gemmwise.errors import InputError
 from gemmwise.formats.triton_knobs import FIELDS, LAUNCH_OPTIONS, TILES, find_names, to_config
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
 
 
 def fields_of(config: Any) -> dict[str, Any]:

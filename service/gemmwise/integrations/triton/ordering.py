@@ -8,14 +8,14 @@ from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
 from gemmwise.backends.triton.kind import MAX_TILE
 from gemmwise.backends.triton.legality import MAX_STAGES, MAX_SWIZZLE
-from gemmwise.config import Config
-from gemmwise.gpus import Gpu
-from gemmwise.integrations.source import Source
-from gemmwise.problem import Problem
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.integrations.ranker import Ranker
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Problem
 
 
 def fastest_first(
-    source: Source, backend: str, base: str, problem: Problem, gpu: Gpu, configs: Sequence[Config]
+    source: Ranker, backend: str, base: str, problem: Problem, gpu: Gpu, configs: Sequence[Config]
 ) -> list[list[int]]:
     """Every index of `configs`, in groups that differ at most in swizzle and further knobs.
 

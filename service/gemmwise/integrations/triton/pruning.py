@@ -8,17 +8,17 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu, find_gpu
+from gemmwise.hardware.gpus import Gpu, find_gpu
 from gemmwise.integrations.notices import log, warn_once
+from gemmwise.integrations.ranker import Ranker
 from gemmwise.integrations.reporting import Reporter, toolchain
-from gemmwise.integrations.source import Source
 from gemmwise.integrations.triton.arguments import described
 from gemmwise.integrations.triton.knobs import fields_of
 from gemmwise.integrations.triton.reading import Launch, UnreadError, read
-from gemmwise.problem import Problem
-from gemmwise.timing import Conditions, Timing, TimingBatch
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import Conditions, Timing, TimingBatch
 
 if TYPE_CHECKING:
     from gemmwise.integrations.triton.autotuner import Tuning
@@ -44,7 +44,7 @@ class Pruner:
     gpu: Gpu | str | int | None
     backend: str
     base: str
-    source: Source
+    source: Ranker
     reporter: Reporter | None
     scale: tuple[str, str] | None
 

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gemmwise.config import Config
-from gemmwise.errors import InputError
 from gemmwise.formats.triton_knobs import LAUNCH_OPTIONS
 from gemmwise.integrations.triton.arguments import FIELDS, Arguments, kernel_of, tensors_of
 from gemmwise.integrations.triton.body import Body, read_body
 from gemmwise.integrations.triton.knobs import config_of, unnamed_knobs
-from gemmwise.problem import Problem
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
 
 
 class UnreadError(InputError):

@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gemmwise.backends.base import Backend
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model import suspects
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.diagnosis import likely_cause
 from gemmwise.model.features import variety
 from gemmwise.model.reach import count_shapes, is_wide
 from gemmwise.model.suspects import Deviation
-from gemmwise.problem import Problem
-from gemmwise.timing import TimingBatch, WorkerTiming
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import TimingBatch, WorkerTiming
 
 _AGREEMENT = math.log(1.3)
 _DECISIVE_SHAPES = 100

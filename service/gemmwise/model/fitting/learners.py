@@ -62,7 +62,7 @@ class ConfigLearner:
         return each.predictor(self.prior).basis(self.backend) == "calibrated"
 
     def deviation(self, each: Observation) -> Deviation:
-        p = each.predictor(self.prior).predict(self.backend, each.lineup)
+        p = each.predictor(self.prior).predict(self.backend, each.candidates)
         columns = p.runtime_s, np.log(each.runtime_s / p.runtime_s), p.spread
         return Deviation(each.problem, *np.median(columns, axis=1).tolist())
 

@@ -8,37 +8,37 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gemmwise.backends.base import Backend, Lineup, lineup_of
+from gemmwise.backends.base import Backend, Candidates, candidates_of
 from gemmwise.backends.table import ConfigTable, Floats, Ints
-from gemmwise.config import Config
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.prediction import Predictor
 from gemmwise.model.scales import scale_name
-from gemmwise.problem import Problem
-from gemmwise.timing import TimingBatch
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import TimingBatch
 
 
 @dataclass(frozen=True, eq=False)
 class Observation:
-    """What one method saw of one problem. The lineup is empty if only the vendor was timed."""
+    """What one method saw of one problem. There are no candidates if only the vendor was timed."""
 
     problem: Problem
     gpu: Gpu
     scale: str
-    lineup: Lineup
+    candidates: Candidates
     runtime_s: Floats
     vendor_s: float | None
 
     def __len__(self) -> int:
-        return self.lineup.size
+        return self.candidates.size
 
     def predictor(self, calibration: Calibration) -> Predictor:
         return Predictor(self.problem, self.gpu, calibration, self.scale)
 
     def take(self, rows: Ints) -> "Observation":
-        return replace(self, lineup=self.lineup.take(rows), runtime_s=self.runtime_s[rows])
+        return replace(self, candidates=self.candidates.take(rows), runtime_s=self.runtime_s[rows])
 
     def thinned(self, limit: int) -> "Observation":
         """At most `limit` configs, spread over the order of speed but denser among the fast."""
@@ -73,9 +73,9 @@ def observe(gpu: Gpu, backend: Backend, batches: Iterable[TimingBatch]) -> list[
         order = np.lexsort(table.values[::-1])
         runtimes = np.array([medians[config] for config in configs])[order]
         if configs or None in medians:
-            lineup = lineup_of(backend, problem, gpu, table.take(order))
+            candidates = candidates_of(backend, problem, gpu, table.take(order))
             vendor_s = medians.get(None)
-            observations.append(Observation(problem, gpu, scale, lineup, runtimes, vendor_s))
+            observations.append(Observation(problem, gpu, scale, candidates, runtimes, vendor_s))
     return observations
 
 

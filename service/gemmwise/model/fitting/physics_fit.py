@@ -9,7 +9,7 @@ from gemmwise.model.constants import Constants
 from gemmwise.model.fitting.observations import Observation
 from gemmwise.model.fitting.robust import solve
 from gemmwise.model.physics import fused_forms, runtime_s
-from gemmwise.model.setting import Setting, setting_of
+from gemmwise.model.problem_terms import ProblemTerms, terms_of
 
 _MAX_ROWS = 40_000
 _PRIOR_STRENGTH = 1.0
@@ -19,7 +19,7 @@ _ORDER_EMPHASIS = 0.5
 """The share of a shape's mean error that is forgiven, since it cannot change a ranking."""
 
 
-_runtimes = fused_forms(runtime_s, [Constants], [Setting])
+_runtimes = fused_forms(runtime_s, [Constants], [ProblemTerms])
 
 
 def fit_constants(prior: Constants, observations: Sequence[Observation]) -> dict[str, float]:
@@ -29,7 +29,7 @@ def fit_constants(prior: Constants, observations: Sequence[Observation]) -> dict
     measured = np.log(np.concatenate([sample.runtime_s for sample in samples]))
     sizes = np.array([len(sample) for sample in samples])
     shapes = np.repeat(np.arange(len(samples)), sizes)
-    has_geometry = samples[0].lineup.has_geometry
+    has_geometry = samples[0].candidates.has_geometry
     free, runtimes = prior.in_use(has_geometry), _runtimes[has_geometry]
     start = np.array(list(free.values()))
 
@@ -48,7 +48,9 @@ def fit_constants(prior: Constants, observations: Sequence[Observation]) -> dict
 
 
 def _columns(each: Observation) -> Floats:
-    """The setting beside each config, so that many problems are priced at once."""
-    setting = np.array(setting_of(each.problem, each.gpu, each.scale.partition("/")[2]))
-    without_knobs = each.lineup.values[: len(each.lineup.values) - len(each.lineup.knobs)]
-    return np.vstack([np.outer(setting, np.ones(len(each))), without_knobs])
+    """The problem's terms beside each config, so that many problems are priced at once."""
+    terms = np.array(terms_of(each.problem, each.gpu, each.scale.partition("/")[2]))
+    without_knobs = each.candidates.values[
+        : len(each.candidates.values) - len(each.candidates.knobs)
+    ]
+    return np.vstack([np.outer(terms, np.ones(len(each))), without_knobs])

@@ -7,22 +7,22 @@ import numpy as np
 
 from gemmwise.backends.base import Backend
 from gemmwise.backends.custom import CustomBackend
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.accuracy import score_refit
 from gemmwise.model.calibration import Adaptation, Calibration
 from gemmwise.model.fitting.admission import admit
 from gemmwise.model.fitting.evidence import MIN_SHAPES, kinds_of
 from gemmwise.model.fitting.learners import ConfigLearner, Learner, VendorLearner
 from gemmwise.model.fitting.observations import Observation, observe, shape_lot, with_configs
+from gemmwise.model.fitting.outliers import find_outliers
 from gemmwise.model.fitting.selection import Lesson, select
 from gemmwise.model.fitting.stages import Stages, classes_of
 from gemmwise.model.fitting.verdict import compare
-from gemmwise.model.fitting.wild import find_wild
+from gemmwise.model.observed_configs import observed_configs
 from gemmwise.model.reach import Reach, count_shapes
-from gemmwise.model.repertoire import repertoire_of
 from gemmwise.model.scorecard import Scorecard
 from gemmwise.model.shipped import shipped_calibration
-from gemmwise.timing import TimingBatch
+from gemmwise.types.timing import TimingBatch
 
 MAX_ROWS = 30_000
 MAX_PROBLEMS = 2_000
@@ -69,7 +69,7 @@ def refit(
     observations = _limited(observe(gpu, backend, admitted))
     start = Calibration.unfitted(gpu, backend) if prior.is_outdated else prior
     timed = with_configs(observations)
-    configs = _lesson(ConfigLearner(backend, start), timed, find_wild(backend, start, timed))
+    configs = _lesson(ConfigLearner(backend, start), timed, find_outliers(backend, start, timed))
     vendor = _lesson(VendorLearner(start), [each for each in observations if each.vendor_s])
 
     shapes = count_shapes([each.problem for each in observations])
@@ -120,10 +120,10 @@ def _limited(observations: list[Observation]) -> list[Observation]:
 
 
 def _lesson(
-    learner: Learner, observations: Sequence[Observation], wild: Sequence[Observation] = ()
+    learner: Learner, observations: Sequence[Observation], outliers: Sequence[Observation] = ()
 ) -> Lesson:
     kinds = kinds_of(learner, observations)
-    return select(learner, kinds, wild) if kinds else Lesson([], learner.prior, Reach(), [], [])
+    return select(learner, kinds, outliers) if kinds else Lesson([], learner.prior, Reach(), [], [])
 
 
 def _adapted(
@@ -135,7 +135,7 @@ def _adapted(
         unseen = [(trial.fit, trial.observation) for trial in configs.trials]
         fit = stages.spreads(fit, unseen, classes_of(timed), _RANGE_MARGIN)
         if isinstance(backend, CustomBackend):
-            fit = replace(fit, repertoire=repertoire_of(each.lineup.table for each in timed))
+            fit = replace(fit, repertoire=observed_configs(each.candidates.table for each in timed))
         fit = stages.screen(fit, timed)
     # On a GPU that differs, cuBLAS does too, even where its wider range would hide that.
     timed_widely = {name.partition(":")[0] for name in vendor.reach.wide}

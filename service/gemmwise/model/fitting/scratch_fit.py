@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gemmwise.backends.base import Backend
-from gemmwise.errors import InputError
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.fitting.observations import Observation, shape_lot, split_by_shape, with_configs
 from gemmwise.model.fitting.stages import Stages, classes_of
 from gemmwise.model.fitting.training import FIRST_RECIPE, TUNING_RECIPE, Recipe
 from gemmwise.model.fitting.vendor_fit import fit_vendor
 from gemmwise.model.shipped import nearest
+from gemmwise.types.errors import InputError
 
 FULL_RECIPE = Recipe(
     hidden=(128, 64, 48), max_steps=200_000, max_epochs=400, rate=6e-3, decay=0.06, input_noise=0.02

@@ -37,12 +37,12 @@ class Lesson(NamedTuple):
     trials: list[Trial]
 
 
-def select(learner: Learner, kinds: Sequence[Kind], wild: Sequence[Observation] = ()) -> Lesson:
-    """`wild` shapes are fitted, since fits are robust, but would decide any score they were in."""
+def select(learner: Learner, kinds: Sequence[Kind], outliers: Sequence[Observation] = ()) -> Lesson:
+    """`outliers` are fitted, since fits are robust, but would decide any score they were in."""
     # Few shapes can move a calibrated model's level, but cannot teach it a ranking.
     steps = learner.steps(any(kind.is_wide or not kind.is_calibrated for kind in kinds))
     folds = _folds(kinds)
-    trials = _cross_validated(learner, kinds, folds, steps, wild)
+    trials = _cross_validated(learner, kinds, folds, steps, outliers)
 
     doubt = _DOUBT_OF_CALIBRATED if any(k.is_calibrated for k in kinds) else _DOUBT_OF_GUESSED
     best = 0
@@ -96,7 +96,7 @@ def _cross_validated(
     kinds: Sequence[Kind],
     folds: Sequence[int],
     steps: int,
-    wild: Sequence[Observation],
+    outliers: Sequence[Observation],
 ) -> list[list[Trial]]:
     """By step, and then in one order of problems."""
     trials: list[list[Trial]] = [[] for _ in range(steps)]
@@ -106,7 +106,7 @@ def _cross_validated(
             (kind, each)
             for kind in kinds
             for each in kind.observations
-            if fold_of(each) == fold and each not in wild
+            if fold_of(each) == fold and each not in outliers
         ]
         if not unseen:
             continue

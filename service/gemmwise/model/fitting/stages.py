@@ -17,8 +17,8 @@ from gemmwise.model.fitting.observations import Observation
 from gemmwise.model.fitting.physics_fit import fit_constants
 from gemmwise.model.fitting.training import Example, Recipe, train_correction
 from gemmwise.model.fitting.vendor_fit import fit_process
+from gemmwise.model.observed_configs import proposals
 from gemmwise.model.prediction import Prediction
-from gemmwise.model.repertoire import proposals
 from gemmwise.model.scales import offset_of
 
 COVERAGE = 0.9
@@ -63,7 +63,7 @@ class Stages:
         classes = classes_of(observations)
         families = [
             classes.index(precision_class(each.problem)) * len(kernels)
-            + each.lineup.table.values[0]
+            + each.candidates.table.values[0]
             for each in observations
         ]
         level, factors, offsets = fit_levels(
@@ -120,10 +120,10 @@ class Stages:
         """
         uncorrected, start = replace(base, corrections=()), next(reversed(base.corrections), None)
         examples = []
-        knob_features = knobs.feature_names(each.lineup.table for each in observations)
+        knob_features = knobs.feature_names(each.candidates.table for each in observations)
         for each in observations:
             modelled_s = self._predict(uncorrected, each).modelled_s
-            _, features = each.predictor(base).features(each.lineup, knob_features)
+            _, features = each.predictor(base).features(each.candidates, knob_features)
             residuals = np.log(
                 without_offset(each.runtime_s, base.offsets[each.scale]) / modelled_s
             )
@@ -154,7 +154,7 @@ class Stages:
             error = margin * np.abs(np.log(prediction.runtime_s / each.runtime_s))
             if fit.corrections:
                 last = fit.corrections[-1]
-                _, features = each.predictor(fit).features(each.lineup, last.knob_features)
+                _, features = each.predictor(fit).features(each.candidates, last.knob_features)
                 error /= last.apply(features).noise
             contenders = each.runtime_s <= CONTENDER_RATIO * each.runtime_s.min()
             errors[precision_class(each.problem)][variety(each.problem)].append(error[contenders])
@@ -186,14 +186,14 @@ class Stages:
 
     def _screening_losses(self, base: Calibration, each: Observation) -> Floats:
         predictor = each.predictor(base)
-        lineup = proposals(each.problem, each.gpu, self.backend, base)
-        fields = (lineup, *(predictor.contenders(lineup, count) for count in _CONTENDERS))
+        candidates = proposals(each.problem, each.gpu, self.backend, base)
+        fields = (candidates, *(predictor.contenders(candidates, count) for count in _CONTENDERS))
         best = np.log([predictor.predict(self.backend, field).modelled_s.min() for field in fields])
         losses: Floats = best[1:] - best[0]
         return losses
 
     def _predict(self, base: Calibration, each: Observation) -> Prediction:
-        return each.predictor(base).predict(self.backend, each.lineup)
+        return each.predictor(base).predict(self.backend, each.candidates)
 
 
 def classes_of(observations: Sequence[Observation]) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 from gemmwise.backends.base import Backend
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.fitting.observations import Observation, shape_lot
-from gemmwise.model.repertoire import proposals
+from gemmwise.model.observed_configs import proposals
 
 FOLDS = 5
 
@@ -37,7 +37,7 @@ def fold_of(each: Observation) -> int:
 
 
 def score_configs(backend: Backend, calibration: Calibration, each: Observation) -> Score:
-    runtimes = each.predictor(calibration).predict(backend, each.lineup)
+    runtimes = each.predictor(calibration).predict(backend, each.candidates)
     error = np.abs(np.log(runtimes.runtime_s / each.runtime_s))
     picked_s = each.runtime_s[runtimes.modelled_s.argmin()]
     regret = min(math.log(picked_s / each.runtime_s.min()), _MAX_LOG_REGRET)
@@ -52,10 +52,12 @@ def score_vendor(calibration: Calibration, each: Observation) -> Score:
 
 def drift(backend: Backend, prior: Calibration, fit: Calibration, each: Observation) -> float:
     """The timed configs cannot show what a fit does to the others, but `prior` knows those."""
-    lineup = proposals(each.problem, each.gpu, backend, prior)
-    if not lineup.size:
+    candidates = proposals(each.problem, each.gpu, backend, prior)
+    if not candidates.size:
         return 0.0
-    known_s, new_s = (each.predictor(c).predict(backend, lineup).modelled_s for c in (prior, fit))
+    known_s, new_s = (
+        each.predictor(c).predict(backend, candidates).modelled_s for c in (prior, fit)
+    )
     return math.log(known_s[new_s.argmin()] / known_s.min())
 
 

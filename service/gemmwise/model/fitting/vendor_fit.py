@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from gemmwise.backends.table import Floats
-from gemmwise.gpus import Gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.model import vendor
 from gemmwise.model.calibration import Calibration
 from gemmwise.model.features import precision_class

@@ -1,0 +1,98 @@
+"""Compiling kernels into cached libraries. Needs nvcc and CUTLASS's headers, but no GPU.
+
+Kernels share most of what the compiler instantiates, so a library holds several. Beside the
+libraries, a small file for each kernel names the one that holds it.
+"""
+
+import hashlib
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from gemmwise.types.failures import is_toolchain_failure
+from gemmwise_kernels.cutlass.source import TEMPLATES, Kernel, source_of
+from gemmwise_kernels.cutlass.toolchain import find_headers, find_nvcc
+from gemmwise_kernels.processes.compile_pool import CannotCompileError
+
+Failures = dict[Kernel, str]
+
+_ERROR = re.compile(r"^.*\b(?:error|fatal)\b *: *(.*)", re.MULTILINE)
+_LONGEST_REASON = 500
+
+
+def library_of(kernel: Kernel, folder: Path) -> Path | None:
+    try:
+        library = folder / (folder / kernel.symbol).read_text().strip()
+    except FileNotFoundError:
+        return None
+    return library if library.is_file() else None
+
+
+def build(kernels: Sequence[Kernel], folder: Path) -> Failures:
+    """They must be of one family. One that does not compile spares the others."""
+    if not kernels or (output := _compile(kernels, folder)) is None:
+        return {}
+    if is_toolchain_failure(f"compile error: {output}"):
+        raise CannotCompileError(f"nvcc cannot work on this machine: {output[-_LONGEST_REASON:]}")
+    if len(kernels) == 1:
+        _rule_out_the_toolchain(kernels[0], folder)
+        return {kernels[0]: f"compile error: {_first_error(output)}"}
+    # Only a build of its own convicts a kernel.
+    if suspects := _suspects(kernels, output):
+        groups = [
+            [each for each in kernels if each not in suspects],
+            *([each] for each in suspects),
+        ]
+    else:
+        groups = [list(kernels[::2]), list(kernels[1::2])]
+    return {kernel: why for group in groups for kernel, why in build(group, folder).items()}
+
+
+def _first_error(output: str) -> str:
+    message = first[1] if (first := _ERROR.search(output)) else output[-_LONGEST_REASON:]
+    return message.strip()[:_LONGEST_REASON]
+
+
+def _rule_out_the_toolchain(kernel: Kernel, folder: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+        output = _nvcc(f"{kernel.preamble}\n", kernel, Path(scratch, "empty.so"))
+    if output is not None:
+        raise CannotCompileError(f"nvcc fails even with no kernel: {_first_error(output)}")
+
+
+def _nvcc(source: str, like: Kernel, library: Path) -> str | None:
+    """Its output, if it fails."""
+    library.with_suffix(".cu").write_text(source)
+    command = [
+        find_nvcc(), *like.flags, f"-gencode=arch=compute_{like.target},code=sm_{like.target}",
+        f"-I{TEMPLATES}", f"-I{find_headers()}", f"{library.stem}.cu", "-o", library.name,
+    ]  # fmt: skip
+    result = subprocess.run(command, cwd=library.parent, capture_output=True, check=False)
+    return (result.stdout + result.stderr).decode(errors="replace") if result.returncode else None
+
+
+def _compile(kernels: Sequence[Kernel], folder: Path) -> str | None:
+    """nvcc's output, if it fails."""
+    source = source_of(kernels)
+    library = folder / f"{hashlib.sha256(source.encode()).hexdigest()[:16]}.so"
+    folder.mkdir(parents=True, exist_ok=True)
+    # Each file is moved into place whole, so that builds may overlap or be interrupted.
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+        draft = Path(scratch, library.name)
+        if (output := _nvcc(source, kernels[0], draft)) is not None:
+            return output
+        draft.with_suffix(".cu").replace(library.with_suffix(".cu"))
+        draft.replace(library)
+        for kernel in kernels:
+            draft.write_text(library.name)
+            draft.replace(folder / kernel.symbol)
+    return None
+
+
+def _suspects(kernels: Sequence[Kernel], output: str) -> list[Kernel]:
+    """Under an error, nvcc lists the instantiations that led to it. The last is the kernel's."""
+    traces = (trace.partition("warning")[0] for trace in _ERROR.split(output)[2::2])
+    named = {symbol for trace in traces for symbol in re.findall(r"Spec_(\w+)", trace)[-1:]}
+    return [kernel for kernel in kernels if kernel.symbol in named]

@@ -1,0 +1,165 @@
+"""Inductor's own lowering of a problem, stopped where it would choose among configs.
+
+All of `torch._inductor` is private, which ties this file to the releases that it is tested on.
+"""
+
+import contextlib
+import copy
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch._inductor import choices
+from torch._inductor import config as inductor_config
+from torch._inductor.debug import DebugContext
+from torch._inductor.graph import GraphLowering
+from torch._inductor.kernel import bmm, mm
+from torch._inductor.lowering import lowerings
+from torch._inductor.virtualized import V
+from torch._subclasses import FakeTensorMode
+
+from gemmwise.backends.inductor.operation import operation
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Problem
+from gemmwise_kernels.inductor.target import DEVICE, impersonate
+from gemmwise_kernels.triton.tensors import TORCH_DTYPES, storage_elements, view_as
+
+
+class Offer(NamedTuple):
+    """What the lowering asks Inductor's heuristics about."""
+
+    inputs: Any
+    templates: list[Any]
+    operation: str
+    overrides: dict[str, dict[str, Any]]
+
+
+class _Offered(Exception):
+    pass
+
+
+class _Stop(choices.InductorChoices):
+    def get_template_configs(
+        self, kernel_inputs: Any, templates: Any, op_name: str, kwarg_overrides: Any = None
+    ) -> Any:
+        # Later releases ask about other kernels first, and give those other inputs.
+        if not any(each.uid.startswith(("triton::", "decompose_k")) for each in templates):
+            return []
+        raise _Offered(Offer(kernel_inputs, templates, op_name, kwarg_overrides or {}))
+
+
+class Lowering:
+    def __init__(self, problem: Problem, gpu: Gpu) -> None:
+        self._problem, self._gpu = problem, gpu
+        impersonate(gpu)
+        self._fake_mode = FakeTensorMode()
+        with self._fake_mode:
+            tensors = _inputs(problem)
+        self.input_names = tuple(tensors)
+        placeholders = torch.fx.Graph()
+        nodes = {name: placeholders.placeholder(name) for name in tensors}
+        output = placeholders.output(())
+        self._graph = GraphLowering(torch.fx.GraphModule({}, placeholders), is_inference=True)
+        with self.active(), V.set_choices_handler(_Stop()):
+            self._graph.args_iter = iter(tensors.values())
+            boxes = [self._graph.run_node(node) for node in nodes.values()]
+            # A lowering may read the notes on its node.
+            self._graph.current_node = output
+            try:
+                _lower(problem, boxes)
+            except _Offered as stop:
+                self.offer: Offer = stop.args[0]
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        impersonate(self._gpu)
+        is_tf32 = self._problem.types.multiplied.name == "tf32"
+        torch.backends.cuda.matmul.fp32_precision = "tf32" if is_tf32 else "ieee"
+        with V.set_graph_handler(self._graph), V.set_fake_mode(self._fake_mode):
+            yield
+
+    def template(self, config: Config) -> Any:
+        """Inductor's TritonTemplateCaller for exactly this config."""
+        inputs, _, name, overrides = self.offer
+        template = self._template_of(config.kernel)
+        # The heuristic is a singleton. Its copy derives the other options, but must not clamp.
+        heuristic = copy.copy(heuristic_of(template, name))
+        tile = {f"block_{axis}": getattr(config, f"tile_{axis}") for axis in "mnk"}
+        launch = {"num_stages": config.stages, "num_warps": config.warps, "group_m": config.swizzle}
+        wanted = dataclasses.replace(heuristic.mm_configs[0], **tile, **launch)
+        heuristic.mm_configs = heuristic.exhaustive_configs = [wanted]
+        heuristic.should_scale_configs = False
+        heuristic._filter_configs = list
+        # Both fp8 templates get the same overrides, even one that this lowering did not offer.
+        override: dict[str, Any] = next(iter(overrides.values()), {})
+        with self.active():
+            (options,) = heuristic.get_template_configs(inputs, name)
+            return template.generate(
+                **(options.to_kwargs() | override | {"num_warps": config.warps}),
+                **heuristic.get_extra_kwargs(inputs, name),
+                input_nodes=heuristic.adjust_kernel_inputs(inputs, name).nodes(),
+                layout=inputs.output_layout(flexible=False),
+            )
+
+    def subgraph(self, split_k: int) -> str:
+        """The module that Inductor generates to time one split of decompose-K."""
+        inputs = self.offer.inputs
+        with self.active():
+            choice = vars(mm)["decompose_k_subgraph_template"].generate(
+                inputs.nodes(), inputs.output_layout(flexible=False), split_k
+            )
+            graph = GraphLowering(choice.gm, choice.example_inputs, is_inference=True)
+            untuned = inductor_config.patch(max_autotune=False, max_autotune_gemm_backends="ATEN")
+            with V.set_graph_handler(graph), V.set_debug_handler(DebugContext()), untuned:
+                graph.run(*choice.example_inputs)
+                source: str = graph.codegen()[0].value
+        return source
+
+    def _template_of(self, kernel: str) -> Any:
+        if kernel == "tiled":
+            return bmm.bmm_template if self._problem.batch > 1 else mm.mm_template
+        if self._problem.types.is_fp8:
+            return mm.scaled_mm_device_tma_epilogue_scaling_template
+        return mm.persistent_tma_mm_template
+
+
+def heuristic_of(template: Any, operation: str) -> Any:
+    # The function's own module moved in torch 2.14.
+    return vars(choices)["get_template_heuristic"](template.uid, DEVICE.type, operation)
+
+
+def _inputs(problem: Problem) -> dict[str, torch.Tensor]:
+    """Named as in `Operands`, in the order that the operation takes them."""
+
+    def empty(dtype: str, *shape: int) -> torch.Tensor:
+        return torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=DEVICE)
+
+    def matrix(operand: str) -> torch.Tensor:
+        storage = empty(getattr(problem, operand).dtype.name, storage_elements(problem, operand))
+        return view_as(problem, operand, storage)
+
+    factors = {"a": matrix("a"), "b": matrix("b")}
+    added = {"c": matrix("d")} if problem.beta else {}
+    if problem.bias:
+        added = {"bias": empty(problem.d.dtype.name, problem.n)}
+    if not problem.types.is_fp8:
+        return added | factors
+    by_row = problem.scaling == "row"
+    scales = {
+        "scale_a": empty("fp32", *((problem.m, 1) if by_row else ())),
+        "scale_b": empty("fp32", *((1, problem.n) if by_row else ())),
+    }
+    return factors | scales | added
+
+
+def _lower(problem: Problem, boxes: list[Any]) -> None:
+    aten = torch.ops.aten
+    name = operation(problem)
+    if name == "scaled_mm":
+        dtype = TORCH_DTYPES[problem.d.dtype.name]
+        lowering = lowerings[aten._scaled_mm.default]
+        lowering(*boxes, out_dtype=dtype, use_fast_accum=problem.fast_accum)
+    else:
+        lowerings[getattr(aten, "_int_mm" if name == "int_mm" else name).default](*boxes)

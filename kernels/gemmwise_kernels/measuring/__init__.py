@@ -1,0 +1,1 @@
+"""Checking and timing kernels, with the vendor library beside them."""

@@ -1,0 +1,311 @@
+"""Checking and timing many configs of one problem, with the vendor library beside them."""
+
+import abc
+import contextlib
+import functools
+import random
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import triton
+
+from gemmwise.backends.base import Backend
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.config import Config
+from gemmwise.types.errors import GemmwiseError
+from gemmwise.types.failures import is_toolchain_failure
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import WRONG_RESULT, Conditions, Timing
+from gemmwise_kernels.measuring import known_good
+from gemmwise_kernels.measuring.check import Checker
+from gemmwise_kernels.measuring.reference import random_inputs
+from gemmwise_kernels.measuring.timer import Timer
+from gemmwise_kernels.measuring.vendor import Call, vendor_call
+from gemmwise_kernels.processes.compile_pool import CannotCompileError
+from gemmwise_kernels.processes.reasons import is_out_of_memory, reason_for
+from gemmwise_kernels.triton.device_info import cuda_device, environment, gpu_of
+from gemmwise_kernels.triton.launcher import Launcher
+from gemmwise_kernels.triton.loading import device_arch, load
+from gemmwise_kernels.triton.plan import BACKEND, Plan, make_plans
+from gemmwise_kernels.triton.pool import CompilePool
+from gemmwise_kernels.triton.tensors import dense_batch_strides
+
+# Everything runs once. What is within reach of the best runs three times, the leaders ten.
+_WITHIN_REACH = 2.0
+_LEADERS = 16
+
+Calls = Mapping[Config | None, Call]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A problem's configs, checked: those that are right as calls, the rest as failures."""
+
+    problem: Problem
+    calls: Calls
+    failures: tuple[Timing, ...]
+
+
+class Loaded(NamedTuple):
+    """A config, bound to a checker's operands."""
+
+    write_output: Call
+    """Runs it once, so that the checker can judge the output."""
+    call: Call
+    """What is timed."""
+    roundings: int = 1
+    """More than 1 if partial sums pass through the output, in its type."""
+
+
+class BaseMeasurer(abc.ABC):
+    """Checks and samples alike for every backend. A subclass compiles and loads the kernels."""
+
+    backend: Backend
+    most_runs = 12
+    """Of one config: its check, one that stalled, and ten timed ones."""
+
+    def __init__(self, device: torch.device, gpu: Gpu) -> None:
+        self._device = device
+        self.gpu = gpu
+        self._random = random.Random(0)
+
+    @abc.abstractmethod
+    def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> object:
+        """Start compiling in the background."""
+
+    @abc.abstractmethod
+    def await_compiled(self, problem: Problem, configs: Sequence[Config]) -> None:
+        """Do the slow part of `prepare`, in which no config runs."""
+
+    @abc.abstractmethod
+    def _load(
+        self, problem: Problem, configs: Sequence[Config], checker: Checker
+    ) -> Iterator[Loaded | str]:
+        """For each config in turn, how to run it or why it cannot run."""
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(
+            self.gpu.name,
+            self.backend.name,
+            kernel_version=self.backend.kernel_version,
+            environment=environment(self._device),
+        )
+
+    def check_health(self) -> None:
+        """Raise unless a known-good kernel compiles, runs and is right."""
+        configs = [self._known_good_config()]
+        try:
+            failures = self.prepare(known_good.PROBLEM, configs, with_vendor=False).failures
+            reason = failures[0].failure if failures else None
+        except GemmwiseError:
+            raise
+        except Exception as error:  # A broken toolchain raises any type.
+            reason = reason_for("crash", error)
+        if reason:
+            raise GemmwiseError(
+                f"a known-good kernel failed with torch {torch.__version__} and Triton "
+                f"{triton.__version__}, so nothing was measured: {reason}"
+            )
+
+    def _known_good_config(self) -> Config:
+        return known_good.CONFIG
+
+    def measure_all(
+        self, work: Mapping[Problem, Sequence[Config]]
+    ) -> Iterator[tuple[Problem, list[Timing]]]:
+        """Time one problem after another, while the pool compiles for the later ones.
+
+        A problem whose float64 reference does not fit in memory gets no timings.
+        """
+        for problem, configs in work.items():
+            self.compile_ahead(problem, configs)
+        for problem, configs in work.items():
+            try:
+                timings = self.measure(self.prepare(problem, configs))
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                timings = []
+            yield problem, timings
+
+    def prepare(
+        self, problem: Problem, configs: Sequence[Config], *, with_vendor: bool = True
+    ) -> Prepared:
+        """Compile legal configs, run each once on a poisoned output, and check every element."""
+        checker = Checker(problem, self._device)
+        wrong = torch.zeros(len(configs), dtype=torch.int64, device=self._device)
+        calls: dict[Config | None, Call] = {}
+        failures = {}
+        loads = self._load(problem, configs, checker)
+        for config, loaded, count in zip(configs, loads, wrong, strict=True):
+            if isinstance(loaded, str):
+                failures[config] = _of_the_config(loaded)
+                continue
+            calls[config] = loaded.call
+            loaded.write_output()
+            checker.tally(count, loaded.roundings)
+        for config, count in zip(configs, wrong.tolist(), strict=True):
+            if count:
+                del calls[config]
+                failures[config] = _wrong_result(count)
+        if problem.types.is_fp8:
+            # The inputs that make fp8 checkable draw less power than real ones, and so run faster.
+            realistic = random_inputs(problem, checker.operands.d)
+            checker.operands.a.copy_(realistic.a)
+            checker.operands.b.copy_(realistic.b)
+        if with_vendor and (vendor := vendor_call(problem, checker.operands)):
+            calls[None] = vendor
+        rows = (Timing(problem, config, failure=reason) for config, reason in failures.items())
+        return Prepared(problem, calls, tuple(rows))
+
+    def measure(self, prepared: Prepared) -> list[Timing]:
+        calls = prepared.calls
+        samples: dict[Config | None, list[float]] = {config: [] for config in calls}
+
+        def run(configs: Iterable[Config | None], repeats: int) -> dict[Config | None, float]:
+            for config, times in self._sample(
+                {c: calls[c] for c in configs}, repeats, _host_lead
+            ).items():
+                samples[config] += times
+            return {config: statistics.median(times) for config, times in samples.items()}
+
+        medians = run(calls, 1)
+        best = min((time for config, time in medians.items() if config), default=0.0)
+        # A stall of the host between two kernels counts as their time, and only ever adds to it.
+        slow = (c for c in calls if c and medians[c] >= _WITHIN_REACH * best)
+        doubted: Calls = {c: calls[c] for c in slow if _host_lead(c) > 1}
+        if doubted:
+            for config, (time,) in self._sample(doubted, 1, _host_lead).items():
+                medians[config] = samples[config][0] = min(medians[config], time)
+        medians = run((c for c in calls if c is None or medians[c] < _WITHIN_REACH * best), 2)
+        order = sorted(calls, key=lambda config: medians[config] if config else 0.0)
+        medians = run(order[: _LEADERS + 1], 7)
+        timed = (Timing(prepared.problem, config, time) for config, time in medians.items())
+        return [*timed, *prepared.failures]
+
+    def examine(
+        self, problem: Problem, config: Config | None, before_run: Callable[[], object]
+    ) -> str | None:
+        """Run one config alone on fresh operands, waiting for each run. Gives its failure, if any.
+
+        Whatever goes wrong after `before_run` is this config's doing.
+        """
+        checker = Checker(problem, self._device)
+        checker.count_wrong()  # Compiles the check, and waits for the reference.
+        before_run()
+        if config is None:
+            call = vendor_call(problem, checker.operands)
+            for _ in range(self.most_runs):
+                before_run()
+                if call:
+                    call()
+                checker.count_wrong()
+            return None
+        (loaded,) = self._load(problem, [config], checker)
+        if isinstance(loaded, str):
+            return _of_the_config(loaded)
+        for _ in range(self.most_runs):
+            before_run()
+            loaded.write_output()
+            if count := checker.count_wrong(loaded.roundings):
+                return _wrong_result(count)
+        return None
+
+    def duel(self, problem: Problem, config: Config, repeats: int) -> tuple[float, float | None]:
+        """Fresh median times of a config and of the vendor library, taken in turn and alike."""
+        prepared = self.prepare(problem, [config])
+        if prepared.failures:
+            raise GemmwiseError(f"{problem}: {config}: {prepared.failures[0].failure}")
+        samples = self._sample(prepared.calls, repeats, lambda _: _host_lead(None))
+        vendor = samples.get(None)
+        return statistics.median(samples[config]), statistics.median(vendor) if vendor else None
+
+    def _sample(
+        self, calls: Calls, repeats: int, lead: Callable[[Config | None], int]
+    ) -> dict[Config | None, list[float]]:
+        """Time calls in shuffled rounds, so that a drifting clock favours none of them."""
+        order = [c for _ in range(repeats) for c in self._random.sample(list(calls), len(calls))]
+        samples: dict[Config | None, list[float]] = {config: [] for config in calls}
+        for config, time in zip(
+            order, self._timer.time([(calls[c], lead(c)) for c in order]), strict=True
+        ):
+            samples[config].append(time)
+        return samples
+
+    @functools.cached_property
+    def _timer(self) -> Timer:
+        return Timer(self._device)
+
+
+class Measurer(BaseMeasurer):
+    """For our own kernels."""
+
+    backend = BACKEND
+
+    def __init__(self, device: torch.device, gpu: Gpu, pool: CompilePool) -> None:
+        super().__init__(device, gpu)
+        self._pool = pool
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, processes: int | None = None) -> Iterator["Measurer"]:
+        """A measurer for the current CUDA device."""
+        device = cuda_device()
+        gpu = gpu_of(device)
+        with CompilePool(device_arch(device), processes) as pool:
+            yield cls(device, gpu, pool)
+
+    def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> list[Plan]:
+        plans = make_plans(problem, self.gpu, configs)
+        self._pool.submit(binary for plan in plans for binary in plan.binaries)
+        return plans
+
+    def await_compiled(self, problem: Problem, configs: Sequence[Config]) -> None:
+        for plan in self.compile_ahead(problem, configs):
+            if not self._compile_failure(plan):
+                for binary in plan.binaries:
+                    load(binary, self._device)
+
+    def _load(
+        self, problem: Problem, configs: Sequence[Config], checker: Checker
+    ) -> Iterator[Loaded | str]:
+        for plan in self.compile_ahead(problem, configs):
+            yield self._compile_failure(plan) or load_plan(problem, plan, checker)
+
+    def _compile_failure(self, plan: Plan) -> str | None:
+        limit = self.gpu.smem_per_block_kib * 1024
+        for binary in plan.binaries:
+            compiled = self._pool.result(binary)
+            if compiled.failure:
+                return compiled.failure
+            if compiled.smem_bytes > limit:
+                return f"needs {compiled.smem_bytes:,} bytes of shared memory; {limit:,} fit"
+        return None
+
+
+def load_plan(problem: Problem, plan: Plan, checker: Checker) -> Loaded:
+    launcher = Launcher(problem, plan, checker.operands.d.device, dense_batch_strides(problem))
+    return Loaded(
+        functools.partial(checker.run, launcher), functools.partial(launcher, checker.operands)
+    )
+
+
+def _of_the_config(reason: str) -> str:
+    if is_toolchain_failure(reason):
+        raise CannotCompileError(f"the toolchain is at fault, so no config is blamed: {reason}")
+    return reason
+
+
+def _wrong_result(count: int) -> str:
+    return f"{WRONG_RESULT}: {count:,} elements are out of tolerance"
+
+
+def _host_lead(config: Config | None) -> int:
+    """cuBLAS takes the host longest between two kernels; a lone kernel needs no lead."""
+    if config is None or config.kernel == "decompose_k":
+        return 6
+    return 2 if config.split_k > 1 or config.split_k_kind == "stream_k" else 1

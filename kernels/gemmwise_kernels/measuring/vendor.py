@@ -1,0 +1,101 @@
+"""The call that a PyTorch user would make for a problem: cuBLAS, or CUTLASS for some."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import torch
+
+from gemmwise.backends.triton.access import ragged_along_lines
+from gemmwise.types.problem import Problem
+from gemmwise_kernels.triton.tensors import Operands
+
+Call = Callable[[], object]
+
+
+def vendor_call(problem: Problem, operands: Operands) -> Call | None:
+    """A warmed-up call, or None if PyTorch has no single operation for this problem."""
+    call = _choose(problem, operands)
+    if call is not None:
+        try:
+            call()
+        except (RuntimeError, ValueError):
+            # PyTorch refuses many sizes and layouts of its 8-bit and grouped operations.
+            return None
+    return call
+
+
+def _choose(problem: Problem, operands: Operands) -> Call | None:
+    a, b, d = operands.a, operands.b, operands.d
+    inputs = problem.types.multiplied.name
+    has_epilogue = problem.bias or problem.beta or problem.activation
+    if problem.groups:
+        return None if has_epilogue else _grouped(problem, operands)
+    if problem.types.is_fp8:
+        return None if problem.beta or problem.activation else _scaled(problem, operands)
+    if a.dtype != b.dtype:
+        return None
+    if inputs == "int8":
+        is_plain = d.dtype == torch.int32 and not has_epilogue
+        return (lambda: torch._int_mm(a, b, out=d)) if is_plain else None
+    if d.dtype != a.dtype:
+        multiply = torch.bmm if a.dim() == 3 else torch.mm
+        return None if has_epilogue else lambda: multiply(a, b, out_dtype=d.dtype, out=d)
+    call = _dense(problem, operands)
+    return call and _with_tf32(call, inputs == "tf32") if a.dtype == torch.float32 else call
+
+
+def _dense(problem: Problem, operands: Operands) -> Call | None:
+    a, b, d, c, bias = operands[:5]
+    if bias is not None and c is not None:
+        return None
+    addend = c if bias is None else bias
+    if problem.activation:
+        if bias is None or problem.activation not in ("relu", "gelu_tanh"):
+            return None
+        gelu = problem.activation != "relu"
+        return lambda: torch._addmm_activation(bias, a, b, use_gelu=gelu, out=d)
+    if addend is None:
+        multiply = torch.bmm if a.dim() == 3 else torch.mm
+        return lambda: multiply(a, b, out=d)
+    multiply_add = torch.baddbmm if a.dim() == 3 else torch.addmm
+    return lambda: multiply_add(addend, a, b, out=d)
+
+
+def _scaled(problem: Problem, operands: Operands) -> Call:
+    one = torch.ones((), device=operands.d.device)
+    scale_a = one if operands.scale_a is None else operands.scale_a.view(-1, 1)
+    scale_b = one if operands.scale_b is None else operands.scale_b.view(1, -1)
+    return lambda: torch._scaled_mm(
+        operands.a,
+        operands.b,
+        scale_a,
+        scale_b,
+        bias=operands.bias,
+        out_dtype=operands.d.dtype,
+        use_fast_accum=problem.fast_accum,
+        out=operands.d,
+    )
+
+
+def _grouped(problem: Problem, operands: Operands) -> Call | None:
+    # A misaligned group trips an assertion on the device, which ends the CUDA context.
+    needs_alignment = problem.group_axis != "m" or ragged_along_lines(problem, "a")
+    if problem.precision != "TST" or (
+        needs_alignment and any(size % 8 for size in problem.groups or ())
+    ):
+        return None
+    return lambda: torch._grouped_mm(operands.a, operands.b, offs=operands.offsets)
+
+
+def _with_tf32(call: Call, allowed: bool) -> Call:
+    return _fp32_precision("tf32" if allowed else "ieee")(call)
+
+
+@contextlib.contextmanager
+def _fp32_precision(precision: str) -> Iterator[None]:
+    before = torch.backends.cuda.matmul.fp32_precision
+    torch.backends.cuda.matmul.fp32_precision = precision
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = before

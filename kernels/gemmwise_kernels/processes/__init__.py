@@ -1,0 +1,1 @@
+"""Child processes that compile or run kernels, and may crash or hang."""

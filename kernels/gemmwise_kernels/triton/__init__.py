@@ -1,0 +1,1 @@
+"""Our Triton kernels: planning, compiling and launching them."""

@@ -1,0 +1,176 @@
+"""The public door: a matmul that picks its config from the model, with no tuning run."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+import torch
+from torch.autograd import forward_ad
+from triton.runtime.errors import OutOfResources
+
+import gemmwise
+from gemmwise.backends.triton.legality import fits_in_memory
+from gemmwise.types.errors import GemmwiseError, InputError
+from gemmwise.types.problem import Problem
+from gemmwise_kernels.triton.describe import Options, describe, empty_output
+from gemmwise_kernels.triton.device_info import gpu_of
+from gemmwise_kernels.triton.gradient import register_gradient
+from gemmwise_kernels.triton.launch import check_device, checked_launcher
+from gemmwise_kernels.triton.launcher import Launcher
+from gemmwise_kernels.triton.tensors import Operands, allocator
+
+_MAX_REMEMBERED = 8192
+_TENSOR_NAMES = ("a", "b", "c", "bias", "scale_a", "scale_b", "offsets")
+_PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter, type(None)}
+
+
+def matmul(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    *,
+    bias: torch.Tensor | None = None,
+    c: torch.Tensor | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    activation: str | None = None,
+    scale_a: torch.Tensor | None = None,
+    scale_b: torch.Tensor | None = None,
+    offsets: torch.Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    fast_accum: bool = True,
+) -> torch.Tensor:
+    """Compute `activation(alpha * scale_a * scale_b * (a @ b) + bias + beta * c)`.
+
+    Batch dimensions broadcast as in `torch.matmul`. With `offsets`, the int32 ends of the groups,
+    this is a grouped mm as in `torch._grouped_mm`. fp32 uses TF32 if torch's own setting allows.
+    Raises InputError for shapes, types or devices that do not match.
+    """
+    tensors = (a, b, c if beta != 0 else None, bias, scale_a, scale_b, offsets)
+    run = _operator if torch.compiler.is_compiling() or _needs_dispatch(tensors) else _run
+    return run(*tensors, float(alpha), float(beta), activation, out_dtype, fast_accum)
+
+
+def _needs_dispatch(tensors: tuple[torch.Tensor | None, ...]) -> bool:
+    """Torch's dispatcher costs more than the launch, so it is used only where it has work."""
+    if forward_ad._current_level >= 0:
+        raise GemmwiseError("matmul has no forward-mode derivative; use reverse mode")
+    if tensors[0] is None or tensors[1] is None or not _PLAIN_TYPES.issuperset(map(type, tensors)):
+        for name, tensor in zip(_TENSOR_NAMES, tensors, strict=True):
+            if not isinstance(tensor, torch.Tensor) and (tensor is not None or name in ("a", "b")):
+                raise InputError(name, f"is a {type(tensor).__name__}; give a torch.Tensor")
+        return True
+    if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+        return True
+    return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+
+
+class _Remembered(NamedTuple):
+    launcher: Launcher
+    new_output: Callable[[], torch.Tensor]
+    copies: bool
+
+
+_remembered: dict[Hashable, _Remembered] = {}
+_remembering = threading.Lock()
+
+
+def _run(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    c: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    scale_a: torch.Tensor | None,
+    scale_b: torch.Tensor | None,
+    offsets: torch.Tensor | None,
+    alpha: float,
+    beta: float,
+    activation: str | None,
+    out_dtype: torch.dtype | None,
+    fast_accum: bool,
+) -> torch.Tensor:
+    tf32 = a.dtype is torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    # Everything that the checks and the choice of kernel depend on.
+    key = (activation, out_dtype, fast_accum, tf32, alpha == 1, alpha % 1 == beta % 1 == 0, *[
+        None if t is None
+        else (t.shape, t.stride(), t.dtype, t.get_device(), t.data_ptr() & 15, t.is_neg())
+        for t in (a, b, c, bias, scale_a, scale_b, offsets)
+    ])  # fmt: skip
+    known = _remembered.get(key)
+    if known is None:
+        check_device(a)
+        d = empty_output(a, b, scale_a, scale_b, offsets, out_dtype)
+        if d.numel() == 0:
+            return d
+    else:
+        d = known.new_output()
+    operands = given = Operands(a, b, d, c, bias, scale_a, scale_b, offsets, alpha, beta)
+    if known is None or known.copies:
+        options = Options(activation, fast_accum, tf32)
+        problem, operands = describe(_with_some_k(given), options)
+        known = known or _remember(key, problem, given, operands)
+    known.launcher(operands)
+    return d
+
+
+def _with_some_k(given: Operands) -> Operands:
+    """An empty sum is zero, to which the epilogue still applies."""
+    a, b = given.a, given.b
+    if a.shape[-1]:
+        return given
+    return given._replace(
+        a=a.new_zeros((*a.shape[:-1], 1)), b=b.new_zeros((*b.shape[:-2], 1, b.shape[-1]))
+    )
+
+
+def _remember(key: Hashable, problem: Problem, given: Operands, used: Operands) -> _Remembered:
+    copies = any(
+        isinstance(after, torch.Tensor)
+        and not (isinstance(before, torch.Tensor) and before.data_ptr() == after.data_ptr())
+        for before, after in zip(given, used, strict=True)
+    )
+    new_output = allocator(tuple(given.d.shape), given.d.dtype, given.d.device)
+    known = _Remembered(_best_launcher(problem, used), new_output, copies)
+    with _remembering:
+        if len(_remembered) >= _MAX_REMEMBERED:
+            del _remembered[next(iter(_remembered))]
+        _remembered[key] = known
+    return known
+
+
+def _best_launcher(problem: Problem, operands: Operands) -> Launcher:
+    gpu, ranked = gpu_of(operands.a.device), problem
+    # A problem counts a broadcast operand once for each batch; fewer batches rank the same.
+    while ranked.batch > 1 and not fits_in_memory(ranked, gpu):
+        ranked = dataclasses.replace(ranked, batch=ranked.batch // 2)
+    for entry in gemmwise.rank(ranked, gpu, count=32).configs:
+        try:
+            return checked_launcher(problem, entry.config, operands)
+        except OutOfResources:
+            # Possible on a GPU that is not in the table, whose limits are only assumed.
+            continue
+    raise GemmwiseError(f"none of the best configs for {problem} fits this GPU's shared memory")
+
+
+_operator = torch.library.custom_op("gemmwise::matmul", _run, mutates_args=())
+
+
+@_operator.register_fake
+def _(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    c: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    scale_a: torch.Tensor | None,
+    scale_b: torch.Tensor | None,
+    offsets: torch.Tensor | None,
+    alpha: float,
+    beta: float,
+    activation: str | None,
+    out_dtype: torch.dtype | None,
+    fast_accum: bool,
+) -> torch.Tensor:
+    return empty_output(a, b, scale_a, scale_b, offsets, out_dtype)
+
+
+register_gradient(_operator)

@@ -1,0 +1,60 @@
+"""Measuring in Triton's interpreter, so that a whole fleet can be tried without a GPU."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+import torch
+import triton
+
+from gemmwise.hardware.custom import as_environment
+from gemmwise.hardware.detection import interpreter_gpu
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import Conditions, Timing
+from gemmwise_kernels.measuring.check import Checker
+from gemmwise_kernels.measuring.measurer import BaseMeasurer, Loaded, Prepared, load_plan
+from gemmwise_kernels.measuring.vendor import Call
+from gemmwise_kernels.triton.plan import BACKEND, make_plans
+
+
+class InterpreterMeasurer(BaseMeasurer):
+    """The real kernels and checks, with nothing to compile, and one run by the wall clock."""
+
+    backend = BACKEND
+    most_runs = 2
+
+    def __init__(self) -> None:
+        super().__init__(torch.device("cpu"), interpreter_gpu())
+
+    @property
+    def conditions(self) -> Conditions:
+        toolchain = {"torch": str(torch.__version__), "triton": triton.__version__}
+        return Conditions(
+            self.gpu.name,
+            kernel_version=self.backend.kernel_version,
+            environment=toolchain | as_environment(self.gpu),
+        )
+
+    def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> None:
+        pass
+
+    def await_compiled(self, problem: Problem, configs: Sequence[Config]) -> None:
+        pass
+
+    def _load(
+        self, problem: Problem, configs: Sequence[Config], checker: Checker
+    ) -> Iterator[Loaded]:
+        for plan in make_plans(problem, self.gpu, configs):
+            yield load_plan(problem, plan, checker)
+
+    def measure(self, prepared: Prepared) -> list[Timing]:
+        # Native code on the CPU is no yardstick for interpreted code, so the vendor is left out.
+        calls = ((config, call) for config, call in prepared.calls.items() if config)
+        timed = (Timing(prepared.problem, config, _seconds(call)) for config, call in calls)
+        return [*timed, *prepared.failures]
+
+
+def _seconds(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start

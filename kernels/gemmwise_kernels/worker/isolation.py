@@ -1,0 +1,180 @@
+"""Running kernels in a child process, and finding out which config is to blame for trouble.
+
+Launches are asynchronous and a stray write can spoil another config's check, so trouble in a
+whole task is only a suspicion. A config is blamed if it fails again when run alone, and the GPU
+then still runs a known-good kernel. A race may not show twice, so a wrong result that no other
+config explains is blamed too: barring a sound config costs little, and serving a racy one much.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import WRONG_RESULT, Timing
+from gemmwise_kernels.measuring import known_good
+from gemmwise_kernels.worker.child_process import ChildError
+from gemmwise_kernels.worker.executor import Device, Outcome, Task, UnhealthyError
+from gemmwise_kernels.worker.messages import Examine, Measure, Open, Request, Watch
+
+KNOWN_GOOD = Task(known_good.PROBLEM, (known_good.CONFIG,))
+MOST_CRASHES = 16
+"""For one problem. Each costs a new child, which takes seconds."""
+# One for each attempt at a task. What looked like a hang may just have been slow.
+_SLACKS = (1, 10, 100)
+# Loaded kernels are never freed.
+_MOST_GROWTH_BYTES = 8 * 2**30
+
+log = logging.getLogger("gemmwise.worker")
+
+
+class Child(Protocol):
+    is_alive: bool
+
+    def ask(self, request: Request) -> Any: ...
+
+    def resident_bytes(self) -> int: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass
+class _Inquiry:
+    """What is known so far about a task that gave trouble."""
+
+    problem: Problem
+    cleared: list[Config | None]
+    """Not found at fault. None is the vendor library."""
+    failures: list[Timing] = field(default_factory=list)
+    skipped: str | None = None
+    crashes: int = 0
+
+    def blame(self, config: Config | None, reason: str) -> None:
+        log.warning("%s with %s: %s", self.problem, config or "cuBLAS", reason)
+        self.cleared.remove(config)
+        self.failures.append(Timing(self.problem, config, failure=reason))
+
+    def skip(self, configs: Iterable[Config | None], reason: str) -> None:
+        dropped = set(configs)
+        self.cleared = [config for config in self.cleared if config not in dropped]
+        self.skipped = reason
+
+    def outcome(self, timings: Iterable[Timing] = ()) -> Outcome:
+        return Outcome((*timings, *self.failures), self.skipped)
+
+
+class IsolatedExecutor:
+    def __init__(self, new_child: Callable[[], Child], opening: Open) -> None:
+        self._new_child = new_child
+        self._opening = opening
+        self._child: Child | None = None
+        self._compiling: set[Task] = set()
+        self._fresh_bytes = 0
+
+    def start(self) -> Device:
+        self.close()
+        self._child = self._new_child()
+        try:
+            device: Device = self._child.ask(self._opening)
+        except ChildError as error:
+            raise UnhealthyError(error.reason) from None
+        self._check_health()
+        self._compiling = set()
+        self._fresh_bytes = self._child.resident_bytes()
+        return device
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
+            self._child = None
+
+    def disturbance(self) -> str | None:
+        try:
+            found: str | None = self._ask(Watch())
+        except ChildError as error:
+            log.warning("could not look for a disturbance: %s", error.reason)
+            self._recover()
+            return None
+        return found
+
+    def measure(self, task: Task, upcoming: Sequence[Task]) -> Outcome:
+        if not self._child or self._child.resident_bytes() > self._fresh_bytes + _MOST_GROWTH_BYTES:
+            self.start()
+        inquiry = _Inquiry(task.problem, [None, *task.configs])
+        for slack in _SLACKS:
+            may_retry = slack != _SLACKS[-1]
+            if not (configs := tuple(filter(None, inquiry.cleared))):
+                break
+            unseen = tuple(each for each in upcoming if each not in self._compiling)
+            self._compiling = set(upcoming)
+            request = Measure(Task(task.problem, configs), None in inquiry.cleared, unseen, slack)
+            try:
+                timings: list[Timing] = self._ask(request)
+            except ChildError as error:
+                log.warning("%s: %s; looking for the cause", task.problem, error.reason)
+                self._recover()
+                if may_retry:
+                    self._examine(inquiry, list(inquiry.cleared))
+                else:
+                    inquiry.skip(configs, f"no one config explains this: {error.reason}")
+                continue
+            wrong = {t.config: t for t in timings if (t.failure or "").startswith(WRONG_RESULT)}
+            self._examine(inquiry, list(wrong))
+            unproven = wrong.keys() & inquiry.cleared
+            if unproven and len(unproven) == len(wrong):
+                self._check_health()
+                for config, timing in wrong.items():
+                    inquiry.blame(config, f"{timing.failure}, though not when run alone")
+            elif unproven and may_retry:
+                continue
+            elif unproven:
+                inquiry.skip(unproven, "some outputs were wrong, but not when run alone")
+            return inquiry.outcome(t for t in timings if t.config not in wrong)
+        return inquiry.outcome()
+
+    def _examine(self, inquiry: _Inquiry, suspects: list[Config | None]) -> None:
+        for index, suspect in enumerate(suspects):
+            if inquiry.crashes >= MOST_CRASHES:
+                inquiry.skip(suspects[index:], f"gave up after {MOST_CRASHES} crashes")
+                return
+            try:
+                failure = self._ask(Examine(inquiry.problem, suspect))
+            except ChildError as error:
+                if error.kind != "memory":
+                    inquiry.crashes += 1
+                    self._recover()
+                if not error.by_suspect:
+                    inquiry.skip(suspects[index:], error.reason)
+                    return
+                if error.kind == "crash":
+                    inquiry.blame(suspect, error.reason)
+                else:
+                    inquiry.skip([suspect], error.reason)
+                continue
+            if failure:
+                self._check_health()
+                inquiry.blame(suspect, failure)
+
+    def _ask(self, request: Request) -> Any:
+        assert self._child is not None
+        try:
+            return self._child.ask(request)
+        except ChildError as error:
+            if error.kind == "machine":
+                raise UnhealthyError(error.reason) from None
+            raise
+
+    def _recover(self) -> None:
+        if not (self._child and self._child.is_alive):
+            self.start()
+
+    def _check_health(self) -> None:
+        try:
+            (timing,) = self._ask(Measure(KNOWN_GOOD, with_vendor=False))
+            failure = timing.failure
+        except ChildError as error:
+            failure = error.reason
+        if failure:
+            raise UnhealthyError(f"a known-good kernel failed: {failure}")

@@ -1,0 +1,1 @@
+"""A backend under a caller's options. `backend.constrain` makes one."""

@@ -1,0 +1,39 @@
+"""A bound on one request's searches under options, which can cost a hundred plain rankings each."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from gemmwise.types.errors import TooLargeError
+
+MAX_SEARCH_S = 30
+"""Of the thread's own processor time, so that a busy server refuses no more than an idle one."""
+
+_deadline = ContextVar("deadline", default=math.inf)
+
+
+class _SpentError(Exception):
+    """No InputError, which a loop over problems would blame on one of them, and then go on."""
+
+
+@contextmanager
+def search_budget(field: str) -> Iterator[None]:
+    """`field` is the one that says how many problems there are."""
+    token = _deadline.set(time.thread_time() + MAX_SEARCH_S)
+    try:
+        yield
+    except _SpentError:
+        raise TooLargeError(
+            field,
+            f"takes over {MAX_SEARCH_S} s to search under these properties, constraints and flags; "
+            "ask about fewer problems at a time, or relax the options",
+        ) from None
+    finally:
+        _deadline.reset(token)
+
+
+def check_budget() -> None:
+    if time.thread_time() >= _deadline.get():
+        raise _SpentError

@@ -1,0 +1,107 @@
+"""Which legal configs the options leave, and which option removes each of the others."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gemmwise.backends.base import WGMMA_ROWS, Backend
+from gemmwise.backends.constrained.limits import Limit, column
+from gemmwise.backends.constrained.occupancy import Occupancy, occupy
+from gemmwise.backends.cuda.backend import CudaBackend
+from gemmwise.backends.cuda.schedule import workspace_bytes
+from gemmwise.backends.custom import base_of
+from gemmwise.backends.table import Bools, ConfigTable
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.options import Options
+from gemmwise.types.problem import Problem
+
+
+class Fault(NamedTuple):
+    option: str
+    reason: str
+    broken: Bools
+    cure: str | None = None
+    """A field of which less may mend it."""
+
+
+class Rules(NamedTuple):
+    backend: Backend
+    options: Options
+    limits: Sequence[Limit]
+    problem: Problem
+    gpu: Gpu
+
+    def sift(self, table: ConfigTable) -> tuple[Bools, list[Fault]]:
+        """Which configs are left, and the faults in order. Each config is in one at most."""
+        left, faults = np.ones(len(table), dtype=np.bool_), []
+        # Later rules cost more, and may call the user's code, so they see only what is left.
+        for rules in (self._of_fields, self._of_resources, self._of_callback):
+            (rows,) = left.nonzero()
+            for fault in rules(table.take(rows)) if len(rows) else ():
+                broken = np.zeros_like(left)
+                broken[rows] = fault.broken & left[rows]
+                if broken.any():
+                    left &= ~broken
+                    faults.append(fault._replace(broken=broken))
+        return left, faults
+
+    def occupancy(self, table: ConfigTable) -> Occupancy:
+        return occupy(self.options, base_of(self.backend), self.problem, self.gpu, table)
+
+    def _of_fields(self, table: ConfigTable) -> Iterator[Fault]:
+        get = self.options.get
+        for limit in self.limits:
+            yield Fault(limit.option, limit.reason, ~limit.admits(table))
+        for axis in "mn":
+            if step := get(name := f"cta_tile_{axis}_div_requirement"):
+                broken = column(table, f"tile_{axis}") % step > 0
+                yield Fault(
+                    f"properties.{name}", f"tile_{axis} must be a multiple of {step}", broken
+                )
+        if get("has_slice_k") is False:
+            broken = column(table, "warp_k") < table.tile_k
+            yield Fault("properties.has_slice_k", "warp_k must equal tile_k", broken)
+        if get("requires_warp_config") is False:
+            reason = "the warps must divide m and n alone, into tiles as square as can be"
+            yield Fault("properties.requires_warp_config", reason, _has_chosen_warp_tile(table))
+        if get("supports_odd_cluster_n") is False:
+            across, down = column(table, "cluster_n"), column(table, "cluster_m")
+            broken = (across % 2 == 1) & (across * down > 1)
+            yield Fault("properties.supports_odd_cluster_n", "a cluster needs an even n", broken)
+
+    def _of_resources(self, table: ConfigTable) -> Iterator[Fault]:
+        footprint, smem_steps = self.occupancy(table)
+        if (room := self.options.get("workspace_size")) is not None:
+            reason = f"the split must need at most {room:,} bytes of workspace"
+            base = base_of(self.backend)
+            count = base.workspace_bytes if isinstance(base, CudaBackend) else workspace_bytes
+            needs = count(self.problem, table, footprint)
+            yield Fault("properties.workspace_size", reason, needs > room, "split_k")
+        most = self.gpu.smem_per_block_kib * 1024
+        for option, smem in smem_steps:
+            reason = f"a CTA must fit in {self.gpu.name}'s {most:,} bytes of shared memory"
+            yield Fault(option, reason, smem > most, "stages")
+        for name, cap in self.options.constraints:
+            if name == "max_shared_memory_bytes" and isinstance(cap, int):
+                reason = f"a CTA must take at most {cap:,} bytes of shared memory"
+                yield Fault(f"constraints.{name}", reason, footprint.smem_bytes > cap, "stages")
+        if self.options.callbacks and self.options.callbacks.concurrent_ctas:
+            yield Fault(
+                "callbacks.concurrent_ctas", "it must not return 0", footprint.ctas_per_sm < 1
+            )
+
+    def _of_callback(self, table: ConfigTable) -> Iterator[Fault]:
+        if self.options.callbacks and (is_valid := self.options.callbacks.is_valid):
+            broken = np.array([not is_valid(config, self.problem) for config in table])
+            yield Fault("callbacks.is_valid", "it must return true", broken)
+
+
+def _has_chosen_warp_tile(table: ConfigTable) -> Bools:
+    """Whether it is other than the one that a compiler would derive from the number of warps."""
+    g = table.geometry
+    is_tall = (g.warp_m > 2 * g.warp_n) & (g.warp_n < table.tile_n)
+    is_flat = (g.warp_n > 2 * g.warp_m) & (g.warp_m < table.tile_m)
+    is_free = g.instr_m < WGMMA_ROWS
+    chosen: Bools = is_free & (is_tall | is_flat | (g.warp_k < table.tile_k))
+    return chosen

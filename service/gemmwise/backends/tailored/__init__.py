@@ -1,1 +1,0 @@
-"""A backend under a caller's options. `backend.tailor` makes one."""

@@ -1,5 +1,0 @@
-"""The dashboard's pages and static files. They read only the public API."""
-
-from gemmwise.dashboard.serving import routes
-
-__all__ = ["routes"]

@@ -1,0 +1,26 @@
+"""The child process in which a server refits."""
+
+import json
+import os
+import sys
+from contextlib import closing
+
+from gemmwise.engine.catalog import Catalog
+from gemmwise.engine.refit import Order, refit
+from gemmwise.store import Store
+from gemmwise.types.serialization import to_json
+
+
+def main() -> None:
+    """Read the order from standard input, where a password stays unseen; print the report."""
+    if sys.platform != "win32":
+        os.nice(10)  # Requests come first.
+    order = json.load(sys.stdin)
+    with closing(Store(order["database"])) as store:
+        subject = Catalog(store).subject(order["gpu"], order["backend"])
+        report = refit(store, Order(subject, *order["terms"]), order["owner"])
+    print(json.dumps(to_json(report)))
+
+
+if __name__ == "__main__":
+    main()

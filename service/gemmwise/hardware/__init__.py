@@ -1,0 +1,1 @@
+"""The GPUs that Gemmwise knows, and how it tells which one a device is."""

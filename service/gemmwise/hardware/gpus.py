@@ -1,0 +1,128 @@
+"""The GPUs that Gemmwise knows, one row each in `gpus.csv`."""
+
+import csv
+import dataclasses
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+from gemmwise.types.checks import nearest, shown
+from gemmwise.types.errors import InputError
+from gemmwise.types.precision import Precision
+
+_IGNORED = re.compile(r"nvidia|geforce|[\s_-]")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """Datasheet figures. Rates are dense, with fp32 accumulation; None means no such unit."""
+
+    name: str
+    number: int | None
+    device_name: str
+    aliases: tuple[str, ...]
+    arch: int
+    """Compute capability as in `sm_90`."""
+    sms: int
+    clock_mhz: float
+    fp16_tflops: float
+    tf32_tflops: float
+    fp8_tflops: float | None
+    fp4_tflops: float | None
+    int8_tops: float
+    fp32_tflops: float
+    fp64_tflops: float
+    fp64_tensor_tflops: float | None
+    memory_gb: float
+    bandwidth_gbs: float
+    l2_mib: float
+    smem_per_sm_kib: int
+    smem_per_block_kib: int
+    tdp_w: float
+    unconfirmed: tuple[str, ...] = ()
+    """The fields whose figures are derived, or disputed between sources."""
+    custom: bool = False
+
+    def peak_flops(self, precision: Precision) -> float:
+        """Operations a second; raises InputError if this GPU cannot compute in that precision."""
+        fp64 = self.fp64_tensor_tflops or self.fp64_tflops
+        name = precision.multiplied.name
+        tflops = {
+            "fp16": self.fp16_tflops, "bf16": self.fp16_tflops, "tf32": self.tf32_tflops,
+            "e4m3": self.fp8_tflops, "e5m2": self.fp8_tflops, "fp4": self.fp4_tflops,
+            "int8": self.int8_tops, "fp32": self.fp32_tflops, "complex64": self.fp32_tflops,
+            "fp64": fp64, "complex128": fp64,
+        }[name]  # fmt: skip
+        if tflops is None:
+            kind, first = ("fp4", "Blackwell") if name == "fp4" else ("fp8", "Ada")
+            need = "" if precision.name == kind else f", which {precision.name} needs"
+            raise InputError(
+                "precision",
+                f"{self.name} has no {kind} arithmetic{need}; "
+                f"use bf16 or int8, or a GPU from {first} on",
+            )
+        # A GeForce sums in fp32 at half its rate, which leaves int8 four times as fast, not twice.
+        is_doubled = precision.compute.name == "fp16" and self.int8_tops > 3 * self.fp16_tflops
+        return tflops * (2e12 if is_doubled else 1e12)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in dataclasses.asdict(self).items()
+        }
+
+
+@functools.cache
+def list_gpus() -> tuple[Gpu, ...]:
+    table = resources.files("gemmwise.hardware").joinpath("gpus.csv").read_text(encoding="utf-8")
+    return tuple(
+        Gpu(**{column: _cell(column, text) for column, text in row.items()})
+        for row in csv.DictReader(table.splitlines())
+    )
+
+
+def find_gpu(gpu: Gpu | str | int) -> Gpu:
+    """Look up an enum name or number, a CUDA device name, or a short form such as `h100`."""
+    if isinstance(gpu, Gpu):
+        return gpu
+    return find_among(gpu, listed_spellings())
+
+
+def find_among(gpu: object, spellings: Mapping[str, Gpu]) -> Gpu:
+    spelling = spelling_of(gpu)
+    if spelling in spellings:
+        return spellings[spelling]
+    names = dict.fromkeys(spellings[near].name for near in nearest(spelling, spellings, 8))
+    raise InputError(
+        "gpu",
+        f"{shown(gpu)} is unknown; the nearest names are {', '.join(list(names)[:3])}, "
+        "or describe it as a custom GPU",
+    )
+
+
+def _cell(column: str, text: str) -> Any:
+    if column in ("name", "device_name"):
+        return text
+    if column in ("aliases", "unconfirmed"):
+        return tuple(filter(None, text.split(";")))
+    if not text:
+        return None
+    return int(text) if text.isdigit() else float(text)
+
+
+def spelling_of(gpu: object) -> str:
+    """What is left of a name without the parts that never matter."""
+    return _IGNORED.sub("", (gpu if isinstance(gpu, str) else shown(gpu)).lower())
+
+
+@functools.cache
+def listed_spellings() -> Mapping[str, Gpu]:
+    # OptionHistory share a number, which names the first of them.
+    return {
+        spelling_of(spelling): gpu
+        for gpu in reversed(list_gpus())
+        for spelling in (gpu.name, str(gpu.number or gpu.name), gpu.device_name, *gpu.aliases)
+    }

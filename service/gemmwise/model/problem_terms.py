@@ -1,0 +1,119 @@
+"""A problem on a GPU, reduced to the numbers that all its configs share."""
+
+from typing import NamedTuple
+
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.problem import Problem
+
+_WIDE_INSTRUCTION_GENERATIONS = (9, 10)
+_FIRST_ARCH_WITH_DEPENDENT_LAUNCH = 90
+_L2_WIDTHS = {80: 0.7, 86: 0.4, 89: 0.4, 120: 0.45}
+"""What L2 gives an SM in a cycle, relative to Hopper's. Rough: no datasheet has it."""
+
+
+class ProblemTerms(NamedTuple):
+    """Flags are 0 or 1, and a `size` is the bytes of one element."""
+
+    sms: float
+    clock_hz: float
+    dram_bytes_per_s: float
+    l2_bytes: float
+    l2_width: float
+    smem_bytes_per_sm: float
+    products_per_s: float
+    """Multiplications with their additions, at the peak rate."""
+    mma_sync_superseded: float
+    dependent_launch: float
+    warm: float
+
+    m: float
+    """Of one matrix: the mean of the groups that are not empty. Likewise `n` and `k`."""
+    n: float
+    k: float
+    products: float
+    grouped_along_m: float
+    grouped_along_n: float
+    a_bytes: float
+    """What a kernel touches: the inputs of empty groups are never read."""
+    b_bytes: float
+    d_bytes: float
+    epilogue_bytes: float
+    """C and the bias."""
+
+    a_size: float
+    b_size: float
+    d_size: float
+    multiplied_size: float
+    compute_size: float
+    a_k_major: float
+    b_k_major: float
+    d_row_major: float
+    a_alignment: float
+    b_alignment: float
+    reads_c: float
+    fused_operations: float
+    slow_accumulation: float
+
+    @property
+    def arithmetic_s(self) -> float:
+        return self.products / self.products_per_s
+
+    @property
+    def memory_s(self) -> float:
+        moved = self.a_bytes + self.b_bytes + self.d_bytes + self.epilogue_bytes
+        return moved / self.dram_bytes_per_s
+
+    @property
+    def roofline_s(self) -> float:
+        """The least that any kernel takes. With a warm cache, only the arithmetic is certain."""
+        return self.arithmetic_s if self.warm else max(self.arithmetic_s, self.memory_s)
+
+    @property
+    def certain_s(self) -> float:
+        """What no true timing beats. Unlike the roofline, it lets the output stay in L2."""
+        reading_s = (self.a_bytes + self.b_bytes) / self.dram_bytes_per_s
+        return self.arithmetic_s if self.warm else max(self.arithmetic_s, reading_s)
+
+
+def terms_of(problem: Problem, gpu: Gpu, cache: str = "cold") -> ProblemTerms:
+    p, types, order = problem, problem.types, problem.order
+    axis, multiplied = p.group_axis, types.multiplied
+    a_size, b_size, d_size = types.a.bytes, types.b.bytes, types.d.bytes
+    occupied = len(p.groups) - p.groups.count(0) if p.groups else 1
+    products, outputs = p.batch * p.m * p.n * p.k, p.matrix_count("d")
+    # Positional, since naming so many arguments would double the time that this takes.
+    return ProblemTerms(
+        gpu.sms,
+        gpu.clock_mhz * 1e6,
+        gpu.bandwidth_gbs * 1e9,
+        gpu.l2_mib * 2**20,
+        _L2_WIDTHS.get(gpu.arch, 1.0),
+        gpu.smem_per_sm_kib * 1024,
+        gpu.peak_flops(types) * (products / p.flops),
+        gpu.arch // 10 in _WIDE_INSTRUCTION_GENERATIONS and multiplied.bits < 64,
+        gpu.arch >= _FIRST_ARCH_WITH_DEPENDENT_LAUNCH,
+        cache == "warm",
+        p.m / occupied if axis == "m" else p.m,
+        p.n / occupied if axis == "n" else p.n,
+        p.k / occupied if axis == "k" else p.k,
+        products,
+        axis == "m",
+        axis == "n",
+        (occupied if axis == "n" else p.batch) * p.m * p.k * a_size,
+        (occupied if axis == "m" else p.batch) * p.k * p.n * b_size,
+        outputs * p.m * p.n * d_size,
+        (p.beta * outputs * p.m + p.bias) * p.n * types.c.bytes,
+        a_size,
+        b_size,
+        d_size,
+        multiplied.bytes,
+        types.compute.bytes,
+        order.a_row_major,
+        not order.b_row_major,
+        order.d_row_major,
+        p.a.pitch_alignment,
+        p.b.pitch_alignment,
+        p.beta,
+        p.bias + p.beta + bool(p.scaling) + bool(p.activation),
+        not p.fast_accum,
+    )

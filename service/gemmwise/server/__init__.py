@@ -1,0 +1,5 @@
+"""The HTTP API: thin routes over an Engine."""
+
+from gemmwise.server.app import create_app
+
+__all__ = ["create_app"]

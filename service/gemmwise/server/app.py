@@ -1,0 +1,133 @@
+"""The application: routes, middleware, error handlers and the watches on the database."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.types import ASGIApp
+
+import gemmwise
+from gemmwise.engine import Engine
+from gemmwise.server import (
+    accuracy,
+    analysis,
+    asking,
+    calibrations,
+    catalog,
+    dashboard,
+    errors,
+    imports,
+    jobs,
+    leases,
+    openapi,
+    operating,
+    timings,
+)
+from gemmwise.server.access import Access
+from gemmwise.server.capacity import Capacity
+from gemmwise.server.gate import Gate
+from gemmwise.server.metrics import Metrics
+from gemmwise.server.observing import Observer
+from gemmwise.server.spooling import Spool
+from gemmwise.types.errors import UnavailableError
+
+REFRESH_INTERVAL_S = 1.0
+_log = logging.getLogger(__name__)
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        return openapi.completed(super().openapi(), self.state.engine.tokens.is_required)
+
+    def build_middleware_stack(self) -> ASGIApp:
+        # Outside even the handler of bugs, so that a 500 carries its request's id.
+        return Observer(super().build_middleware_stack(), self.state.metrics, self.state.access_log)
+
+
+def create_app(
+    engine: Engine,
+    refit_after_s: float | None = None,
+    *,
+    allowed_hosts: Iterable[str] = (),
+    access_log: bool = False,
+) -> FastAPI:
+    """Serve an engine, which the caller opens and closes.
+
+    With `refit_after_s`, new timings start a refit once they have paused for that long. Until
+    there is a token, it answers only to loopback's names and to `allowed_hosts`.
+    """
+    app = _Api(
+        title="Gemmwise",
+        summary="Ranked GEMM kernel configs from a performance model, instead of autotuning.",
+        description="Times are seconds and sizes are elements. Errors follow RFC 9457.",
+        version=gemmwise.__version__,
+        lifespan=_watching,
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        docs_url=None,
+        redoc_url=None,
+    )
+    capacity = Capacity()
+    app.state.engine = engine
+    app.state.spool = Spool()
+    app.state.refit_after_s = refit_after_s
+    app.state.access = Access(engine.tokens, allowed_hosts)
+    app.state.access_log = access_log
+    app.state.metrics = Metrics(engine.store, capacity)
+    app.add_middleware(Gate, access=app.state.access, capacity=capacity)
+    errors.install_handlers(app)
+    # Shadows the documented route with the same function, which needs none of FastAPI's parsing.
+    app.add_route("/v1/configs", asking.get_configs, ["GET"], include_in_schema=False)
+    for routes in (
+        asking,
+        analysis,
+        accuracy,
+        timings,
+        imports,
+        calibrations,
+        catalog,
+        jobs,
+        leases,
+        operating,
+    ):
+        app.include_router(routes.router)
+    app.router.routes += dashboard.routes()
+    return app
+
+
+@asynccontextmanager
+async def _watching(app: FastAPI) -> AsyncIterator[None]:
+    """Take up other processes' changes and new timings, without making any request look."""
+
+    async def tend() -> None:
+        await asyncio.to_thread(app.state.engine.tend, app.state.refit_after_s)
+
+    # Apart, since tending may wait for a writer, and a revocation must not.
+    tasks = [asyncio.create_task(_watch(step)) for step in (tend, app.state.access.catch_up)]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def _watch(step: Callable[[], Awaitable[None]]) -> None:
+    """Logs an outage when it begins and when it ends, rather than every second."""
+    is_out = False
+    while True:
+        await asyncio.sleep(REFRESH_INTERVAL_S)
+        try:
+            await step()
+        except UnavailableError as error:
+            if not is_out:
+                _log.warning("%s", error)
+            is_out = True
+        except Exception:
+            _log.exception("the watch on the database goes on after an error")
+        else:
+            if is_out:
+                _log.info("the database can be used again")
+            is_out = False

@@ -1,0 +1,133 @@
+"""The OpenAPI document. Answers are described from the dataclasses that produce them."""
+
+import copy
+import dataclasses
+import functools
+import types
+import typing
+from typing import Any
+
+from pydantic import BaseModel, create_model
+from pydantic.json_schema import models_json_schema
+
+from gemmwise.server.errors import ProblemDocument, documented_errors
+from gemmwise.server.rules import RULES, Rule
+from gemmwise.server.schemas import common
+from gemmwise.types.checks import defaults_of
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Problem
+from gemmwise.types.serialization import field_types
+
+_REFERENCE = "#/components/schemas/{model}"
+_bodies: dict[type[BaseModel], None] = {}
+"""Those that routes have declared, in order."""
+_SECURITY_SCHEME = {
+    "type": "http",
+    "scheme": "bearer",
+    "description": "From `gemmwise token create`. Once one exists, each route needs the scope that "
+    "it names. `write` includes `read`, and `admin` includes all.",
+}
+_LINKS = {
+    "submit_job": ("id", ("get_job", "cancel_job")),
+    "claim_lease": ("lease", ("renew_lease", "commit_result", "release_lease")),
+}
+"""The field of an operation's answer that other operations take in their paths."""
+
+
+def operation(
+    answer: type,
+    *,
+    query: type[BaseModel] | None = None,
+    body: type[BaseModel] | None = None,
+    errors: tuple[int, ...] = (),
+    also: int | None = None,
+    **extra: Any,
+) -> dict[str, Any]:
+    """The arguments that document a route which reads its own query and body.
+
+    `also` is a second status that comes with the same answer.
+    """
+    if query:
+        extra["parameters"] = _parameters(query)
+    if body:
+        _bodies[body] = None
+        schema = {"$ref": _REFERENCE.format(model=body.__name__)}
+        extra["requestBody"] = {
+            "required": any(field.is_required() for field in body.model_fields.values()),
+            "content": {"application/json": {"schema": schema}},
+        }
+    statuses = sorted({422, 503, *errors, *([408, 413] if "requestBody" in extra else [])})
+    responses = documented_errors(*statuses)
+    if also:
+        responses[also] = {"model": answer_schema(answer)}
+    return {"response_model": answer_schema(answer), "responses": responses, "openapi_extra": extra}
+
+
+def completed(generated: dict[str, Any], needs_token: bool) -> dict[str, Any]:
+    """FastAPI's document, with what it cannot see: the bodies, and the gate before the routes."""
+    document = copy.deepcopy(generated)
+    document["components"]["schemas"] |= _request_components()
+    document["components"]["securitySchemes"] = {"token": _SECURITY_SCHEME}
+    for route, operations in document["paths"].items():
+        for method, described in operations.items():
+            _describe_gate(described, RULES[method.upper(), route], needs_token)
+            if link := _LINKS.get(described["operationId"]):
+                field, names = link
+                parameters = {field: f"$response.body#/{field}"}
+                links = {name: {"operationId": name, "parameters": parameters} for name in names}
+                described["responses"]["200"]["links"] = links
+    return document
+
+
+def _describe_gate(described: dict[str, Any], rule: Rule, needs_token: bool) -> None:
+    if rule.scope is None:
+        return
+    described["security"] = [{"token": [rule.scope]}, *([] if needs_token else [{}])]
+    described["description"] += f"\n\nScope: `{rule.scope}`."
+    statuses = [401, 403, 503, *([429] if rule.is_capped else [])]
+    if "{" in rule.route:
+        statuses.append(404)
+    added = {str(status): each for status, each in documented_errors(*statuses).items()}
+    described["responses"] = dict(sorted((added | described["responses"]).items()))
+
+
+def _request_components() -> dict[str, Any]:
+    models: list[type[BaseModel]] = [*_bodies, ProblemDocument]
+    _, schema = models_json_schema(
+        [(model, "validation") for model in models], ref_template=_REFERENCE
+    )
+    return dict(schema["$defs"])
+
+
+@functools.cache
+def answer_schema(kind: Any) -> Any:
+    if kind in (Problem, Config):
+        return getattr(common, kind.__name__)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        defaults = defaults_of(kind)
+        fields: dict[str, Any] = {
+            name: (answer_schema(hint), None if defaults[name] is None else ...)
+            for name, hint in field_types(kind).items()
+        }
+        # A dataclass without a docstring is given its signature as one.
+        doc = None if str(kind.__doc__).startswith(f"{kind.__name__}(") else kind.__doc__
+        return create_model(kind.__name__, __doc__=doc, **fields)
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is tuple and arguments[-1] is ...:
+        return types.GenericAlias(list, answer_schema(arguments[0]))
+    return answer_schema(arguments[0]) | None if origin is types.UnionType else kind
+
+
+def _parameters(query: type[BaseModel]) -> list[dict[str, Any]]:
+    schema = query.model_json_schema()
+    parameters = []
+    for name, field in schema["properties"].items():
+        # A query has no null, and its numbers are text.
+        field = field.pop("anyOf", [{}])[0] | {k: v for k, v in field.items() if v is not None}
+        parameter = {"name": name, "in": "query", "required": name in schema.get("required", ())}
+        if description := field.pop("description", None):
+            parameter["description"] = description
+        if examples := field.pop("examples", None):
+            parameter["example"] = examples[0]
+        parameters.append(parameter | {"schema": field})
+    return parameters

@@ -1,0 +1,44 @@
+"""Database reads that any number of requests can ask for, at a bounded cost."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from gemmwise.types.errors import UnavailableError
+
+MIN_GAP_S = 0.1
+PATIENCE_S = 5
+
+T = TypeVar("T")
+
+
+class SharedRead(Generic[T]):
+    """Runs a blocking read in a thread, one at a time and `MIN_GAP_S` or more apart.
+
+    Each caller gets the outcome of a read that began after it asked.
+    """
+
+    def __init__(self, read: Callable[[], T]) -> None:
+        self._read = read
+        self._turn = asyncio.Lock()
+        self._next: asyncio.Task[T] | None = None
+        self._allowed_at = 0.0
+
+    async def __call__(self) -> T:
+        if self._next is None:
+            self._next = asyncio.create_task(self._run())
+            # Or asyncio would log a failure that came after every caller had given up.
+            self._next.add_done_callback(lambda task: task.cancelled() or task.exception())
+        task = self._next
+        await asyncio.wait([task], timeout=PATIENCE_S)
+        if not task.done():
+            raise UnavailableError(f"the database gave no answer in {PATIENCE_S} s; try again")
+        return task.result()
+
+    async def _run(self) -> T:
+        async with self._turn:
+            await asyncio.sleep(max(0, self._allowed_at - time.monotonic()))
+            self._next = None
+            self._allowed_at = time.monotonic() + MIN_GAP_S
+            return await asyncio.to_thread(self._read)

@@ -1,0 +1,1 @@
+"""Problems, configs, timings and answers. Needs only the standard library."""

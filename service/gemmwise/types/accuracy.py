@@ -1,0 +1,58 @@
+"""How well a calibration predicts shapes that it was not fitted to. Times are seconds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gemmwise.types.problem import Problem
+from gemmwise.types.rankings import Basis
+
+
+@dataclass(frozen=True)
+class HeldOutPoint:
+    predicted_s: float
+    measured_s: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldOutProblem:
+    problem: Problem
+    kind: str
+    configs: int
+    """How many were timed."""
+    top1_efficiency: float | None = None
+    """The best time measured over that of the model's first pick. One config gives none."""
+    runtime_error: float
+    """The mean relative error among the configs within 2x of the best."""
+    points: tuple[HeldOutPoint, ...]
+    """The first pick, then a few of those configs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AccuracySummary:
+    """Of the revision being served. The figures are means over the held-out problems."""
+
+    gpu: str
+    revision: str
+    basis: Basis
+    """Of its bf16 answers."""
+    origin: Literal["shipped", "refit"] | None = None
+    """None if the revision was fitted to nothing that was measured on this GPU."""
+    top1_efficiency: float | None = None
+    runtime_error: float | None = None
+    held_out_problems: int
+    fitted_problems: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accuracy(AccuracySummary):
+    backend: str
+    note: str
+    """How the figures were got, for people."""
+    held_out: tuple[HeldOutProblem, ...]
+    fitted: tuple[Problem, ...]
+
+
+@dataclass(frozen=True)
+class AccuracyList:
+    backend: str
+    gpus: tuple[AccuracySummary, ...]

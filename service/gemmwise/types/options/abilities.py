@@ -1,0 +1,83 @@
+"""Each built-in backend's own properties, and which other values it can take."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gemmwise.types.checks import one_of
+from gemmwise.types.config import SPLIT_K_KINDS
+from gemmwise.types.errors import InputError
+from gemmwise.types.options.properties import Value
+
+_PLAIN: dict[str, Value | None] = {
+    "has_slice_k": False,
+    "has_col_major_raster": True,
+    "requires_warp_config": False,
+    "supports_cluster_config": False,
+    "high_smem_alignment": False,
+    "smem_epilogue": False,
+    "split_k_kind": None,
+    "cta_swizzler_builtin_kind": None,
+    "workspace_size": None,
+    "disable_fast_acc_for_fp8": False,
+    "supports_fallback_cluster": False,
+    "supports_odd_cluster_n": True,
+    "epilogue_registers": 0,
+    "cta_tile_m_div_requirement": 1,
+    "cta_tile_n_div_requirement": 1,
+    "smem_carveout_size": 0,
+}
+
+
+class _Abilities(NamedTuple):
+    split_k_kinds: tuple[str, ...]
+    swizzler: str
+    own: Mapping[str, bool] = {}
+    """Where it differs from _PLAIN."""
+
+
+_WARP_TILES = {"requires_warp_config": True}
+_SLICES = _WARP_TILES | {"has_slice_k": True}
+_CLUSTERS = {"supports_cluster_config": True}
+_BACKENDS = {
+    "triton": _Abilities(("out_of_place",), "triton"),
+    "inductor": _Abilities(("out_of_place",), "triton"),
+    "cutlass": _Abilities(SPLIT_K_KINDS[1:4], "cutlass", _SLICES | {"has_col_major_raster": False}),
+    "cutlass3": _Abilities(("out_of_place", "stream_k"), "cutlass", _CLUSTERS),
+    "nvfuser": _Abilities(("in_place",), "nvfuser", _WARP_TILES | _CLUSTERS),
+    "generic": _Abilities(SPLIT_K_KINDS[1:], "generic", _SLICES | _CLUSTERS),
+}
+BUILT_IN_BACKENDS = tuple(_BACKENDS)
+"""Their names, for code that must not load NumPy with the backends themselves."""
+_WITH_FALLBACK_CLUSTERS = ("cutlass3", "generic")
+# An option can take an ability away, but cannot give a backend kernels that it lacks.
+_LACKS = {
+    "has_slice_k": "never divides a tile's k among warps",
+    "has_col_major_raster": "rasterises only along m",
+    "requires_warp_config": "derives the warps' tiles from their number",
+    "supports_cluster_config": "has no clusters",
+}
+
+
+def default_properties(backend: str) -> dict[str, Value | None]:
+    """A built-in backend's own values. None means that it sets no limit."""
+    kinds, swizzler, own = _BACKENDS[one_of("backend", backend, _BACKENDS)]
+    only_kind = kinds[0] if len(kinds) == 1 else None
+    return _PLAIN | {"split_k_kind": only_kind, "cta_swizzler_builtin_kind": swizzler, **own}
+
+
+def check_property(backend: str, name: str, value: Value) -> None:
+    """For a value that is not the backend's own."""
+    own, kinds = default_properties(backend), ("none", *_BACKENDS[backend].split_k_kinds)
+    reason = None
+    if name in _LACKS and value:
+        reason = f"{_LACKS[name]}; give false"
+    elif name == "supports_odd_cluster_n" and not own["supports_cluster_config"]:
+        reason = "has no clusters; give true"
+    elif name == "supports_fallback_cluster" and backend not in _WITH_FALLBACK_CLUSTERS:
+        reason = "has no fallback clusters; give false"
+    elif name == "split_k_kind" and value not in kinds:
+        reason = f"has no {value} split; give one of {', '.join(kinds)}"
+    elif name == "cta_swizzler_builtin_kind" and own[name] != "generic":
+        reason = f"has its swizzler built in; give {own[name]}"
+    if reason:
+        raise InputError(f"properties.{name}", f"the {backend} backend {reason}, or omit it")

@@ -1,0 +1,132 @@
+"""Element types, and the letter strings that name a GEMM's precision."""
+
+import functools
+from dataclasses import dataclass
+
+from gemmwise.types.checks import cached_property, shown
+from gemmwise.types.errors import InputError
+
+
+@dataclass(frozen=True)
+class DType:
+    letter: str
+    name: str
+    bits: int
+
+    @cached_property
+    def bytes(self) -> float:
+        return self.bits / 8
+
+
+DTYPES = {
+    dtype.letter: dtype
+    for dtype in (
+        DType("H", "fp16", 16),
+        DType("T", "bf16", 16),
+        DType("S", "fp32", 32),
+        DType("F", "tf32", 32),
+        DType("D", "fp64", 64),
+        DType("B", "int8", 8),
+        DType("I", "int32", 32),
+        DType("Q", "e4m3", 8),
+        DType("R", "e5m2", 8),
+        DType("O", "fp4", 4),
+        DType("C", "complex64", 64),
+        DType("Z", "complex128", 128),
+    )
+}
+
+_SPELLINGS = {
+    "TST": "bf16 bfloat16",
+    "HSH": "fp16 f16 float16 half",
+    "SSS": "fp32 f32 float32 float",
+    "SFS": "tf32 tfloat32",
+    "DDD": "fp64 f64 float64 double",
+    "BII": "int8 i8 s8",
+    "QQTST": "fp8 f8 float8 e4m3 fp8_e4m3 fp8e4m3 float8_e4m3 float8_e4m3fn float8e4nv",
+    "RRTST": "e5m2 fp8_e5m2 fp8e5m2 float8_e5m2 float8e5",
+    "OOTST": "fp4 f4f4t e2m1 float4_e2m1fn_x2",
+    "CCC": "complex64 cfloat",
+    "ZZZ": "complex128 cdouble",
+}
+_BY_SPELLING = {name: letters for letters, names in _SPELLINGS.items() for name in names.split()}
+
+# The compute types in which each input type can be multiplied and summed.
+_COMPUTE_LETTERS = {
+    "H": "SH", "T": "S", "S": "SF", "D": "D", "B": "IS",
+    "Q": "SH", "R": "SH", "O": "S", "C": "C", "Z": "Z",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Precision:
+    """The types of A, B, C, the arithmetic and D."""
+
+    a: DType
+    b: DType
+    c: DType
+    compute: DType
+    d: DType
+
+    def __str__(self) -> str:
+        return self.letters
+
+    @cached_property
+    def letters(self) -> str:
+        # By convention fp8 and fp4 are always spelled out.
+        if self.a == self.b and self.c == self.d and self.a.letter not in "QRO":
+            return self.a.letter + self.compute.letter + self.d.letter
+        return "".join(part.letter for part in (self.a, self.b, self.c, self.compute, self.d))
+
+    @property
+    def name(self) -> str:
+        """The usual word for it, such as `fp8`, or else its letters."""
+        return _SPELLINGS.get(self.letters, self.letters).split()[0]
+
+    @cached_property
+    def multiplied(self) -> DType:
+        """The type that enters the multipliers: mixed inputs are widened to the wider one."""
+        if self.compute.name == "tf32":
+            return self.compute
+        return self.a if self.a.bits >= self.b.bits else self.b
+
+    @cached_property
+    def is_fp8(self) -> bool:
+        return self.multiplied.name in ("e4m3", "e5m2")
+
+
+def parse_precision(value: object) -> Precision:
+    """Read `TST`, `qqtst`, `bf16`, `torch.float16` or a torch dtype itself."""
+    if not isinstance(value, str) and type(value).__name__ != "dtype":
+        raise _unknown(value)
+    return _parse(str(value))
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(text: str) -> Precision:
+    name = text.strip().lower().removeprefix("torch.").removeprefix("tl.")
+    letters = _BY_SPELLING.get(name, name.upper())
+    if len(letters) not in (3, 5) or not set(letters) <= DTYPES.keys():
+        raise _unknown(text)
+    if len(letters) == 3:
+        letters = letters[0] * 2 + letters[2] + letters[1:]
+    precision = Precision(*(DTYPES[letter] for letter in letters))
+    for operand in (precision.a, precision.b):
+        if precision.compute.letter not in _COMPUTE_LETTERS.get(operand.letter, ""):
+            raise InputError(
+                "precision",
+                f"{shown(text)} asks for {operand.name} inputs computed in "
+                f"{precision.compute.name}, which no GPU does; the letters are inputs, compute, "
+                "output (TST) or A, B, C, compute, D (QQTST)",
+            )
+    if "tf32" in (precision.c.name, precision.d.name):
+        raise InputError("precision", "tf32 (F) is only a compute type; give SFS")
+    return precision
+
+
+def _unknown(value: object) -> InputError:
+    return InputError(
+        "precision",
+        f"{shown(value)} is unknown; give bf16, fp16, tf32, fp32, fp64, fp8 or int8, "
+        "or a 3- or 5-letter string such as TST or QQTST",
+    )

@@ -1,0 +1,201 @@
+"""The GEMM that a user asks about."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gemmwise.types import checks
+from gemmwise.types.checks import cached_property
+from gemmwise.types.errors import InputError
+from gemmwise.types.layout import Layout, parse_layout
+from gemmwise.types.precision import DType, Precision, parse_precision
+
+ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
+SCALINGS = ("tensor", "row")
+MAX_GROUPS = 1024
+# Each operand's axes: rows, then columns.
+AXES = {"a": "mk", "b": "kn", "d": "mn"}
+_ALWAYS = ("m", "n", "k", "batch", "precision", "layout")
+
+
+class Matrix(NamedTuple):
+    """One operand as it lies in memory."""
+
+    dtype: DType
+    rows: int
+    columns: int
+    row_major: bool
+    ld: int
+
+    @property
+    def contiguous_extent(self) -> int:
+        return self.columns if self.row_major else self.rows
+
+    @property
+    def strided_extent(self) -> int:
+        return self.rows if self.row_major else self.columns
+
+    @property
+    def pitch_alignment(self) -> int:
+        """The largest power of two, up to a cache line, that divides the bytes between lines."""
+        return math.gcd(self.ld * self.dtype.bits // 8, 128)
+
+    @property
+    def line_alignment(self) -> int:
+        """The most bytes, up to 16, that divide both a line and the step to the next."""
+        extent = self.columns if self.row_major else self.rows
+        return math.gcd(self.ld * self.dtype.bits, extent * self.dtype.bits, 128) // 8 or 1
+
+
+@dataclass(frozen=True)
+class Problem:
+    """D[m,n] = A[m,k] @ B[k,n]. Construction checks every field and makes it canonical."""
+
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+    precision: str = "TST"
+    layout: str = "TN_ROW_MAJOR"
+    lda: int | None = None
+    ldb: int | None = None
+    ldd: int | None = None
+    bias: bool = False
+    beta: bool = False
+    activation: str | None = None
+    scaling: str | None = None
+    fast_accum: bool = True
+    groups: tuple[int, ...] | None = None
+    group_axis: str | None = None
+
+    def __post_init__(self) -> None:
+        fields = vars(self)
+        for name in ("m", "n", "k", "batch"):
+            fields[name] = checks.whole_number(name, fields[name])
+        types, order = parse_precision(self.precision), parse_layout(self.layout)
+        fields.update(types=types, precision=str(types), order=order, layout=str(order))
+        # Most problems have only sizes, a precision and a layout.
+        if not all(map(operator.is_, _extras(fields), _DEFAULT_EXTRAS)):
+            self._settle_leading_dimensions()
+            self._settle_epilogue()
+            self._settle_groups()
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Problem":
+        return cls(**checks.arguments_for(cls, data))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form: the sizes, batch, precision and layout, then whatever is not default."""
+        fields = {name: getattr(self, name) for name in _ALWAYS} | checks.non_defaults(self)
+        return fields | {"groups": list(self.groups)} if self.groups else fields
+
+    @cached_property
+    def key(self) -> str:
+        """Canonical JSON without defaults, so a field added later changes no stored key."""
+        return checks.canonical_key(checks.non_defaults(self))
+
+    @cached_property
+    def types(self) -> Precision:
+        return parse_precision(self.precision)
+
+    @cached_property
+    def order(self) -> Layout:
+        return parse_layout(self.layout)
+
+    @cached_property
+    def a(self) -> Matrix:
+        return _matrix(self.types.a, self.m, self.k, self.order.a_row_major, self.lda)
+
+    @cached_property
+    def b(self) -> Matrix:
+        return _matrix(self.types.b, self.k, self.n, self.order.b_row_major, self.ldb)
+
+    @cached_property
+    def d(self) -> Matrix:
+        return _matrix(self.types.d, self.m, self.n, self.order.d_row_major, self.ldd)
+
+    def is_per_group(self, operand: str) -> bool:
+        """Whether `a`, `b` or `d` has a matrix for each group: so, if groups do not divide it."""
+        return self.group_axis is not None and self.group_axis not in AXES[operand]
+
+    def matrix_count(self, operand: str) -> int:
+        return len(self.groups) if self.groups and self.is_per_group(operand) else self.batch
+
+    @property
+    def flops(self) -> int:
+        per_product = 8 if self.types.a.name.startswith("complex") else 2
+        return per_product * self.batch * self.m * self.n * self.k
+
+    def __str__(self) -> str:
+        fields = self.to_dict()
+        sizes = "x".join(str(fields.pop(name)) for name in "mnk")
+        words = [sizes, fields.pop("precision"), fields.pop("layout").removesuffix("_ROW_MAJOR")]
+        if self.batch == 1:
+            del fields["batch"]
+        if self.groups:
+            fields["groups"] = len(self.groups)
+        return " ".join(words + [f"{name}={value}" for name, value in fields.items()])
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+    def _settle_leading_dimensions(self) -> None:
+        order = self.order
+        for name, dense in (
+            ("lda", self.k if order.a_row_major else self.m),
+            ("ldb", self.n if order.b_row_major else self.k),
+            ("ldd", self.n if order.d_row_major else self.m),
+        ):
+            if getattr(self, name) is not None:
+                ld = checks.whole_number(name, getattr(self, name), low=dense)
+                self._set(name, None if ld == dense else ld)
+
+    def _settle_epilogue(self) -> None:
+        self._set("bias", checks.flag("bias", self.bias))
+        # Only whether C is read affects speed, so BLAS's number becomes a flag.
+        beta: object = self.beta
+        if not (isinstance(beta, int) or (isinstance(beta, float) and math.isfinite(beta))):
+            raise InputError("beta", f"got {checks.shown(beta)}; give a number, true or false")
+        self._set("beta", bool(beta))
+        for name, choices in (("activation", ACTIVATIONS), ("scaling", SCALINGS)):
+            if getattr(self, name) is not None:
+                choice = checks.one_of(name, getattr(self, name), (*choices, "none"))
+                self._set(name, None if choice == "none" else choice)
+        types = self.types
+        if self.scaling and min(types.a.bits, types.b.bits) > 8:
+            raise InputError("scaling", f"needs an 8-bit input, but precision is {types}; omit it")
+        self._set("fast_accum", checks.flag("fast_accum", self.fast_accum) or not types.is_fp8)
+
+    def _settle_groups(self) -> None:
+        groups: object = self.groups
+        if groups is None:
+            if self.group_axis is not None:
+                raise InputError("groups", "is missing; group_axis needs the group sizes")
+            return
+        if not isinstance(groups, Sequence) or not 1 <= len(groups) <= MAX_GROUPS:
+            raise InputError("groups", f"give a list of 1 to {MAX_GROUPS} group sizes")
+        sizes = tuple(checks.whole_number("groups", size, low=0) for size in groups)
+        axis = checks.one_of("group_axis", self.group_axis, ("m", "n", "k"))
+        if sum(sizes) != getattr(self, axis):
+            raise InputError(
+                "groups",
+                f"add up to {sum(sizes)}; they must add up to {axis}, {getattr(self, axis)}",
+            )
+        if self.batch != 1:
+            raise InputError(
+                "batch", "must be 1 with groups; equal groups are a batch without them"
+            )
+        self._set("groups", sizes)
+        self._set("group_axis", axis)
+
+
+def _matrix(dtype: DType, rows: int, columns: int, row_major: bool, ld: int | None) -> Matrix:
+    return Matrix(dtype, rows, columns, row_major, ld or (columns if row_major else rows))
+
+
+_extras = operator.itemgetter(
+    *(name for name in checks.defaults_of(Problem) if name not in _ALWAYS)
+)
+_DEFAULT_EXTRAS = _extras(checks.defaults_of(Problem))

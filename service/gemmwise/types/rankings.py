@@ -1,0 +1,154 @@
+"""What Gemmwise answers, in-process and over HTTP alike. Times are seconds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Problem
+
+Basis = Literal["measured", "calibrated", "transferred", "analytic"]
+
+
+@dataclass(frozen=True)
+class MatmulParams:
+    """A config as nvFuser's matmul scheduler takes it, under nvFuser's own names."""
+
+    mma_macro: str
+    """Such as `Hopper_64_256_16`."""
+    cta_tile: tuple[int, int, int]
+    warp_tile: tuple[int, int, int]
+    circular_buffer_smem_write: bool
+    circular_buffer_smem_read: bool
+    smem_circular_buffer_stage: int
+    smem_circular_buffer_prefetch_gap: int
+    supported_vec_size: tuple[int, int, int]
+    """Of A, B and the epilogue, in elements."""
+    async_gmem_load_operands: bool
+    cta_order: Literal["RowMajor", "ColumnMajor"]
+    grid_swizzle_factor: int
+    use_smem_epilogue: bool
+    promote_prologue_smem_reuse: bool
+    splitk_factor: int
+    cluster_dims: tuple[int, int, int]
+    """Along the launch grid's x, y and z."""
+
+
+@dataclass(frozen=True)
+class RankedConfig:
+    config: Config
+    runtime_s: float
+    runtime_range_s: tuple[float, float]
+    """A 90% interval."""
+    basis: Basis
+    index: int | None = None
+    """The config's place among the caller's candidates, if it came from there."""
+    matmul_params: MatmulParams | None = None
+    """Only from the `nvfuser` backend, and those based on it."""
+
+
+@dataclass(frozen=True)
+class Rejection:
+    index: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class VendorTime:
+    runtime_s: float
+    basis: Basis
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Configs from fastest to slowest, on the scale of one timing method and cache state."""
+
+    problem: Problem
+    gpu: str
+    backend: str
+    method: str
+    cache: str
+    revision: str
+    configs: tuple[RankedConfig, ...]
+    vendor: VendorTime | None
+    rejected: tuple[Rejection, ...] = ()
+    prefer_vendor: bool = False
+    """Whether cuBLAS is the better choice than the first config."""
+    advice: str = ""
+    """The same in a sentence, for people. Its wording may change."""
+
+
+@dataclass(frozen=True)
+class Metrics:
+    runtime_s: float
+    l2_hit_rate: float
+    compute_s: float
+    load_s: float
+    store_s: float
+    gmem_load_bytes: float
+    gmem_store_bytes: float
+    l2_load_bytes: float
+    static_latencies_s: float
+    smem_load_bytes: float
+    smem_store_bytes: float
+    energy_joules: float
+    l2_far_load_bytes: float
+    edp: float
+    runtime_relative_fast_s: float
+
+
+@dataclass(frozen=True)
+class TimeBreakdown:
+    """The physics' terms, on the scale of the runtime. The first six overlap; the rest add on."""
+
+    math_s: float
+    smem_s: float
+    feed_s: float
+    latency_s: float
+    l2_s: float
+    dram_s: float
+    spill_s: float
+    fill_s: float
+    epilogue_s: float
+    reduction_s: float
+    launch_s: float
+
+
+@dataclass(frozen=True)
+class Roofline:
+    flops_per_byte: float
+    """Of DRAM traffic."""
+    peak_tflops: float
+    bandwidth_gbs: float
+
+
+@dataclass(frozen=True)
+class Estimate:
+    problem: Problem
+    gpu: str
+    backend: str
+    config: Config
+    method: str
+    cache: str
+    revision: str
+    basis: Basis
+    runtime_range_s: tuple[float, float]
+    metrics: Metrics
+    bottleneck: str
+    waves: float
+    ctas_per_sm: int
+    tflops: float
+    limit: str
+    """The bottleneck in a sentence, for people. Its wording may change."""
+    breakdown: TimeBreakdown
+    tiles: int
+    """Work items: a tile that is split along k counts once for each part."""
+    sms: int
+    roofline: Roofline
+
+
+@dataclass(frozen=True)
+class DiscoveryEntry:
+    """Something worth timing."""
+
+    problem: Problem
+    config: Config

@@ -1,0 +1,38 @@
+"""What a call of `matmul` costs the host, beside a bare Triton launch and torch's own matmul."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+from gemmwise.types.problem import Problem
+from gemmwise_kernels.measuring.reference import random_inputs
+from gemmwise_kernels.triton.device.harness import do_nothing
+from gemmwise_kernels.triton.device_info import cuda_device
+from gemmwise_kernels.triton.launch import new_output
+from gemmwise_kernels.triton.matmul import matmul
+
+# Few enough that the GPU's queue never fills and makes the host wait.
+_CALLS = 200
+_ROUNDS = 25
+
+
+def host_seconds(problem: Problem) -> dict[str, float]:
+    """The median time of one call of each, from interleaved rounds."""
+    a, b, d = random_inputs(problem, new_output(problem, cuda_device()))[:3]
+    sizes = (problem.m, problem.n, problem.k, *a.stride(), *b.stride(), *d.stride())
+    calls: dict[str, Callable[[], object]] = {
+        "matmul": lambda: matmul(a, b),
+        "triton": lambda: do_nothing[(1,)](a, b, d, *sizes, 64, 64, 64, num_warps=4, num_stages=3),
+        "torch": lambda: torch.mm(a, b),
+    }
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(_ROUNDS):
+        for name, call in calls.items():
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(_CALLS):
+                call()
+            times[name].append((time.perf_counter() - start) / _CALLS)
+    return {name: statistics.median(rounds) for name, rounds in times.items()}
