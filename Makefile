@@ -28,7 +28,7 @@ endef
 # uv compiles nothing ahead, so without this every process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve setup system-packages test test-newest test-oldest lint format calibrations lock
+.PHONY: serve setup system-packages test test-newest test-oldest lint format bench calibrations lock
 
 # Options go in ARGS: make serve ARGS="--port 9000"
 serve: $(VENV)/.installed
@@ -60,9 +60,13 @@ format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
+# make bench ARGS="ranking --fits fits". Without ARGS, it lists the benchmarks.
+bench: $(VENV)/.installed-dev system-packages
+	$(BIN)/python -m tests.benchmarks $(or $(ARGS),--help)
+
 # Refits what ships from the recorded sweeps. Needs no GPU.
 calibrations: $(VENV)/.installed
-	$(BIN)/python -m tests.benchmarks.shipping tests/benchmarks/sweeps/*.jsonl.gz
+	$(BIN)/python -m tests.benchmarks shipping
 
 # Keeps the present pins where it can; ARGS=--upgrade moves them.
 lock: | $(BIN)/python

@@ -15,7 +15,7 @@ import pytest
 from hypothesis import settings
 
 import gemmwise
-from tests.benchmarks.scratch_postgres import INSTALL_HINT, ScratchPostgres, find_programs
+from tests.benchmarks.support.databases import INSTALL_HINT, ScratchPostgres, find_programs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

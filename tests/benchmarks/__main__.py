@@ -1,24 +1,41 @@
-"""`gemmwise bench`: the figures in docs/benchmarks.md."""
+"""`make bench`: the figures in docs/benchmarks.md."""
+
+import sys
 
 import typer
 
-from tests.benchmarks.commands.cutlass import cutlass_compiling, cutlass_set
-from tests.benchmarks.commands.dashboard import dashboard
-from tests.benchmarks.commands.importing import import_log
-from tests.benchmarks.commands.inductor import inductor
-from tests.benchmarks.commands.kernels import compiling, kernels, launch, measure, sweep
-from tests.benchmarks.commands.metrics import metrics
-from tests.benchmarks.commands.model import custom, discovery, ranking, speed, table, uploads
-from tests.benchmarks.commands.serving import faults, service, serving
+from gemmwise.types.errors import GemmwiseError, InputError
+from tests.benchmarks.cutlass.commands import cutlass_compiling, cutlass_set
+from tests.benchmarks.faults.commands import faults
+from tests.benchmarks.inductor.commands import inductor
+from tests.benchmarks.kernels.commands import compiling, kernels, launch, measure, sweep
+from tests.benchmarks.metrics.commands import metrics
+from tests.benchmarks.model import commands as model
+from tests.benchmarks.server.commands import dashboard, import_log, service, serving
+
+_GROUPS = {
+    "The model": (
+        *(model.ranking, model.unseen, model.discovery, model.uploads, model.table),
+        *(model.custom, model.speed, metrics, model.shipping),
+    ),
+    "The server": (serving, service, faults, dashboard, import_log),
+    "Kernels, without a GPU": (compiling, cutlass_compiling, cutlass_set),
+    "Kernels, on a GPU": (sweep, kernels, measure, launch, inductor),
+}
 
 app = typer.Typer(
-    help="Benchmarks. `sweep`, `kernels`, `measure`, `launch` and `inductor` need a GPU."
+    help='Benchmarks. Run one with: make bench ARGS="COMMAND --help"',
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
 )
-_OF_THE_MODEL = ranking, discovery, uploads, table, custom, metrics, speed
-for command in (*_OF_THE_MODEL, serving, service, faults, dashboard, inductor):
-    app.command()(command)
-app.command()(cutlass_compiling)
-app.command()(cutlass_set)
-app.command("import")(import_log)
-for of_kernels in (compiling, sweep, kernels, measure, launch):
-    app.command()(of_kernels)
+for group, commands in _GROUPS.items():
+    for command in commands:
+        app.command("import" if command is import_log else None, rich_help_panel=group)(command)
+
+if __name__ == "__main__":
+    try:
+        app()
+    except (GemmwiseError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.benchmarks.browser import INSTALL_HINT, find_chromium, open_chromium
+from tests.benchmarks.support.browser import INSTALL_HINT, find_chromium, open_chromium
 
 PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)

@@ -292,7 +292,7 @@ def test_the_guide_runs_and_tritons_own_cache_goes_to_a_custom_backend(
 
 
 def test_the_benchmark_imports_all_that_it_generates():
-    from tests.benchmarks import importing
+    from tests.benchmarks.server import importing
 
     outcome = importing.measure(0.05, 0.5, shapes=2)
     assert outcome.timings > 100

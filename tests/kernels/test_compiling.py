@@ -8,7 +8,7 @@ import pytest
 
 from gemmwise import Config, Problem, find_gpu, rank
 from gemmwise_kernels.triton.plan import make_plans
-from tests.benchmarks.compiling import GPUS, compile_all, recommendations
+from tests.benchmarks.kernels.compiling import GPUS, compile_all, recommendations
 
 
 @pytest.mark.parametrize("name", GPUS)

@@ -20,7 +20,7 @@ from gemmwise_kernels.inductor import loading, pool
 from gemmwise_kernels.inductor.artifacts import Failure
 from gemmwise_kernels.inductor.measurer import InductorMeasurer
 from gemmwise_kernels.triton.loading import INTERPRETED
-from tests.benchmarks.compiling import GPUS, compile_templates, recommendations
+from tests.benchmarks.kernels.compiling import GPUS, compile_templates, recommendations
 
 BACKEND = find_backend("inductor")
 H100 = find_gpu("h100")

@@ -14,7 +14,7 @@ from gemmwise_kernels.measuring import measurer as _measure
 from gemmwise_kernels.measuring.check import Checker
 from gemmwise_kernels.measuring.timer import _spans
 from gemmwise_kernels.triton.pool import CompilePool
-from tests.benchmarks.kernels import winners
+from tests.benchmarks.kernels.duels import winners
 
 PROBLEM = Problem(24, 40, 96, ldd=48)
 WHOLE = Config("tiled", 32, 64, 32, 2, 4)

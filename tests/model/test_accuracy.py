@@ -14,7 +14,7 @@ from gemmwise.model.accuracy import shipped_scorecards
 from gemmwise.model.fitting.observations import shape_lot
 from gemmwise.model.problem_classes import MAIN_CLASS
 from gemmwise.model.scorecard import MAX_POINTS, Scorecard, judge
-from tests.benchmarks.holdout import is_held_out
+from tests.benchmarks.model.holdout import is_held_out
 
 
 def test_each_shipped_revision_has_its_scorecard():

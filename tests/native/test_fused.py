@@ -89,7 +89,7 @@ import sys
 if sys.argv[1] == "numpy":
     sys.modules["llvmlite"] = None
 import gemmwise
-from tests.benchmarks.compiling import GPUS, recommendations
+from tests.benchmarks.kernels.compiling import GPUS, recommendations
 for gpu in map(gemmwise.find_gpu, GPUS):
     for problem, config in recommendations(gpu, 30, seed=0):
         print(gemmwise.rank(problem, gpu), config)

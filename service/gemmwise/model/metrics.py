@@ -8,7 +8,7 @@ from gemmwise.model.problem_terms import ProblemTerms
 from gemmwise.model.work import Work
 from gemmwise.types.rankings import Metrics
 
-# The figures below are fitted to an H100's counters: see `gemmwise bench metrics`.
+# The figures below are fitted to an H100's counters: see `make bench ARGS=metrics`.
 
 # Shares of the board's power limit: just for running, and for each part at its peak rate.
 _BASE_POWER = 0.2

@@ -1,18 +1,18 @@
 """Whether the favourite kernels compile, and take the shared memory that their backend states."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rich.table import Table
 
 from gemmwise.backends.base import Backend
 from gemmwise.backends.table import ConfigTable
 from gemmwise.hardware.gpus import Gpu
+from gemmwise_kernels.cutlass.library import load_entry
+from gemmwise_kernels.cutlass.pool import LibraryPool
+from gemmwise_kernels.cutlass.specs import call_of
 from tests.benchmarks.cutlass.favourites import Favourite
-from tests.benchmarks.reporting import new_table
-
-if TYPE_CHECKING:
-    from gemmwise_kernels.cutlass.pool import LibraryPool
+from tests.benchmarks.support.reporting import new_table
 
 _ADDRESSES = (256, 512, 768, 1024)
 """Aligned, and never read."""
@@ -26,11 +26,9 @@ class Outcome(NamedTuple):
 
 
 def compile_all(
-    chosen: Sequence[Favourite], gpu: Gpu, backend: Backend, pool: "LibraryPool"
+    chosen: Sequence[Favourite], gpu: Gpu, backend: Backend, pool: LibraryPool
 ) -> Iterator[Outcome]:
     """Each library is also loaded, and asked whether it can run its problem."""
-    from gemmwise_kernels.cutlass.library import load_entry
-    from gemmwise_kernels.cutlass.specs import call_of
 
     pool.order(each.kernel for each in chosen)
     for each in chosen:

@@ -2,22 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from gemmwise.backends.base import Backend
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.model import rank, shipped_calibration
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
-
-if TYPE_CHECKING:
-    from gemmwise_kernels.cutlass.source import Kernel
+from gemmwise_kernels.cutlass.source import Kernel
+from gemmwise_kernels.cutlass.specs import kernels_of
 
 _PLACES = 8
 
 
 class Favourite(NamedTuple):
-    kernel: "Kernel"
+    kernel: Kernel
     config: Config
     """Its commonest one, which adds the arguments of a launch."""
     problem: Problem
@@ -29,7 +28,6 @@ def favourites(
     problems: Iterable[Problem], gpu: Gpu, backend: Backend, count: int
 ) -> list[Favourite]:
     """By how often each is the first pick, then the second, and so on. No two share a binary."""
-    from gemmwise_kernels.cutlass.specs import kernels_of
 
     places: defaultdict[Kernel, list[int]] = defaultdict(lambda: [0] * _PLACES)
     votes: defaultdict[Kernel, Counter[Config]] = defaultdict(Counter)

@@ -6,9 +6,10 @@ from gemmwise.backends.base import Backend
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
-from tests.benchmarks import nvmmh
+from gemmwise_kernels.cutlass.specs import kernels_of
 from tests.benchmarks.cutlass.favourites import Favourite
-from tests.benchmarks.holdout import is_held_out
+from tests.benchmarks.model import nvmmh
+from tests.benchmarks.model.holdout import is_held_out
 
 
 def plan_sweep(
@@ -19,7 +20,6 @@ def plan_sweep(
     nvMatmulHeuristics' first pick is added wherever a shape is scored, and elsewhere if its kernel
     is built anyway.
     """
-    from gemmwise_kernels.cutlass.specs import kernels_of
 
     peers = {problem: _peers_pick(problem, gpu, backend) for problem in problems}
     ours = {each.kernel for each in chosen}

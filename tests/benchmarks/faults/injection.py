@@ -16,7 +16,7 @@ from tests.benchmarks.faults.ledger import Ledger, Parcel
 from tests.benchmarks.faults.proxy import PARCEL_ROUTES, Proxy
 from tests.benchmarks.faults.testbed import Testbed
 from tests.benchmarks.faults.traps import Catch, Point, Trap
-from tests.benchmarks.server_process import ServerProcess
+from tests.benchmarks.support.server_process import ServerProcess
 
 _LOOK_S = 0.5
 _LONGEST_DELAY_S = 0.03

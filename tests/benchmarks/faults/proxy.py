@@ -17,7 +17,7 @@ from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError
 from tests.benchmarks.faults.audit import TimingRow
 from tests.benchmarks.faults.ledger import ACCEPTED, REFUSED, Ledger, Parcel
-from tests.benchmarks.server_process import LeanClient
+from tests.benchmarks.support.server_process import LeanClient
 
 LOST_REQUEST, LOST_REPLY, DOUBLED = "request lost", "reply lost", "request sent twice at once"
 PARCEL_ROUTES = ("result", "timings")

@@ -9,8 +9,8 @@ from tests.benchmarks.faults.checks import breaches
 from tests.benchmarks.faults.ledger import ACCEPTED
 from tests.benchmarks.faults.proxy import DOUBLED, LOST_REPLY, LOST_REQUEST, PARCEL_ROUTES
 from tests.benchmarks.faults.run import Evidence
-from tests.benchmarks.reporting import new_table
-from tests.benchmarks.scratch_database import KINDS
+from tests.benchmarks.support.databases import KINDS
+from tests.benchmarks.support.reporting import new_table
 
 _MISHAPS = (LOST_REQUEST, LOST_REPLY, DOUBLED)
 _SHOWN_BREACHES = 5

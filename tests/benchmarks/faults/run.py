@@ -17,7 +17,7 @@ from tests.benchmarks.faults.ledger import Ledger
 from tests.benchmarks.faults.proxy import Proxy
 from tests.benchmarks.faults.testbed import Testbed
 from tests.benchmarks.faults.users import Users
-from tests.benchmarks.scratch_database import scratch_databases
+from tests.benchmarks.support.databases import scratch_databases
 
 _TRIES = 10
 """A cancel or another fault can spoil one."""

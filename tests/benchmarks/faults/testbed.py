@@ -17,8 +17,8 @@ from gemmwise.types.errors import GemmwiseError, UnavailableError
 from tests.benchmarks.faults import stand_in_worker, trapped_server
 from tests.benchmarks.faults.ledger import Ledger
 from tests.benchmarks.faults.proxy import Proxy
-from tests.benchmarks.scratch_database import ScratchDatabases
-from tests.benchmarks.server_process import ServerProcess
+from tests.benchmarks.support.databases import ScratchDatabases
+from tests.benchmarks.support.server_process import ServerProcess, child_environment
 
 LEASE_S = 2
 PATIENCE_S = 180
@@ -116,7 +116,9 @@ class Testbed:
         arguments = self._proxy.url, name, next(self._authors), self._spool(name), self.traps
         command = [sys.executable, "-m", stand_in_worker.__name__, *map(str, arguments)]
         with self._log(name).open("w") as log:
-            self.workers[name] = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log)
+            self.workers[name] = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stderr=log, env=child_environment()
+            )
 
     def replace_worker(self, name: str) -> None:
         """The new one finds the old one's spool."""

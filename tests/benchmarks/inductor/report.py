@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rich.console import Group, RenderableType
 
 from tests.benchmarks.inductor.results import ARMS, BLOCK, Result
-from tests.benchmarks.reporting import new_table
+from tests.benchmarks.support.reporting import new_table
 
 
 def render(results: Sequence[Result]) -> RenderableType:

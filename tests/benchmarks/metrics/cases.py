@@ -11,8 +11,8 @@ from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
-from tests.benchmarks.holdout import is_held_out
 from tests.benchmarks.metrics.recording import Case
+from tests.benchmarks.model.holdout import is_held_out
 
 _SWIZZLES = (1, 4, 16, 2, 32)
 _MEDIOCRE = (1.2, 2.5)

@@ -39,7 +39,7 @@ def read_recording(path: Path) -> Recording:
     except ValueError:
         document = None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise InputError(str(path), "is not a file that `gemmwise bench metrics --record` wrote")
+        raise InputError(str(path), "is not a file that `metrics --record` wrote")
     if document.get("version") != VERSION:
         raise InputError(str(path), f"is not of format version {VERSION}; upgrade Gemmwise")
     try:

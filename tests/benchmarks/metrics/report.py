@@ -10,10 +10,10 @@ import gemmwise
 from gemmwise.backends import find_backend
 from gemmwise.hardware.gpus import Gpu, find_gpu
 from gemmwise.types.rankings import Metrics
-from tests.benchmarks.holdout import is_held_out
 from tests.benchmarks.metrics.checks import CHECKS, NOTES, Check, Observed
 from tests.benchmarks.metrics.recording import Case, Recording
-from tests.benchmarks.reporting import new_table
+from tests.benchmarks.model.holdout import is_held_out
+from tests.benchmarks.support.reporting import new_table
 
 
 def _errors(cases: Iterable[Case], gpu: Gpu) -> dict[Check, list[float]]:

@@ -1,0 +1,1 @@
+"""Gemmwise's Triton kernels: whether they compile, and how fast they run."""

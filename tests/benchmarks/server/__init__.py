@@ -1,0 +1,1 @@
+"""How fast and how large a real server is, and how it copes with load."""

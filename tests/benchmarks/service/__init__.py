@@ -1,1 +1,0 @@
-"""How a real server copes with ingest, a large fleet and a refit."""

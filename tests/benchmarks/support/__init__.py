@@ -1,0 +1,1 @@
+"""What the benchmarks and the tests share: servers, databases, a browser and tables."""
