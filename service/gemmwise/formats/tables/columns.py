@@ -86,7 +86,7 @@ class Columns:
         cells = {
             field: text
             for field, place in self.places.items()
-            if (text := texts[place]) and not (field in _MAY_BE_NOTHING and text.lower() in NOTHING)
+            if (text := texts[place]) and not _is_nothing(field, text)
         }
         if _LETTERS.fullmatch(cells.get("name", "")):
             self._doubt(self.places["name"], cells["name"], has_time)
@@ -200,3 +200,8 @@ class Columns:
 
 def _ways_out(heading: str, field: str = "FIELD") -> str:
     return f"say what it is with the option `columns`, as {heading}={field} or {heading}=ignore"
+
+
+def _is_nothing(field: str, text: str) -> bool:
+    is_unsplit = field == "split_k_kind" and text == "none"
+    return field in _MAY_BE_NOTHING and text.lower() in NOTHING and not is_unsplit
