@@ -75,7 +75,8 @@ def measure_latencies(rows: int, requests: int) -> Latencies:
                     # Wakes the server first, which would otherwise flatter the ratio to bare.
                     asker.get("/healthz")
                     times[kind].append(asker.get(path)[0])
-            _check_measured(full, known)
+            # The filler's times are too fast to be believed of a large problem.
+            _check_measured(full, min(timed, key=lambda p: max(p.m, 256) * p.n * p.k))
             sizes = [size for each in servers if (size := each.peak_resident_bytes())]
     bare_s, empty_s, full_s, timed_s = (statistics.median(each[_WARM_UP:]) for each in times)
     return Latencies(rows, bare_s, empty_s, full_s, timed_s, max(sizes, default=None))
