@@ -53,7 +53,8 @@ def build(site, folder):
     script = guide.split("```sh\n")[1].split("```")[0]
     script += 'test -f "$NVFUSER_MATMUL_HEURISTIC_PLUGIN"'
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    settings = {"PATH": path, "PYTHONPATH": str(site), "CXXFLAGS": flags}
+    modules = os.pathsep.join([str(site), *sys.path])
+    settings = {"PATH": path, "PYTHONPATH": modules, "CXXFLAGS": flags}
     printed = subprocess.check_output(["sh", "-ec", script], cwd=folder, env=os.environ | settings)
     setting = f"NVFUSER_MATMUL_HEURISTIC_PLUGIN={folder / 'libgemmwise_nvfuser.so'}"
     assert shlex.split(printed.decode()) == ["export", setting]

@@ -76,6 +76,16 @@ def test_a_build_that_fails_leaves_the_old_library(build, headers, tmp_path):
     assert (list(tmp_path.iterdir()), library.read_text()) == ([library], "old")
 
 
+def test_a_missing_library_is_named_with_its_packages(build, headers, tmp_path):
+    code, error = build("--include", headers, CXXFLAGS="-nostdinc", CONDA_PREFIX=str(tmp_path))
+    assert code == 1 and "`apt-get install libcurl4-openssl-dev nlohmann-json3-dev`" in error
+    assert "`dnf install libcurl-devel json-devel`" in error
+
+    (tmp_path / "include/curl").mkdir(parents=True)
+    (tmp_path / "include/curl/curl.h").touch()
+    assert "`conda install -c conda-forge nlohmann_json`" in build("--include", headers)[1]
+
+
 def test_the_meaning_of_a_cluster_is_read_from_the_headers(build, own_headers, tmp_path):
     def flags():
         build("--include", own_headers, CXX="""sh -c 'echo "$@" >flags; false' sh""")

@@ -2,6 +2,7 @@
 
 import random
 import re
+import ssl
 import subprocess
 from urllib.parse import parse_qsl, urlsplit
 
@@ -145,6 +146,30 @@ def test_urls_as_people_write_them(form, relay, start_host):
     assert relay.requests[0].startswith(f"GET {'/prefix' * ('prefix' in form)}/v1/configs?")
 
 
+def test_https_needs_a_trusted_certificate_for_the_host(relay, start_host, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
+    names = "-addext", "subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), *names, "-keyout", key, "-out", certificate], check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    accept = relay.get_request
+    relay.get_request = lambda: (context.wrap_socket(accept()[0], server_side=True), None)
+
+    url, trusting = relay.url.replace("http", "https"), {"SSL_CERT_FILE": str(certificate)}
+    for host in (start_host(url), start_host(url.replace("127.0.0.1", "localhost"), **trusting)):
+        assert host.configure() is None
+        assert "SSL_CERT_FILE" in host.finish()
+    assert not any(relay.requests)
+    assert start_host(url, **trusting).configure() == expected((2048, 1024, 512), "h100")
+
+
+def test_no_proxy_variable_is_read(served, stand_in, start_host):
+    proxies = dict.fromkeys(("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"), stand_in.url)
+    assert start_host(served, **proxies).configure()
+    assert not stand_in.requests
+
+
 def test_a_token_and_the_timings_of_a_custom_backend(url, client, database, start_host):
     problem = Problem(2048, 1024, 512)
     client.put_backend("ours", base="nvfuser")
@@ -169,10 +194,12 @@ def test_threads_get_the_same_answers(served, start_host):
     assert host.finish() == ""
 
 
-def test_it_exports_one_name_and_needs_only_the_runtimes(built):
+def test_it_exports_one_name_and_needs_only_libcurl_and_the_runtimes(built):
     library = built / "libgemmwise_nvfuser.so"
     exported = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
     assert [line.split()[-1] for line in exported.splitlines()] == ["makeConfig"]
     dynamic = subprocess.check_output(["readelf", "-d", library], text=True)
     needed = set(re.findall(r"NEEDED.*\[lib([\w+]+)", dynamic)) - {"asan", "ubsan", "tsan"}
-    assert {"c", "stdc++"} <= needed <= {"c", "m", "dl", "pthread", "gcc_s", "stdc++"}
+    assert (
+        {"c", "curl", "stdc++"} <= needed <= {"c", "curl", "m", "dl", "pthread", "gcc_s", "stdc++"}
+    )

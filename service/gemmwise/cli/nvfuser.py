@@ -22,7 +22,10 @@ def build_plugin(
         typer.Option(help="nvFuser's package, include folder or clone; else the installed one."),
     ] = None,
 ) -> None:
-    """Build the library for NVFUSER_MATMUL_HEURISTIC_PLUGIN. Obeys CXX and CXXFLAGS."""
+    """Build the library for NVFUSER_MATMUL_HEURISTIC_PLUGIN.
+
+    It needs the headers of libcurl and of nlohmann's JSON library, and obeys CXX and CXXFLAGS.
+    """
     from gemmwise.integrations.nvfuser import building
 
     header = building.find_header(include)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from gemmwise.types.errors import GemmwiseError, InputError
 
@@ -27,6 +28,24 @@ _FLAGS = (
     *("-std=c++17", "-O1", "-shared", "-fPIC", "-pthread"),
     # A name lookup may outlive its question, so the code must stay after a dlclose.
     "-Wl,-z,nodelete",
+)
+
+
+class _Library(NamedTuple):
+    name: str
+    header: str
+    debian: str
+    rhel: str
+    conda: str
+
+
+_CURL = _Library("libcurl", "curl/curl.h", "libcurl4-openssl-dev", "libcurl-devel", "libcurl")
+_JSON = _Library(
+    "nlohmann's JSON library",
+    "nlohmann/json.hpp",
+    "nlohmann-json3-dev",
+    "json-devel",
+    "nlohmann_json",
 )
 
 
@@ -55,6 +74,7 @@ def build_plugin(header: Path, output: Path) -> None:
     if output.is_dir():
         raise InputError("--output", f"{output} is a folder; give the path of a file")
     command = [*_compiler(), *_FLAGS, *_flags_for(header), *_words_of("CXXFLAGS")]
+    libraries = _library_flags(command)
     try:
         scratch = tempfile.TemporaryDirectory(dir=output.parent, prefix=".gemmwise-")
     except OSError as error:
@@ -64,7 +84,7 @@ def build_plugin(header: Path, output: Path) -> None:
     with scratch as folder:
         built = Path(folder, "plugin.so").absolute()
         command += ["-Xlinker", f"--version-script={_SOURCE / 'exports.map'}"]
-        command += [str(_SOURCE / "plugin.cpp"), "-o", str(built), "-ldl"]
+        command += [str(_SOURCE / "plugin.cpp"), "-o", str(built), "-ldl", *libraries]
         if subprocess.run(command, stdin=subprocess.DEVNULL, check=False).returncode:
             raise GemmwiseError(
                 f"{command[0]} failed, for the reason above; the plug-in needs C++17, "
@@ -86,6 +106,32 @@ def _compiler() -> list[str]:
     if found := next(filter(shutil.which, ("c++", "g++", "clang++")), None):
         return [found]
     raise GemmwiseError("found no C++ compiler; install g++, or name one in CXX")
+
+
+def _library_flags(compiler: list[str]) -> list[str]:
+    """What the compiler cannot find by itself comes from the active conda environment."""
+    unseen = [library for library in (_CURL, _JSON) if _cannot_include(compiler, library.header)]
+    conda = Path(os.environ.get("CONDA_PREFIX") or sys.prefix)
+    if missing := [each for each in unseen if not (conda / "include" / each.header).is_file()]:
+        names, _, debian, rhel, forge = zip(*missing, strict=True)
+        raise GemmwiseError(
+            f"the plug-in needs the headers of {' and '.join(names)}. "
+            f"On Debian or Ubuntu, run `apt-get install {' '.join(debian)}`; "
+            f"on RHEL{' with EPEL' * (_JSON in missing)}, `dnf install {' '.join(rhel)}`; "
+            f"with conda, `conda install -c conda-forge {' '.join(forge)}`"
+        )
+    flags = ["-idirafter", str(conda / "include")] if unseen else []
+    if _CURL in unseen:
+        return [*flags, str(conda / "lib/libcurl.so"), "-Xlinker", f"-rpath={conda / 'lib'}"]
+    return [*flags, "-lcurl"]
+
+
+def _cannot_include(compiler: list[str], header: str) -> bool:
+    """A compiler that fails altogether says why in the real build."""
+    probe = f"#if !__has_include(<{header}>)\nlacks_the_header\n#endif\n".encode()
+    command = [*compiler, "-E", "-x", "c++", "-"]
+    ended = subprocess.run(command, input=probe, capture_output=True, check=False)
+    return b"lacks_the_header" in ended.stdout
 
 
 def _words_of(variable: str) -> list[str]:

@@ -1,181 +1,114 @@
-// As much of HTTP/1.1 as one GET needs, from Gemmwise or from a proxy in front of it.
+// One GET through libcurl, within a deadline, and with no effect on the host process.
 #pragma once
 
+#include <curl/curl.h>
+#include <pthread.h>
+#include <signal.h>
+
+#include <chrono>
+#include <future>
+#include <memory>
 #include <string>
-#include <string_view>
+#include <thread>
 #include <utility>
 
-#include "connection.h"
 #include "failure.h"
+#include "settings.h"
 
 namespace gemmwise {
 
-struct Url {
-  std::string authority, host, port, path;
-};
+constexpr size_t longest_text = 64 * 1024;
 
 struct Response {
-  size_t status;
-  std::string body;
+  long status = 0;
+  std::string headers, body;
 };
 
-inline bool starts_with(std::string_view text, std::string_view start) {
-  return text.substr(0, start.size()) == start;
+inline std::string percent_encoded(const std::string& text) {
+  const std::unique_ptr<char, decltype(&curl_free)> encoded(
+      curl_easy_escape(nullptr, text.c_str(), 0), curl_free);
+  if (!encoded) throw std::bad_alloc();
+  return encoded.get();
 }
 
-inline bool is_visible_ascii(std::string_view text) {
-  for (char c : text) {
-    if (c <= ' ' || c > '~') return false;
+// Libcurl's detailed messages hold times, so each would count as a new cause.
+inline Failure failure_of(CURLcode code) {
+  const std::string cause = curl_easy_strerror(code);
+  switch (code) {
+    case CURLE_OPERATION_TIMEDOUT:
+      return Failure("no answer in time; check the server, or raise GEMMWISE_NVFUSER_TIMEOUT_MS");
+    case CURLE_GOT_NOTHING:
+    case CURLE_PARTIAL_FILE:
+      return Failure("the answer was cut short");
+    case CURLE_WRITE_ERROR:
+      return Failure("the answer is too long to be Gemmwise's");
+    case CURLE_UNSUPPORTED_PROTOCOL:
+    case CURLE_WEIRD_SERVER_REPLY:
+      return Failure("the answer is not HTTP");
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CACERT_BADFILE:
+      return Failure(cause + "; check the URL, or name the authority's file in SSL_CERT_FILE");
+    default:
+      return Failure(cause + "; check the URL, or run `gemmwise serve`");
   }
-  return true;
 }
 
-inline std::string trimmed(const std::string& text) {
-  const size_t first = text.find_first_not_of(" \t\r\n");
-  if (first == text.npos) return "";
-  return text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
+// Taking fewer bytes than it is given ends the transfer. The room is reserved, so it cannot throw.
+inline size_t append(char* data, size_t, size_t count, void* destination) {
+  std::string& text = *static_cast<std::string*>(destination);
+  if (text.size() + count > longest_text) return 0;
+  text.append(data, count);
+  return count;
 }
 
-inline std::string lowered(std::string text) {
-  for (char& c : text) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return text;
+inline Response transfer(const Settings& settings, const std::string& target) {
+  // With OpenSSL, writing to a closed connection raises SIGPIPE in the thread that wrote.
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+
+  Response response;
+  response.headers.reserve(longest_text);
+  response.body.reserve(longest_text);
+  const std::string bearer = "Authorization: Bearer " + settings.token;
+  const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> authorization(
+      settings.token.empty() ? nullptr : curl_slist_append(nullptr, bearer.c_str()),
+      curl_slist_free_all);
+  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl(
+      curl_easy_init(), curl_easy_cleanup);
+  if (!curl) throw failure_of(CURLE_FAILED_INIT);
+  const auto set = [&](CURLoption option, auto value) {
+    if (const CURLcode code = curl_easy_setopt(curl.get(), option, value)) throw failure_of(code);
+  };
+  set(CURLOPT_URL, (settings.url + target).c_str());
+  set(CURLOPT_HTTPHEADER, authorization.get());
+  set(CURLOPT_TIMEOUT_MS, static_cast<long>(settings.timeout.count()));
+  set(CURLOPT_NOSIGNAL, 1L);
+  set(CURLOPT_PROXY, "");  // Whatever the environment says.
+  set(CURLOPT_HEADERFUNCTION, append);
+  set(CURLOPT_HEADERDATA, &response.headers);
+  set(CURLOPT_WRITEFUNCTION, append);
+  set(CURLOPT_WRITEDATA, &response.body);
+  if (!settings.certificates.empty()) set(CURLOPT_CAINFO, settings.certificates.c_str());
+  if (const CURLcode code = curl_easy_perform(curl.get())) throw failure_of(code);
+  curl_easy_getinfo(curl.get(), CURLINFO_RESPONSE_CODE, &response.status);
+  return response;
 }
 
-// npos if it is not one.
-inline size_t as_number(const std::string& digits, int base = 10) {
-  const char* allowed = base == 16 ? "0123456789abcdefABCDEF" : "0123456789";
-  if (digits.empty() || digits.size() > 8 || digits.find_first_not_of(allowed) != digits.npos) {
-    return digits.npos;
+// Libcurl waits past its timeout for a name lookup, so it runs in a thread that can be left behind.
+inline Response get(const Settings& settings, const std::string& target) {
+  // Lets any other timeout end the thread first, so that none is in TLS when the process exits.
+  constexpr std::chrono::milliseconds grace{50};
+  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+  if (started) throw failure_of(started);
+
+  std::packaged_task<Response()> task([=] { return transfer(settings, target); });
+  std::future<Response> response = task.get_future();
+  std::thread(std::move(task)).detach();
+  if (response.wait_for(settings.timeout + grace) == std::future_status::timeout) {
+    throw failure_of(CURLE_OPERATION_TIMEDOUT);
   }
-  return std::stoul(digits, nullptr, base);
-}
-
-inline std::string percent_encoded(std::string_view text) {
-  constexpr std::string_view plain =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-";
-  constexpr char hex[] = "0123456789ABCDEF";
-  std::string encoded;
-  for (char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (plain.find(c) != plain.npos) {
-      encoded += c;
-    } else {
-      encoded += {'%', hex[byte >> 4], hex[byte & 15]};
-    }
-  }
-  return encoded;
-}
-
-// No message repeats the text, which may hold a password.
-inline Url parse_url(std::string text) {
-  if (starts_with(lowered(text), "https://")) {
-    throw Failure("GEMMWISE_URL is https, but the plug-in has no TLS; give an http URL");
-  }
-  if (starts_with(lowered(text), "http://")) text.erase(0, text.find("//") + 2);
-
-  Url url;
-  url.authority = url.host = text.substr(0, text.find('/'));
-  url.path = text.substr(url.authority.size());
-  url.path.erase(url.path.find_last_not_of('/') + 1);
-  url.port = "80";
-  if (const size_t end = url.host.find_last_of(":]"); end != text.npos && url.host[end] == ':') {
-    url.port = url.host.substr(end + 1);
-    url.host.erase(end);
-  }
-  if (starts_with(url.host, "[") && url.host.back() == ']') {
-    url.host = url.host.substr(1, url.host.size() - 2);
-  }
-  if (url.host.empty() || as_number(url.port) > 65535 || !is_visible_ascii(text) ||
-      text.find_first_of("@?#") != text.npos) {
-    throw Failure("GEMMWISE_URL is not usable; give a URL such as http://127.0.0.1:8000");
-  }
-  return url;
-}
-
-class ResponseReader {
- public:
-  explicit ResponseReader(Connection& connection) : connection_(connection) {}
-
-  Response read() {
-    const std::string first = line();
-    if (!starts_with(first, "HTTP/1.") || first.size() < 12) throw not_http();
-    const size_t status = number(first.substr(9, 3));
-
-    std::string length, coding;
-    for (std::string header = line(); !header.empty(); header = line()) {
-      const size_t colon = header.find(':');
-      const std::string name = lowered(header.substr(0, colon));
-      if (name == "content-length") length = trimmed(header.substr(colon + 1));
-      if (name == "transfer-encoding") coding = lowered(trimmed(header.substr(colon + 1)));
-    }
-    if (coding == "chunked") return {status, chunks()};
-    if (!length.empty()) return {status, bytes(number(length))};
-    while (receive()) {
-    }
-    return {status, data_.substr(position_)};
-  }
-
- private:
-  static constexpr size_t largest = 64 * 1024;
-
-  static Failure not_http() { return Failure("the answer is not HTTP"); }
-
-  static size_t number(const std::string& digits, int base = 10) {
-    const size_t value = as_number(digits, base);
-    if (value == digits.npos) throw not_http();
-    return value;
-  }
-
-  bool receive() {
-    if (data_.size() > largest) throw Failure("the answer is too long to be Gemmwise's");
-    return connection_.receive(data_);
-  }
-
-  void require_more() {
-    if (!receive()) throw Failure("the answer was cut short");
-  }
-
-  std::string bytes(size_t count) {
-    while (data_.size() - position_ < count) require_more();
-    return data_.substr(std::exchange(position_, position_ + count), count);
-  }
-
-  std::string line() {
-    while (data_.find("\r\n", position_) == data_.npos) require_more();
-    const std::string content = bytes(data_.find("\r\n", position_) - position_);
-    position_ += 2;
-    return content;
-  }
-
-  std::string chunks() {
-    std::string body;
-    for (;;) {
-      const std::string heading = line();
-      const size_t size = number(trimmed(heading.substr(0, heading.find(';'))), 16);
-      if (size == 0) return body;
-      body += bytes(size);
-      if (!line().empty()) throw not_http();
-    }
-  }
-
-  Connection& connection_;
-  std::string data_;
-  size_t position_ = 0;
-};
-
-inline Response get(
-    const Url& url, const std::string& target, const std::string& token,
-    Clock::time_point deadline) {
-  std::string request = "GET " + url.path + target + " HTTP/1.1\r\n";
-  request += "Host: " + url.authority + "\r\nConnection: close\r\nAccept-Encoding: identity\r\n";
-  if (!token.empty()) request += "Authorization: Bearer " + token + "\r\n";
-
-  Connection connection(deadline);
-  connection.open(url.host, url.port);
-  connection.send_all(request + "\r\n");
-  return ResponseReader(connection).read();
+  return response.get();
 }
 
 }  // namespace gemmwise

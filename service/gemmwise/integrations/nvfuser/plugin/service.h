@@ -11,11 +11,12 @@
 
 #include "failure.h"
 #include "http.h"
-#include "json.h"
 #include "settings.h"
 #include "translation.h"
 
 namespace gemmwise {
+
+using Clock = std::chrono::steady_clock;
 
 class Service {
  public:
@@ -33,10 +34,10 @@ class Service {
       return remember(target, ask(target, problem));
     } catch (const Refusal& refusal) {
       remember(target, std::nullopt);
-      throw Failure(settings_.url.authority + " has no config for a problem: " + refusal.what());
+      throw Failure(settings_.url + " has no config for a problem: " + refusal.what());
     } catch (const Failure& failure) {
       pause();
-      throw Failure(settings_.url.authority + ": " + failure.what());
+      throw Failure(settings_.url + ": " + failure.what());
     }
   }
 
@@ -51,16 +52,15 @@ class Service {
   }
 
   Parameters ask(const std::string& target, const Problem& problem) const {
-    const Response response =
-        get(settings_.url, target, settings_.token, Clock::now() + settings_.timeout);
-    if (response.status == 200) return read_parameters(Json(response.body), problem);
-    if (response.status == 422) throw Refusal(Json(response.body).text("/detail"));
+    const Response response = get(settings_, target);
+    if (response.status == 200) return read_parameters(Answer(response.body), problem);
+    if (response.status == 422) throw Refusal(Answer(response.body).text("/detail"));
     throw Failure("status " + std::to_string(response.status) + detail_of(response));
   }
 
   static std::string detail_of(const Response& response) {
     try {
-      return ", " + Json(response.body).text("/detail");
+      return ", " + Answer(response.body).text("/detail");
     } catch (const Failure&) {
       return "";  // A proxy's page.
     }

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <nlohmann/json.hpp>
 #include <string>
 
 #include "failure.h"
 #include "http.h"
-#include "json.h"
 #include "matmul_heuristic_plugin_api.h"
 
 namespace gemmwise {
@@ -58,11 +58,61 @@ inline std::string query_for(const Problem& problem) {
       leading_dimension("&ldd=", output, problem.n, vectors.epilogue);
 }
 
+// Its fields are named by JSON pointers, such as "/configs/0/runtime_s".
+class Answer {
+ public:
+  explicit Answer(const std::string& body) : document_(Json::parse(body, limit_depth, false)) {
+    if (document_.is_discarded()) throw invalid();
+  }
+
+  bool has(const std::string& path) const { return find(path) != nullptr; }
+  std::string text(const std::string& path) const { return *at<Json::string_t>(path); }
+  bool flag(const std::string& path) const { return *at<Json::boolean_t>(path); }
+
+  uint64_t positive(const std::string& path, uint64_t highest) const {
+    const uint64_t number = *at<Json::number_unsigned_t>(path);
+    if (number < 1 || number > highest) throw unusable(path);
+    return number;
+  }
+
+ private:
+  using Json = nlohmann::json;
+
+  static Failure invalid() { return Failure("the answer is not Gemmwise's JSON"); }
+
+  // Old releases of the library free a document by recursion.
+  static bool limit_depth(int depth, Json::parse_event_t, Json&) {
+    if (depth > 16) throw invalid();
+    return true;
+  }
+
+  static Failure unusable(const std::string& path) {
+    return Failure("the answer has no usable " + path);
+  }
+
+  const Json* find(const std::string& path) const {
+    try {
+      return &document_.at(Json::json_pointer(path));
+    } catch (const Json::exception&) {
+      return nullptr;
+    }
+  }
+
+  template <typename Type>
+  const Type* at(const std::string& path) const {
+    const Json* field = find(path);
+    if (const Type* value = field ? field->get_ptr<const Type*>() : nullptr) return value;
+    throw unusable(path);
+  }
+
+  const Json document_;
+};
+
 inline void require(bool holds, const char* rule) {
   if (!holds) throw Failure(std::string("the answer breaks a rule: ") + rule);
 }
 
-inline Tile read_tile(const Json& answer, const std::string& path) {
+inline Tile read_tile(const Answer& answer, const std::string& path) {
   Tile tile;
   for (size_t axis = 0; axis < tile.size(); ++axis) {
     tile[axis] = static_cast<uint16_t>(answer.positive(path + '/' + std::to_string(axis), 1024));
@@ -81,7 +131,7 @@ inline Tile instruction_of(const std::string& macro) {
 
 inline bool is_hopper(const Tile& instruction) { return instruction[0] == 64; }
 
-inline Tile read_cluster(const Json& answer) {
+inline Tile read_cluster(const Answer& answer) {
 #ifdef GEMMWISE_CLUSTER_IS_M_BY_N
   const auto along = [&](const char* path) {
     return static_cast<uint16_t>(answer.positive(path, 1024));
@@ -122,7 +172,7 @@ inline void check(const Parameters& p, const Problem& problem) {
   }
 }
 
-inline Parameters read_parameters(const Json& answer, const Problem& problem) {
+inline Parameters read_parameters(const Answer& answer, const Problem& problem) {
   require(
       answer.positive("/problem/m", UINT32_MAX) == problem.m &&
           answer.positive("/problem/n", UINT32_MAX) == problem.n &&
