@@ -8,9 +8,9 @@ from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
 from gemmwise.backends.constrained.backend import constrain
 from gemmwise.hardware.gpus import Gpu, find_gpu, list_gpus
-from gemmwise.model import paddings, sweeps, workloads
-from gemmwise.model.accuracy import accuracy as accuracy_of
-from gemmwise.model.accuracy import summary
+from gemmwise.model.answers import paddings, sweeps, workloads
+from gemmwise.model.answers.accuracy import accuracy as accuracy_of
+from gemmwise.model.answers.accuracy import summary
 from gemmwise.types.accuracy import Accuracy, AccuracyList
 from gemmwise.types.arguments import (
     DEFAULT_COUNT,

@@ -13,8 +13,8 @@ from gemmwise.integrations.reporting import Reporter
 from gemmwise.integrations.triton import arguments
 from gemmwise.integrations.triton.pruning import PRUNERS, ProblemSource, Pruner
 from gemmwise.types import checks
+from gemmwise.types.backends import BUILT_IN_BACKENDS
 from gemmwise.types.errors import InputError
-from gemmwise.types.options.abilities import BUILT_IN_BACKENDS
 from gemmwise.types.problem import Problem
 from gemmwise.types.timing import CACHE_STATES, METHODS
 

@@ -7,7 +7,7 @@ import pytest
 
 import gemmwise
 from gemmwise import Problem
-from gemmwise.model.problem_terms import terms_of
+from gemmwise.model.physics.problem_terms import terms_of
 
 IN_TURN = [("cutlass3", "h100"), ("cutlass3", "b200"), ("nvfuser", "a100"), ("nvfuser", "h100")]
 AWKWARD = [

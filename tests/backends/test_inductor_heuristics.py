@@ -10,8 +10,8 @@ from importlib.metadata import version
 import pytest
 
 from gemmwise import Config, Problem, find_gpu
-from gemmwise.backends.inductor.decompose_k import decompose_k, is_deep, k_splits
 from gemmwise.backends.inductor.defaults import listed_configs
+from gemmwise.backends.inductor.operation import decompose_k, is_deep, k_splits
 from gemmwise.backends.inductor.releases import release_of
 from gemmwise.backends.inductor.space import exhaustive
 

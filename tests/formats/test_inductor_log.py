@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemmwise import Conditions, Config, InputError, Problem, Timing
-from gemmwise.backends.inductor.decompose_k import decompose_k
+from gemmwise.backends.inductor.operation import decompose_k
 from gemmwise.formats import inductor_log
 from gemmwise.formats import source as sources
 from gemmwise.formats.recognition import timings_format

@@ -14,7 +14,7 @@ from gemmwise.backends import find_backend
 from gemmwise.cli.measuring import record
 from gemmwise.formats.timings_file import read_timings
 from gemmwise.types.layout import LAYOUTS
-from gemmwise_kernels.cutlass import building, measurer, toolchain
+from gemmwise_kernels.cutlass import building, measurer
 from gemmwise_kernels.cutlass.library import Call, Entry
 from gemmwise_kernels.cutlass.pool import LibraryPool
 from gemmwise_kernels.cutlass.source import TEMPLATES
@@ -131,10 +131,10 @@ def test_a_broken_nvcc_is_no_kernels_failure(tools, fault, cause):
 
 def test_a_cache_serves_a_machine_without_nvcc_or_headers(tools, monkeypatch):
     built, missing = (kernel_of("cutlass", replace(first("cutlass"), stages=n)) for n in (2, 4))
-    building.build([built], toolchain.cache_folder())
+    building.build([built], building.cache_folder())
     (tools / "cache").rename(tools / "carried")
     monkeypatch.setenv("GEMMWISE_CUTLASS_CACHE", str(tools / "carried"))
-    monkeypatch.setattr(toolchain.importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr(building.importlib.util, "find_spec", lambda name: None)
     with LibraryPool(1) as pool:
         assert pool.library(built).parent == tools / "carried" / "4.2.0"
         with pytest.raises(GemmwiseError, match="pip install"):
@@ -227,7 +227,7 @@ def test_a_known_good_kernel_is_needed_only_where_it_can_be_built(rig, tools, mo
     monkeypatch.setattr(measurer, "load_entry", None)
     with pytest.raises(GemmwiseError, match="known-good kernel failed"):
         rig.open("cutlass3").check_health()
-    monkeypatch.setattr(toolchain.importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr(building.importlib.util, "find_spec", lambda name: None)
     rig.open("cutlass3").check_health()
 
 

@@ -12,13 +12,13 @@ import torch
 
 from gemmwise import Config, GemmwiseError, InputError, Problem, find_gpu
 from gemmwise.backends import find_backend
-from gemmwise.backends.inductor.decompose_k import decompose_k
+from gemmwise.backends.inductor.operation import decompose_k
 from gemmwise.backends.table import ConfigTable
 from gemmwise.cli.measuring import choose_work, open_measurer, record
 from gemmwise.formats.timings_file import read_timings
 from gemmwise_kernels.inductor import loading, pool
-from gemmwise_kernels.inductor.artifacts import Failure
 from gemmwise_kernels.inductor.measurer import InductorMeasurer
+from gemmwise_kernels.inductor.pool import Failure
 from gemmwise_kernels.triton.loading import INTERPRETED
 from tests.benchmarks.kernels.compiling import GPUS, compile_templates, recommendations
 

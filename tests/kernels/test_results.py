@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from gemmwise.backends.triton.access import converts_operands
+from gemmwise.backends.problems import converts_operands
 from gemmwise.types.config import Config
 from gemmwise.types.layout import LAYOUTS
 from gemmwise.types.problem import ACTIVATIONS, Problem

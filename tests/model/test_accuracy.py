@@ -9,11 +9,11 @@ import pytest
 
 import gemmwise
 from gemmwise import Conditions, Problem, Timing, TimingBatch
-from gemmwise.model import rank, refit, shipped
-from gemmwise.model.accuracy import shipped_scorecards
+from gemmwise.model import rank, refit
+from gemmwise.model.calibration import shipped
+from gemmwise.model.calibration.scorecard import MAIN_CLASS, MAX_POINTS, Scorecard, judge
+from gemmwise.model.calibration.shipped import shipped_scorecards
 from gemmwise.model.fitting.observations import shape_lot
-from gemmwise.model.problem_classes import MAIN_CLASS
-from gemmwise.model.scorecard import MAX_POINTS, Scorecard, judge
 from tests.benchmarks.model.holdout import is_held_out
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import gemmwise
 from gemmwise import Config, InputError, Problem, Timing, model
-from gemmwise.model.paddings import LEAST_SPEEDUP, find_paddings
+from gemmwise.model.answers.paddings import LEAST_SPEEDUP, find_paddings
 
 TILE = Config("tma", 128, 256, 64, 4, 8)
 

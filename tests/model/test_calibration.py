@@ -6,8 +6,9 @@ import pytest
 
 import gemmwise
 from gemmwise.hardware.gpus import find_gpu, list_gpus
-from gemmwise.model import Calibration, archive, rank, shipped_calibration
-from gemmwise.model.shipped import carried_over
+from gemmwise.model import Calibration, rank, shipped_calibration
+from gemmwise.model.calibration import archive
+from gemmwise.model.calibration.shipped import carried_over
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
 

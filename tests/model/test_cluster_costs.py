@@ -13,10 +13,10 @@ from gemmwise import Config, Problem
 from gemmwise.backends import find_backend
 from gemmwise.backends.table import ConfigTable
 from gemmwise.hardware.gpus import find_gpu
-from gemmwise.model import physics
-from gemmwise.model.constants import Constants
-from gemmwise.model.problem_terms import terms_of
-from gemmwise.model.shipped import shipped_calibration
+from gemmwise.model.calibration.shipped import shipped_calibration
+from gemmwise.model.physics import runtime as physics
+from gemmwise.model.physics.constants import Constants
+from gemmwise.model.physics.problem_terms import terms_of
 
 LARGE = Problem(8192, 8192, 8192)
 PLAIN = {"swizzle": 1, "cluster_m": 1, "cluster_n": 1, "raster": "along_m", "split_k_kind": "none"}

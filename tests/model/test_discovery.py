@@ -5,7 +5,8 @@ import statistics
 import pytest
 
 from gemmwise.hardware.gpus import find_gpu
-from gemmwise.model import discovery, discovery_set, rank
+from gemmwise.model import discovery_set, rank
+from gemmwise.model.answers import discovery
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem

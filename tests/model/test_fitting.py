@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gemmwise.model import rank
-from gemmwise.model.features import Features
+from gemmwise.model.calibration.features import Features
 from gemmwise.model.fitting.network import Network
 from gemmwise.model.fitting.observations import observe, split_by_shape
 from gemmwise.model.fitting.training import Example, train_correction

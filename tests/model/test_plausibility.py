@@ -2,7 +2,7 @@ import pytest
 
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import check_timings, estimate
-from gemmwise.model.problem_terms import terms_of
+from gemmwise.model.physics.problem_terms import terms_of
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem

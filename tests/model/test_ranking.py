@@ -4,8 +4,8 @@ import pytest
 
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import estimate, rank, shipped_calibration
-from gemmwise.model.problem_terms import terms_of
-from gemmwise.model.scales import Offset
+from gemmwise.model.calibration.scales import Offset
+from gemmwise.model.physics.problem_terms import terms_of
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem

@@ -7,8 +7,8 @@ import pytest
 
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import Calibration, discovery_set, is_stale, rank, refit, shipped_calibration
-from gemmwise.model.accuracy import accuracy
-from gemmwise.model.problem_terms import terms_of
+from gemmwise.model.answers.accuracy import accuracy
+from gemmwise.model.physics.problem_terms import terms_of
 from gemmwise.types.problem import Problem
 from gemmwise.types.timing import Conditions, Timing, TimingBatch, WorkerTiming
 

@@ -14,10 +14,9 @@ import gemmwise_migrations
 from gemmwise import AccessError, Conditions, Timing, TimingBatch
 from gemmwise.cli import app
 from gemmwise.client.leases import LeaseClient, result_body
-from gemmwise_kernels.worker.halt import Halt
-from gemmwise_kernels.worker.pace import Pace
 from gemmwise_kernels.worker.spool import Spool
 from gemmwise_kernels.worker.uploader import Uploader
+from gemmwise_kernels.worker.waiting import Halt, Pace
 
 pytestmark = pytest.mark.both_databases
 

@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from gemmwise import Config, Problem, Timing
 from gemmwise_kernels.worker.child_process import ChildError
 from gemmwise_kernels.worker.disturbance import judge
-from gemmwise_kernels.worker.executor import Task, UnhealthyError
 from gemmwise_kernels.worker.isolation import KNOWN_GOOD, MOST_CRASHES, IsolatedExecutor
-from gemmwise_kernels.worker.messages import Examine, Open, Trouble
+from gemmwise_kernels.worker.protocol import Examine, Open, Task, Trouble, UnhealthyError
 
 PROBLEM = Problem(256, 256, 256)
 CONFIGS = tuple(Config("tiled", 64, 64, 32, 2, 4, swizzle=size) for size in range(1, 25))

@@ -14,11 +14,10 @@ from gemmwise.hardware.detection import INTERPRETER, interpreter_gpu
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.types.errors import AccessError, ConflictError, UnavailableError
 from gemmwise.types.rankings import DiscoveryEntry
-from gemmwise_kernels.worker.executor import Device, Outcome, UnhealthyError
-from gemmwise_kernels.worker.halt import Halt
-from gemmwise_kernels.worker.pace import Pace
+from gemmwise_kernels.worker.protocol import Device, Outcome, UnhealthyError
 from gemmwise_kernels.worker.spool import Spool
 from gemmwise_kernels.worker.supervisor import MAX_RESTARTS, MOST_UNSENT, Supervisor
+from gemmwise_kernels.worker.waiting import Halt, Pace
 
 GPU = interpreter_gpu()
 PACE = Pace(poll_s=0.02, watch_s=0, longest_backoff_s=0.05, farewell_s=60)

@@ -7,9 +7,14 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from gemmwise_kernels.cutlass.building import Failures, library_of
+from gemmwise_kernels.cutlass.building import (
+    Failures,
+    cache_folder,
+    find_headers,
+    find_nvcc,
+    library_of,
+)
 from gemmwise_kernels.cutlass.source import Kernel
-from gemmwise_kernels.cutlass.toolchain import cache_folder, find_headers, find_nvcc
 from gemmwise_kernels.processes.compile_pool import Compilers
 
 _MOST_IN_A_LIBRARY = 6

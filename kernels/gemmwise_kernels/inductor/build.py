@@ -16,7 +16,7 @@ from triton.compiler import ASTSource
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
-from gemmwise_kernels.inductor.artifacts import Subgraph, TemplateKernel, Unrendered
+from gemmwise_kernels.inductor.pool import Subgraph, TemplateKernel, Unrendered
 from gemmwise_kernels.inductor.render import Lowering
 from gemmwise_kernels.processes.reasons import reason_for
 from gemmwise_kernels.triton.trial import ruling_out_the_toolchain

@@ -11,7 +11,7 @@ import torch
 import triton
 
 from gemmwise.types.problem import Problem
-from gemmwise_kernels.inductor.artifacts import Subgraph, TemplateKernel
+from gemmwise_kernels.inductor.pool import Subgraph, TemplateKernel
 from gemmwise_kernels.measuring.measurer import Loaded
 from gemmwise_kernels.measuring.vendor import Call, _with_tf32
 from gemmwise_kernels.triton.tensors import Operands

@@ -12,15 +12,16 @@ from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError, InputError
 from gemmwise.types.problem import Problem
-from gemmwise_kernels.inductor.artifacts import (
+from gemmwise_kernels.inductor.loading import load_subgraph, load_template
+from gemmwise_kernels.inductor.pool import (
+    COMPILE_LIMIT_S,
     Artifact,
     Failure,
     Subgraph,
     TemplateKernel,
+    TemplatePool,
     Unrendered,
 )
-from gemmwise_kernels.inductor.loading import load_subgraph, load_template
-from gemmwise_kernels.inductor.pool import COMPILE_LIMIT_S, TemplatePool
 from gemmwise_kernels.measuring.check import Checker
 from gemmwise_kernels.measuring.measurer import BaseMeasurer, Loaded
 from gemmwise_kernels.processes.reasons import is_out_of_memory, reason_for

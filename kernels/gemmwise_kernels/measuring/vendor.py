@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from gemmwise.backends.triton.access import ragged_along_lines
+from gemmwise.backends.problems import ragged_along_lines
 from gemmwise.types.problem import Problem
 from gemmwise_kernels.triton.tensors import Operands
 

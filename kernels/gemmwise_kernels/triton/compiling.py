@@ -8,14 +8,12 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from gemmwise.backends.triton.resources import TENSOR_MEMORY_COLUMNS
-from gemmwise_kernels.triton.binary import Binary
+from gemmwise_kernels.triton.binary import Binary, ReduceSpec, Spec
 from gemmwise_kernels.triton.device.gemm import gemm, reduce_splits
 from gemmwise_kernels.triton.device.harness import OPTIONS
-from gemmwise_kernels.triton.pool import Compiled
+from gemmwise_kernels.triton.pool import Compiled, usage_of
 from gemmwise_kernels.triton.releases import NEWEST_KNOWN_TRITON, release_of
-from gemmwise_kernels.triton.spec import ReduceSpec, Spec
 from gemmwise_kernels.triton.trial import ruling_out_the_toolchain
-from gemmwise_kernels.triton.usage import usage_of
 from gemmwise_kernels.triton.waits import CACHE_KEY, dropping_redundant_waits
 
 

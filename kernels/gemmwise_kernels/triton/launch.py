@@ -2,7 +2,7 @@
 
 import torch
 
-from gemmwise.backends.triton.access import access_bytes
+from gemmwise.backends.problems import access_bytes
 from gemmwise.backends.triton.legality import check_kernels_exist
 from gemmwise.types.arguments import ConfigLike, as_config
 from gemmwise.types.config import Config

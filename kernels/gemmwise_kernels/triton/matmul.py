@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from triton.runtime.errors import OutOfResources
 
 import gemmwise
-from gemmwise.backends.triton.legality import fits_in_memory
+from gemmwise.backends.problems import fits_in_memory
 from gemmwise.types.errors import GemmwiseError, InputError
 from gemmwise.types.problem import Problem
 from gemmwise_kernels.triton.describe import Options, describe, empty_output

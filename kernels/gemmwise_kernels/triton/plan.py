@@ -6,14 +6,19 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from gemmwise.backends import find_backend
+from gemmwise.backends.problems import ceil_div
 from gemmwise.backends.table import ConfigTable
-from gemmwise.backends.triton.footprint import ceil_div
 from gemmwise.backends.triton.resources import store_width
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
-from gemmwise_kernels.triton.binary import Binary, ProblemClass, gemm_binary, reduce_binary
-from gemmwise_kernels.triton.spec import ReduceSpec
+from gemmwise_kernels.triton.binary import (
+    Binary,
+    ProblemClass,
+    ReduceSpec,
+    gemm_binary,
+    reduce_binary,
+)
 
 BACKEND = find_backend("triton")
 

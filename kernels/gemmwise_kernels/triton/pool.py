@@ -1,13 +1,34 @@
 """Compiling many binaries at once. Needs no GPU."""
 
+import re
+import subprocess
+import tempfile
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gemmwise_kernels.processes.compile_pool import Compilers
 from gemmwise_kernels.triton.binary import Binary
-from gemmwise_kernels.triton.usage import Usage
 
 # Most take a second or two, so this only ends a compiler that is stuck.
 COMPILE_LIMIT_S = 300.0
+
+
+class Usage(NamedTuple):
+    registers: int = 0
+    spilled_bytes: int = 0
+
+
+def usage_of(cubin: bytes) -> Usage:
+    from triton import knobs
+
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+        report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    # These kernels have no arrays of their own, so their whole stack is spills.
+    ((registers, stack),) = re.findall(r"REG:(\d+) STACK:(\d+)", report)
+    return Usage(int(registers), int(stack))
 
 
 @dataclass(frozen=True)

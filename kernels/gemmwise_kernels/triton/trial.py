@@ -9,7 +9,7 @@ from triton.compiler import ASTSource
 
 from gemmwise_kernels.processes.compile_pool import CannotCompileError
 from gemmwise_kernels.processes.reasons import reason_for
-from gemmwise_kernels.triton.device.trial import square
+from gemmwise_kernels.triton.device.harness import square
 
 
 @contextlib.contextmanager

@@ -16,9 +16,8 @@ from gemmwise_kernels.processes.compile_pool import CannotCompileError
 from gemmwise_kernels.processes.reasons import is_out_of_memory, reason_for
 from gemmwise_kernels.triton.loading import INTERPRETED
 from gemmwise_kernels.worker.disturbance import Lookout
-from gemmwise_kernels.worker.executor import Device
 from gemmwise_kernels.worker.interpreter import InterpreterMeasurer
-from gemmwise_kernels.worker.messages import Examine, Measure, Open, Step, Trouble
+from gemmwise_kernels.worker.protocol import Device, Examine, Measure, Open, Step, Trouble
 
 # FLOP/s for each SM, below which one run has hung, and below which a whole task gets examined.
 # The first is about a thousandth of what an A100's tensor cores do.

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from gemmwise_kernels.processes.child import PIPE_CLOSED, ChildInterpreter
-from gemmwise_kernels.worker.halt import Halt
-from gemmwise_kernels.worker.messages import Request, Step, Trouble
+from gemmwise_kernels.worker.protocol import Request, Step, Trouble
+from gemmwise_kernels.worker.waiting import Halt
 
 MODULE = f"{__package__}.child"
 PATIENCE_S = 30.0

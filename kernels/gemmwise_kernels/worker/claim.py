@@ -7,7 +7,7 @@ from gemmwise.client.leases import LeaseClient
 from gemmwise.types.errors import ConflictError, UnavailableError
 from gemmwise.types.jobs import Lease
 from gemmwise.types.timing import MAX_FAILURE_LENGTH, Conditions
-from gemmwise_kernels.worker.halt import Halt
+from gemmwise_kernels.worker.waiting import Halt
 
 _BEATS_PER_TERM = 4
 

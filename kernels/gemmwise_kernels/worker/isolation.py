@@ -16,8 +16,17 @@ from gemmwise.types.problem import Problem
 from gemmwise.types.timing import WRONG_RESULT, Timing
 from gemmwise_kernels.measuring import known_good
 from gemmwise_kernels.worker.child_process import ChildError
-from gemmwise_kernels.worker.executor import Device, Outcome, Task, UnhealthyError
-from gemmwise_kernels.worker.messages import Examine, Measure, Open, Request, Watch
+from gemmwise_kernels.worker.protocol import (
+    Device,
+    Examine,
+    Measure,
+    Open,
+    Outcome,
+    Request,
+    Task,
+    UnhealthyError,
+    Watch,
+)
 
 KNOWN_GOOD = Task(known_good.PROBLEM, (known_good.CONFIG,))
 MOST_CRASHES = 16

@@ -18,12 +18,11 @@ from gemmwise.client.leases import LeaseClient
 from gemmwise.types.errors import GemmwiseError, InputError
 from gemmwise_kernels.triton.releases import installed_triton, release_of
 from gemmwise_kernels.worker.child_process import ChildProcess
-from gemmwise_kernels.worker.halt import Halt
 from gemmwise_kernels.worker.isolation import IsolatedExecutor
-from gemmwise_kernels.worker.messages import Open
-from gemmwise_kernels.worker.pace import Pace
+from gemmwise_kernels.worker.protocol import Open
 from gemmwise_kernels.worker.spool import Spool, default_root
 from gemmwise_kernels.worker.supervisor import Supervisor
+from gemmwise_kernels.worker.waiting import Halt, Pace
 
 # Each takes a few hundred megabytes, and a container sees all of its host's cores.
 _MOST_COMPILERS = 32

@@ -4,19 +4,22 @@ import dataclasses
 import logging
 import math
 import time
+from typing import NamedTuple
 
+from gemmwise.backends import find_backend
+from gemmwise.backends.base import require_kernel
 from gemmwise.client.leases import LeaseClient, result_body
-from gemmwise.types.errors import GemmwiseError
+from gemmwise.types.config import Config
+from gemmwise.types.errors import GemmwiseError, InputError
 from gemmwise.types.jobs import Lease, SkippedProblem
+from gemmwise.types.problem import Problem
 from gemmwise.types.timing import MAX_FAILURE_LENGTH, Timing, TimingBatch
 from gemmwise_kernels.processes.reasons import reason_for
 from gemmwise_kernels.worker.claim import Claim
-from gemmwise_kernels.worker.executor import Device, Executor, Task, UnhealthyError
-from gemmwise_kernels.worker.halt import Halt, HaltedError
-from gemmwise_kernels.worker.pace import Pace
+from gemmwise_kernels.worker.protocol import Device, Executor, Task, UnhealthyError
 from gemmwise_kernels.worker.spool import Result, Spool
 from gemmwise_kernels.worker.uploader import Uploader
-from gemmwise_kernels.worker.vetting import Vetted, vet
+from gemmwise_kernels.worker.waiting import Halt, HaltedError, Pace
 
 MOST_UNSENT = 8
 """With this many results waiting, a worker takes no more work. That bounds the spool."""
@@ -24,6 +27,11 @@ MAX_RESTARTS = 3
 _GLANCE_S = 0.05
 
 log = logging.getLogger("gemmwise.worker")
+
+
+class Vetted(NamedTuple):
+    tasks: list[Task]
+    refusals: dict[Problem, str]
 
 
 class _DisturbedError(Exception):
@@ -225,3 +233,26 @@ class Supervisor:
         for claim in self._claims:
             claim.join(max(deadline - time.monotonic(), 0))
         self._executor.close()
+
+
+def vet(lease: Lease, device: Device) -> Vetted:
+    """A lease as tasks. The server is not trusted to know what is safe to run."""
+    backend = find_backend(device.conditions.backend)
+    work: dict[Problem, dict[Config, None]] = {}
+    for entry in lease.entries:
+        work.setdefault(entry.problem, {})[entry.config] = None
+    vetted = Vetted([], {})
+    for problem, distinct in work.items():
+        configs = list(distinct)
+        try:
+            backend.check_problem(problem, device.gpu)
+            require_kernel(backend.missing_kernel(problem))
+            illegal = backend.rejections(problem, device.gpu, configs)
+        except InputError as error:
+            vetted.refusals[problem] = f"this worker cannot run it: {error}"
+            continue
+        for index, reason in illegal.items():
+            vetted.refusals[problem] = f"{configs[index]} is illegal on this worker: {reason}"
+        if legal := tuple(config for index, config in enumerate(configs) if index not in illegal):
+            vetted.tasks.append(Task(problem, legal))
+    return vetted

@@ -11,9 +11,8 @@ from typing import Any
 from gemmwise.client.leases import LeaseClient
 from gemmwise.types.errors import ConflictError, InputError, UnavailableError
 from gemmwise.types.timing import MAX_FAILURE_LENGTH
-from gemmwise_kernels.worker.halt import Halt
-from gemmwise_kernels.worker.pace import Pace
 from gemmwise_kernels.worker.spool import Result, Spool
+from gemmwise_kernels.worker.waiting import Halt, Pace
 
 log = logging.getLogger("gemmwise.worker")
 

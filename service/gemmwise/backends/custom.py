@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gemmwise.backends.base import Backend, Candidates, Footprint, Work, candidates_of
-from gemmwise.backends.constrained.occupancy import changes_occupancy, occupy
+from gemmwise.backends.occupancy import changes_occupancy, occupy
 from gemmwise.backends.table import ConfigTable
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config

@@ -6,6 +6,7 @@ from gemmwise.backends.cuda import kernels
 from gemmwise.backends.cuda.backend import CudaBackend, Refusal
 from gemmwise.backends.cuda.kernels import Design, Shape, warp_instruction, warp_shapes, wide_shapes
 from gemmwise.backends.cuda.rules import Rule
+from gemmwise.backends.problems import tma_obstacle
 from gemmwise.backends.table import (
     IN_PLACE,
     OUT_OF_PLACE,
@@ -14,7 +15,6 @@ from gemmwise.backends.table import (
     UNSPLIT,
     ConfigTable,
 )
-from gemmwise.backends.triton.access import tma_obstacle
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 

@@ -15,8 +15,8 @@ from gemmwise.backends.cuda.kernels import (
     wide_shapes,
 )
 from gemmwise.backends.cuda.rules import Rule
+from gemmwise.backends.problems import tma_obstacle
 from gemmwise.backends.table import IN_PLACE, ConfigTable
-from gemmwise.backends.triton.access import tma_obstacle
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 

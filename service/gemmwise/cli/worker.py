@@ -52,7 +52,7 @@ def worker(
         raise GemmwiseError("a worker needs Linux, as Triton does")
     from gemmwise.cli.logs import configure_logging
     from gemmwise_kernels.worker.node import run_node
-    from gemmwise_kernels.worker.pace import Pace
+    from gemmwise_kernels.worker.waiting import Pace
 
     backend = one_of("--backend", backend, BACKENDS)
     configure_logging(log_format)

@@ -4,8 +4,9 @@ import functools
 
 from gemmwise.engine.catalog import Catalog, Subject
 from gemmwise.engine.revisions import Revisions
-from gemmwise.model import accuracy, shipped_calibration
-from gemmwise.model.scorecard import Scorecard
+from gemmwise.model import shipped_calibration
+from gemmwise.model.answers import accuracy
+from gemmwise.model.calibration.scorecard import Scorecard
 from gemmwise.store import Store, Target
 from gemmwise.types.accuracy import Accuracy, AccuracyList
 

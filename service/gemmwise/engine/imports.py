@@ -13,7 +13,7 @@ from gemmwise.engine.catalog import Subject
 from gemmwise.engine.review import Remarks
 from gemmwise.formats.cutlass.profiler_rows import AUTOMATIC_STAGES
 from gemmwise.formats.source import Facts, Note
-from gemmwise.model.calibration import Calibration
+from gemmwise.model.calibration.calibration import Calibration
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem

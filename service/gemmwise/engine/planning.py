@@ -9,7 +9,7 @@ from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.engine.catalog import Catalog, Subject
 from gemmwise.engine.demand import Demand
 from gemmwise.engine.queries import Asking, Question
-from gemmwise.model.discovery import MAX_COUNT as MAX_ENTRIES
+from gemmwise.model.answers.discovery import MAX_COUNT as MAX_ENTRIES
 from gemmwise.store import Store
 from gemmwise.types.checks import whole_number
 from gemmwise.types.config import Config

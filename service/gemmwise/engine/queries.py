@@ -12,9 +12,9 @@ from gemmwise.engine.catalog import Catalog, Subject
 from gemmwise.engine.denylist import Denylist
 from gemmwise.engine.revisions import Revisions
 from gemmwise.engine.toolchains import Release, relevant, triton_release
-from gemmwise.model import paddings, sweeps, workloads
-from gemmwise.model.observed_configs import proposals
-from gemmwise.model.searching import applicable
+from gemmwise.model.answers import paddings, sweeps, workloads
+from gemmwise.model.answers.evidence import applicable
+from gemmwise.model.calibration.observed_configs import proposals
 from gemmwise.store import Horizon, Store
 from gemmwise.store.schema import NOW
 from gemmwise.store.timings import Run

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from gemmwise import model
 from gemmwise.engine.catalog import Subject
 from gemmwise.engine.revisions import Revisions
-from gemmwise.model import suspects
-from gemmwise.model.diagnosis import likely_cause
-from gemmwise.model.measurements import weigh
+from gemmwise.model.answers.measurements import weigh
+from gemmwise.model.calibration.scales import REFERENCE
 from gemmwise.model.prediction import Predictor
-from gemmwise.model.scales import REFERENCE
+from gemmwise.model.uploads import suspects
+from gemmwise.model.uploads.suspects import likely_cause
 from gemmwise.store import Store
 from gemmwise.types.checks import shown
 from gemmwise.types.config import Config

@@ -1,12 +1,12 @@
 """The performance model: named physics, times a learned correction. See docs/model.md."""
 
-from gemmwise.model.calibration import Calibration
-from gemmwise.model.discovery import discovery_set
-from gemmwise.model.estimation import estimate
+from gemmwise.model.answers.discovery import discovery_set
+from gemmwise.model.answers.estimation import estimate
+from gemmwise.model.answers.ranking import rank
+from gemmwise.model.calibration.calibration import Calibration
+from gemmwise.model.calibration.shipped import shipped_calibration
 from gemmwise.model.fitting.refitting import Refit, is_stale, refit
-from gemmwise.model.plausibility import check_timings
-from gemmwise.model.ranking import rank
-from gemmwise.model.shipped import shipped_calibration
+from gemmwise.model.uploads.plausibility import check_timings
 
 __all__ = [
     "Calibration",

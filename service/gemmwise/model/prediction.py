@@ -1,6 +1,7 @@
 """Physics, corrections and the timing scale put together: a runtime and a range for each config."""
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -8,18 +9,20 @@ import numpy as np
 from gemmwise.backends.base import Backend, Candidates, candidates_of
 from gemmwise.backends.table import ConfigTable, Floats
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.model import physics, vendor
-from gemmwise.model.calibration import UNFITTED_SPREAD, Calibration
-from gemmwise.model.features import (
+from gemmwise.model.calibration import vendor
+from gemmwise.model.calibration.calibration import UNFITTED_SPREAD, Calibration
+from gemmwise.model.calibration.features import (
     Features,
     physics_and_features,
     precision_class,
     problem_features,
     variety,
 )
-from gemmwise.model.problem_terms import terms_of
-from gemmwise.model.reach import Reach
-from gemmwise.model.scales import REFERENCE, offset_of
+from gemmwise.model.calibration.reach import Reach
+from gemmwise.model.calibration.scales import REFERENCE, offset_of
+from gemmwise.model.physics.problem_terms import terms_of
+from gemmwise.model.physics.runtime import runtimes
+from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
 from gemmwise.types.rankings import Basis, VendorTime
 
@@ -34,6 +37,11 @@ _DEVIATIONS_IN_A_SPREAD = 1.645
 # prediction's temporaries, every call returns them to the system and faults them in again.
 _LARGER_THAN_TEMPORARIES = 4 * 2**20
 np.empty(_LARGER_THAN_TEMPORARIES, dtype=np.uint8)
+
+_PLAIN_VENDOR_SPREAD = 0.12
+_VENDOR_SPREAD = 0.25
+_GUESSED_VENDOR_SPREAD = 0.6
+"""Where the vendor library has no timings of such problems on this GPU."""
 
 
 class Prediction(NamedTuple):
@@ -179,8 +187,9 @@ class Predictor:
         return physics_and_features(fit.physics, self.terms, self.shared, candidates, knob_features)
 
     def _physics_s(self, fit: Calibration, candidates: Candidates) -> Floats:
-        runtimes = physics.runtimes[candidates.has_geometry]
-        return runtimes((*fit.physics, *self.terms), candidates.values).ravel()
+        return runtimes[candidates.has_geometry](
+            (*fit.physics, *self.terms), candidates.values
+        ).ravel()
 
     def _by_kernel(self, fit: Calibration, runtime: Floats, candidates: Candidates) -> Floats:
         if (factors := self._factors.get(id(fit))) is None:
@@ -213,3 +222,36 @@ def predict(
 ) -> Prediction:
     candidates = candidates_of(backend, problem, gpu, table)
     return Predictor(problem, gpu, calibration, scale).predict(backend, candidates)
+
+
+class Expectation(NamedTuple):
+    runtime_s: float
+    spread: float
+    """Half the 90% range of the log runtime."""
+    is_calibrated: bool
+
+
+def expectations(
+    predictor: Predictor, backend: Backend, timed: Collection[Config | None]
+) -> dict[Config | None, Expectation]:
+    """None stands for the vendor library. Illegal configs are left out."""
+    problem, gpu = predictor.problem, predictor.gpu
+    found: dict[Config | None, Expectation] = {}
+    configs = [config for config in timed if config]
+    illegal = backend.rejections(problem, gpu, configs) if configs else {}
+    if legal := [config for index, config in enumerate(configs) if index not in illegal]:
+        candidates = candidates_of(backend, problem, gpu, ConfigTable.of(backend.kernels, legal))
+        p = predictor.predict(backend, candidates)
+        rows = zip(legal, p.runtime_s.tolist(), p.spread.tolist(), strict=True)
+        found.update((c, Expectation(s, w, p.basis == "calibrated")) for c, s, w in rows)
+    if None in timed:
+        found[None] = vendor_expectation(predictor)
+    return found
+
+
+def vendor_expectation(predictor: Predictor) -> Expectation:
+    vendor = predictor.vendor()
+    if vendor and vendor.basis == "calibrated":
+        spread = _PLAIN_VENDOR_SPREAD if predictor.variety == "16-bit: plain" else _VENDOR_SPREAD
+        return Expectation(vendor.runtime_s, spread, True)
+    return Expectation(predictor.vendor_s(), _GUESSED_VENDOR_SPREAD, False)

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from gemmwise.types.backends import BUILT_IN_BACKENDS
 from gemmwise.types.checks import shown
 from gemmwise.types.config import Config, TritonConfig
 from gemmwise.types.errors import InputError
-from gemmwise.types.options.abilities import BUILT_IN_BACKENDS
 from gemmwise.types.problem import Problem
 from gemmwise.types.rankings import Ranking, Rejection
 

@@ -10,11 +10,10 @@ from typing import Any
 from gemmwise.cli.logs import configure_logging
 from gemmwise.client.leases import LeaseClient
 from gemmwise.hardware.gpus import find_gpu
-from gemmwise_kernels.worker.executor import Device, Outcome, Task
-from gemmwise_kernels.worker.halt import Halt
-from gemmwise_kernels.worker.pace import Pace
+from gemmwise_kernels.worker.protocol import Device, Outcome, Task
 from gemmwise_kernels.worker.spool import Result, Spool
 from gemmwise_kernels.worker.supervisor import Supervisor
+from gemmwise_kernels.worker.waiting import Halt, Pace
 from tests.benchmarks.faults.synthetic import CONDITIONS, Inventor
 from tests.benchmarks.faults.traps import Point, pass_point
 

@@ -103,10 +103,8 @@ def compile_all(
 
 def compile_templates(cases: Sequence[tuple[Problem, Gpu, Config]]) -> Iterator[Outcome]:
     """Inductor's templates, as Inductor renders them. Decompose-K leaves its memory to cuBLAS."""
-    from gemmwise_kernels.inductor.artifacts import Failure, TemplateKernel
-    from gemmwise_kernels.inductor.pool import TemplatePool
-    from gemmwise_kernels.triton.pool import Compiled
-    from gemmwise_kernels.triton.usage import usage_of
+    from gemmwise_kernels.inductor.pool import Failure, TemplateKernel, TemplatePool
+    from gemmwise_kernels.triton.pool import Compiled, usage_of
 
     with TemplatePool(limit_s=_PATIENCE_S) as pool:
         pool.submit(cases)

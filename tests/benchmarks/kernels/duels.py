@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from rich.console import Group, RenderableType
 
-from gemmwise.model.problem_classes import problem_class
+from gemmwise.model.calibration.scorecard import problem_class
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem

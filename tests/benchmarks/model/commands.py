@@ -13,7 +13,7 @@ from gemmwise.cli.output import print_report
 from gemmwise.cli.sources import read_problems
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import Calibration, shipped_calibration
-from gemmwise.model.shipped import nearest
+from gemmwise.model.calibration.shipped import nearest
 from gemmwise.types.checks import one_of
 from gemmwise.types.errors import InputError
 from gemmwise.types.timing import Conditions

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from gemmwise.model import Calibration, discovery_set, refit
+from gemmwise.model.calibration.scorecard import MAIN_CLASS, problem_class
 from gemmwise.model.fitting.observations import shape_lot
-from gemmwise.model.problem_classes import MAIN_CLASS, problem_class
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
 from gemmwise.types.timing import Timing, TimingBatch

@@ -12,11 +12,9 @@ from functools import partial
 import numpy as np
 
 from gemmwise.model import Calibration, rank
-from gemmwise.model.fitting.stages import CONTENDER_RATIO
-from gemmwise.model.measurements import Measurements, summarise
-from gemmwise.model.problem_classes import MAIN_CLASS, problem_class
-from gemmwise.model.scorecard import judge
-from gemmwise.model.searching import variant
+from gemmwise.model.answers.evidence import variant
+from gemmwise.model.answers.measurements import Measurements, summarise
+from gemmwise.model.calibration.scorecard import CONTENDER_RATIO, MAIN_CLASS, judge, problem_class
 from gemmwise.types.accuracy import HeldOutProblem
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gemmwise.model import Calibration, accuracy, shipped
+from gemmwise.model import Calibration
+from gemmwise.model.calibration import shipped
+from gemmwise.model.calibration.scorecard import Scorecard
 from gemmwise.model.fitting.scratch_fit import FULL_RECIPE
 from gemmwise.model.fitting.training import Recipe
-from gemmwise.model.scorecard import Scorecard
 from tests.benchmarks.model.holdout import (
     HELD_OUT_SHARE,
     fit_without_held_out,
@@ -18,7 +19,7 @@ from tests.benchmarks.model.scoring import score_shapes
 from tests.benchmarks.model.sweep_files import Sweep, read_sweeps
 from tests.benchmarks.model.sweep_fits import fit_sweeps, write_calibrations
 
-PACKAGE_FOLDER = Path(shipped.__file__).with_name(shipped.FOLDER)
+PACKAGE_FOLDER = shipped.FOLDER
 
 _NOTE = (
     "The shipped calibration was fitted to every recorded shape, so these figures are of the same "
@@ -60,4 +61,4 @@ def write_scorecards(
         ]
         timed = {t.problem for b in sweep.batches for t in b.timings if t.config and t.runtime_s}
         card = Scorecard.of(served.revision, _NOTE, held_out, filter(is_fitted, timed))
-        (folder / accuracy.file_name(served)).write_bytes(card.to_bytes())
+        (folder / shipped.scorecard_file_name(served)).write_bytes(card.to_bytes())

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gemmwise.backends.base import Backend
-from gemmwise.model import Calibration, shipped
+from gemmwise.model import Calibration
+from gemmwise.model.calibration import shipped
 from gemmwise.model.fitting.observations import Observation
 from gemmwise.model.fitting.scratch_fit import FULL_RECIPE, fit_adapted, fit_calibrations
 from gemmwise.model.fitting.training import Recipe

@@ -4,7 +4,7 @@ import pytest
 
 from gemmwise import Problem, Timing
 from gemmwise.model import Calibration
-from gemmwise.model.problem_classes import MAIN_CLASS, problem_class
+from gemmwise.model.calibration.scorecard import MAIN_CLASS, problem_class
 from tests.benchmarks.model import nvmmh
 from tests.benchmarks.model.holdout import is_held_out
 from tests.benchmarks.model.rivals import rival_configs, sweep_configs

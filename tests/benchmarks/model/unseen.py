@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gemmwise.model import shipped_calibration
-from gemmwise.model.accuracy import shipped_scorecards
+from gemmwise.model.calibration.shipped import shipped_scorecards
 from gemmwise.types.errors import InputError
 from tests.benchmarks.model.ranking import Report
 from tests.benchmarks.model.scoring import by_class, overall, score_shapes

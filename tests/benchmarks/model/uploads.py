@@ -13,12 +13,13 @@ from rich.table import Table
 
 import gemmwise
 from gemmwise.hardware.gpus import find_gpu
-from gemmwise.model import Calibration, discovery_set, refit, suspects, vendor
+from gemmwise.model import Calibration, discovery_set, refit
+from gemmwise.model.calibration import vendor
+from gemmwise.model.calibration.reach import log_sizes
+from gemmwise.model.calibration.scorecard import CONTENDER_RATIO, MAIN_CLASS, problem_class
 from gemmwise.model.fitting.observations import Observation
-from gemmwise.model.fitting.stages import CONTENDER_RATIO
-from gemmwise.model.problem_classes import MAIN_CLASS, problem_class
-from gemmwise.model.problem_terms import terms_of
-from gemmwise.model.reach import log_sizes
+from gemmwise.model.physics.problem_terms import terms_of
+from gemmwise.model.uploads import suspects
 from gemmwise.types.errors import InputError
 from gemmwise.types.timing import Conditions, Timing, TimingBatch
 from tests.benchmarks.model.holdout import is_held_out

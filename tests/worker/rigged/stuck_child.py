@@ -8,9 +8,8 @@ from gemmwise import Conditions, Timing
 from gemmwise.hardware.custom import as_environment
 from gemmwise.hardware.detection import interpreter_gpu
 from gemmwise_kernels.processes.child import parent_pipe
-from gemmwise_kernels.worker.executor import Device
 from gemmwise_kernels.worker.isolation import KNOWN_GOOD
-from gemmwise_kernels.worker.messages import Open, Step, Watch
+from gemmwise_kernels.worker.protocol import Device, Open, Step, Watch
 
 GPU = interpreter_gpu()
 

@@ -52,3 +52,11 @@ def count_wrong_and_poison(
     tl.atomic_add(wrong, count, mask=count > 0)
     poison = tl.full((BLOCK,), POISON if POISON is not None else float("nan"), want.dtype)
     tl.store(output + positions, poison.to(output.dtype.element_ty), inside)
+
+
+@triton.jit
+def square(pointer):
+    """A small kernel that any working toolchain compiles."""
+    pointers = pointer + 16 * tl.arange(0, 16)[:, None] + tl.arange(0, 16)[None, :]
+    tile = tl.load(pointers)
+    tl.store(pointers, tl.dot(tile, tile))

@@ -16,17 +16,16 @@ from gemmwise.backends.base import (
     register_limit,
 )
 from gemmwise.backends.constrained.budget import check_budget
-from gemmwise.backends.constrained.limits import limits_of
-from gemmwise.backends.constrained.rules import Fault, Rules
+from gemmwise.backends.constrained.rules import Fault, Rules, limits_of
 from gemmwise.backends.constrained.space import space
 from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.custom import CustomBackend, base_of
 from gemmwise.backends.table import GEOMETRY, ConfigTable
 from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.backends import check_property
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.options import NO_OPTIONS, Options, default_properties
-from gemmwise.types.options.abilities import check_property
 from gemmwise.types.options.flags import PERF_MODEL
 from gemmwise.types.problem import Problem
 

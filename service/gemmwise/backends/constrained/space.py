@@ -11,8 +11,15 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from gemmwise.backends.base import WGMMA_ROWS, Backend
-from gemmwise.backends.constrained.limits import FIELDS, Limit, column, multiples_of, splitting
-from gemmwise.backends.constrained.rules import Fault, Rules
+from gemmwise.backends.constrained.rules import (
+    FIELDS,
+    Fault,
+    Limit,
+    Rules,
+    column,
+    multiples_of,
+    splitting,
+)
 from gemmwise.backends.table import SEGMENT_K, STREAM_K, UNSPLIT, Bools, ConfigTable, Ints
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.errors import InputError

@@ -12,6 +12,15 @@ from gemmwise.backends.cuda import kernels, resources, space
 from gemmwise.backends.cuda.kernels import Design, Shape
 from gemmwise.backends.cuda.rules import Rule, hardware_rules, is_among
 from gemmwise.backends.cuda.schedule import count_slots, schedule, workspace_bytes
+from gemmwise.backends.problems import (
+    Kind,
+    access_bytes,
+    check_size,
+    count_tiles,
+    kind_of,
+    tma_can_store,
+    tma_obstacle,
+)
 from gemmwise.backends.table import (
     ALONG_M,
     ALONG_N,
@@ -23,10 +32,6 @@ from gemmwise.backends.table import (
     Floats,
     Ints,
 )
-from gemmwise.backends.triton.access import access_bytes, tma_can_store, tma_obstacle
-from gemmwise.backends.triton.footprint import count_tiles
-from gemmwise.backends.triton.kind import Kind, kind_of
-from gemmwise.backends.triton.legality import check_size
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import SPLIT_K_KINDS, Config
 from gemmwise.types.errors import InputError

@@ -7,9 +7,8 @@ import numpy as np
 from gemmwise.backends.base import MAX_REGISTERS, MIN_ASYNC_COPY_BYTES, Instruction
 from gemmwise.backends.cuda.kernels import Design, instruction_depth, is_fp4, warp_instruction
 from gemmwise.backends.cuda.resources import accumulator_registers
+from gemmwise.backends.problems import MAX_TILE, narrowest_load
 from gemmwise.backends.table import STREAM_K, UNSPLIT, Bools, ConfigTable, Ints
-from gemmwise.backends.triton.access import access_bytes
-from gemmwise.backends.triton.kind import MAX_TILE
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
@@ -28,10 +27,6 @@ _MAX_WARPS = 32
 def is_among(values: Ints, *choices: int) -> Bools:
     matches: Bools = (values[:, None] == choices).any(axis=1)
     return matches
-
-
-def narrowest_load(problem: Problem) -> int:
-    return min(access_bytes(problem, "a"), access_bytes(problem, "b"))
 
 
 def grid_rule(problem: Problem, columns_per_cta: Ints, is_plain_grid: Bools) -> Rule:

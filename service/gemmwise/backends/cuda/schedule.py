@@ -6,6 +6,7 @@ import numpy as np
 
 from gemmwise.backends.base import Footprint
 from gemmwise.backends.cuda.resources import sum_bytes
+from gemmwise.backends.problems import depth
 from gemmwise.backends.table import (
     IN_PLACE,
     OUT_OF_PLACE,
@@ -17,7 +18,6 @@ from gemmwise.backends.table import (
     Ints,
     remainder,
 )
-from gemmwise.backends.triton.footprint import depth
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 

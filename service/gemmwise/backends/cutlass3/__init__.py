@@ -8,12 +8,11 @@ import numpy as np
 from gemmwise.backends.base import Instruction
 from gemmwise.backends.cuda.backend import CudaBackend, Refusal
 from gemmwise.backends.cuda.kernels import Design, Shape, instruction_depth, is_fp4, wide_shapes
-from gemmwise.backends.cuda.rules import MAX_STAGES, Rule, grid_rule, narrowest_load
+from gemmwise.backends.cuda.rules import MAX_STAGES, Rule, grid_rule
 from gemmwise.backends.cutlass3 import rules
 from gemmwise.backends.cutlass3.designs import DESIGNS, SM120_WARP_ROWS, sm120_shape
-from gemmwise.backends.cutlass3.refusals import refusals
+from gemmwise.backends.problems import narrowest_load, tma_obstacle
 from gemmwise.backends.table import OUT_OF_PLACE, STREAM_K, Bools, ConfigTable, Floats, Ints
-from gemmwise.backends.triton.access import tma_obstacle
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
@@ -45,7 +44,7 @@ class Cutlass3Backend(CudaBackend):
     most_stages = MAX_STAGES
 
     def refusals(self, problem: Problem, gpu: Gpu) -> Iterator[Refusal]:
-        return refusals(problem, gpu)
+        return rules.refusals(problem, gpu)
 
     def obstacle(self, kernel: str, problem: Problem, gpu: Gpu) -> str | None:
         if kernel in SM120_WARP_ROWS and gpu.arch < 120:

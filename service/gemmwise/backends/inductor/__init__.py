@@ -1,7 +1,7 @@
 """The `inductor` backend: the rules of PyTorch's GEMM templates."""
 
 from gemmwise.backends.base import Work
-from gemmwise.backends.inductor import footprint, legality, operation, space
+from gemmwise.backends.inductor import legality, operation, resources, space
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
@@ -13,7 +13,7 @@ class InductorBackend:
 
     check_problem = staticmethod(legality.check_problem)
     rejections = staticmethod(legality.rejections)
-    footprint = staticmethod(footprint.footprint)
+    footprint = staticmethod(resources.footprint)
     propose = staticmethod(space.propose)
     candidates = staticmethod(space.candidates)
 

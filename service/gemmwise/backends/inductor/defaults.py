@@ -1,9 +1,14 @@
 """The configs that stock max-autotune times, to which benchmarks compare our picks."""
 
 from gemmwise.backends.inductor import releases
-from gemmwise.backends.inductor.decompose_k import decompose_k, is_deep, k_splits
 from gemmwise.backends.inductor.legality import rejections
-from gemmwise.backends.inductor.operation import offers_persistent, operation
+from gemmwise.backends.inductor.operation import (
+    decompose_k,
+    is_deep,
+    k_splits,
+    offers_persistent,
+    operation,
+)
 from gemmwise.backends.inductor.releases import NEWEST_TESTED_TORCH, Release
 from gemmwise.backends.inductor.space import INT8_VARIANTS, Variant, clamped
 from gemmwise.hardware.gpus import Gpu

@@ -6,16 +6,17 @@ import numpy as np
 
 from gemmwise.backends.base import smem_faults
 from gemmwise.backends.inductor import resources
-from gemmwise.backends.inductor.decompose_k import NOMINAL, decompose_k
 from gemmwise.backends.inductor.operation import (
     DECOMPOSE_K,
     KERNELS,
+    NOMINAL,
+    decompose_k,
     operation,
     persistent_obstacle,
 )
+from gemmwise.backends.problems import MAX_TILE
 from gemmwise.backends.table import Bools, ConfigTable, Ints
 from gemmwise.backends.triton import legality as shared
-from gemmwise.backends.triton.kind import MAX_TILE
 from gemmwise.backends.triton.legality import FOREIGN_FIELDS
 from gemmwise.backends.triton.resources import TENSOR_MEMORY_COLUMNS, instruction
 from gemmwise.hardware.gpus import Gpu

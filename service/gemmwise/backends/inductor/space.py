@@ -7,20 +7,19 @@ from collections.abc import Iterable
 import numpy as np
 
 from gemmwise.backends.base import Candidates
-from gemmwise.backends.inductor.decompose_k import NOMINAL, k_splits
-from gemmwise.backends.inductor.footprint import footprint
 from gemmwise.backends.inductor.legality import is_legal
 from gemmwise.backends.inductor.operation import (
     KERNELS,
+    NOMINAL,
     PERSISTENT,
     TILED,
+    k_splits,
     offers_persistent,
     operation,
 )
-from gemmwise.backends.inductor.resources import widest_load
+from gemmwise.backends.inductor.resources import footprint, widest_load
+from gemmwise.backends.problems import Kind, access_bytes
 from gemmwise.backends.table import COLUMNS, ConfigTable
-from gemmwise.backends.triton.access import access_bytes
-from gemmwise.backends.triton.kind import Kind
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmwise.backends.base import Instruction
+from gemmwise.backends.problems import tma_obstacle
 from gemmwise.backends.table import Bools, ConfigTable, Ints
-from gemmwise.backends.triton.access import tma_obstacle
 from gemmwise.backends.triton.footprint import KERNELS, footprint
 from gemmwise.backends.triton.legality import is_legal
 from gemmwise.backends.triton.resources import instruction

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gemmwise.backends.base import Footprint
+from gemmwise.backends.problems import access_bytes, count_tiles, depth, tma_can_store
 from gemmwise.backends.table import Bools, ConfigTable, Floats, Numbers, remainder
 from gemmwise.backends.triton import resources
-from gemmwise.backends.triton.access import access_bytes, tma_can_store
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
@@ -61,26 +61,3 @@ def schedule(
     items = tiles + split_tiles * (splits - 1)
     ctas = np.where(persistent, np.minimum(items, slots), items)
     return ctas, split_tiles, np.where(split_tiles > 0, splits, 1), k_steps, chunk_steps
-
-
-def depth(problem: Problem) -> int:
-    """The k of one product: the mean, for groups along k."""
-    return (
-        problem.k if problem.group_axis != "k" else ceil_div(problem.k, problem.matrix_count("d"))
-    )
-
-
-def ceil_div(total: int, part: int) -> int:
-    return -(-total // part)
-
-
-def count_tiles(problem: Problem, tile_m: Numbers, tile_n: Numbers) -> Floats:
-    def along(axis: str, tile: Numbers) -> Floats:
-        counts: Floats
-        if problem.groups and problem.group_axis == axis:
-            counts = np.ceil(np.divide.outer(problem.groups, tile)).sum(0)
-        else:
-            counts = np.ceil(float(getattr(problem, axis)) / tile)
-        return counts
-
-    return along("m", tile_m) * along("n", tile_n) * float(problem.matrix_count("d"))

@@ -8,10 +8,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gemmwise.backends.base import MAX_WORKSPACE_SHARE, Work, require_kernel, smem_faults
+from gemmwise.backends.problems import (
+    MAX_TILE,
+    Kind,
+    ceil_div,
+    check_size,
+    converts_operands,
+    count_whole_tiles,
+    is_near_size_limit,
+    kind_of,
+    tma_obstacle,
+)
 from gemmwise.backends.table import COLUMNS, Bools, ConfigTable, Ints
-from gemmwise.backends.triton.access import converts_operands, tma_obstacle
-from gemmwise.backends.triton.footprint import KERNELS, MAX_ACCUMULATORS, ceil_div
-from gemmwise.backends.triton.kind import MAX_TILE, Kind, is_near_size_limit, kind_of
+from gemmwise.backends.triton.footprint import KERNELS, MAX_ACCUMULATORS
 from gemmwise.backends.triton.resources import (
     TENSOR_MEMORY_COLUMNS,
     instruction,
@@ -20,7 +29,6 @@ from gemmwise.backends.triton.resources import (
     tensor_memory_columns,
 )
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.types.checks import MAX_SIZE
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
@@ -46,16 +54,6 @@ _ESTIMATED_OUTPUTS = {"OOS": "HTS", "CCC": "C", "ZZZ": "Z"}
 def check_problem(problem: Problem, gpu: Gpu) -> None:
     _check_precision(problem, gpu)
     check_size(problem, gpu)
-
-
-def check_size(problem: Problem, gpu: Gpu) -> None:
-    if not fits_in_memory(problem, gpu):
-        raise InputError(
-            "problem",
-            f"A, B and D take {_stored_bytes(problem) / 2**30:,.1f} GiB, but {gpu.name} has "
-            f"{gpu.memory_gb:g}; reduce m, n, k or batch, or choose a larger GPU",
-        )
-    _check_grid(problem)
 
 
 def missing_kernel(problem: Problem) -> str | None:
@@ -84,19 +82,6 @@ def _check_precision(problem: Problem, gpu: Gpu) -> None:
         raise InputError(
             "precision", "an int32 output allows no scaling and only relu; give BIT, BIH or BIS"
         )
-
-
-def fits_in_memory(problem: Problem, gpu: Gpu) -> bool:
-    return _stored_bytes(problem) <= gpu.memory_gb * 2**30
-
-
-def _check_grid(problem: Problem) -> None:
-    if _count_tiles(problem, 16, 16) > MAX_SIZE:
-        raise InputError("batch", "makes more than 2^31 tiles, the most in a launch; reduce it")
-
-
-def _count_tiles(problem: Problem, tile_m: int, tile_n: int) -> int:
-    return problem.matrix_count("d") * ceil_div(problem.m, tile_m) * ceil_div(problem.n, tile_n)
 
 
 def rejections(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, str]:
@@ -149,7 +134,7 @@ def _workspace_fault(problem: Problem, gpu: Gpu, config: Config) -> str | None:
     chunks = min(config.split_k, ceil_div(problem.k, config.tile_k))
     if chunks == 1:
         return None
-    tiles = _count_tiles(problem, config.tile_m, config.tile_n)
+    tiles = count_whole_tiles(problem, config.tile_m, config.tile_n)
     if config.kernel == "persistent":
         # It splits one wave at most, of up to two CTAs on each SM.
         tiles = min(tiles, 2 * gpu.sms)
@@ -264,11 +249,3 @@ def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Boo
 def _is_power_of_two(values: Ints, low: int, high: int) -> Bools:
     matches: Bools = (np.bitwise_count(values) == 1) & (values >= low) & (values <= high)
     return matches
-
-
-def _stored_bytes(problem: Problem) -> float:
-    total = 0.0
-    for operand, matrix in (("a", problem.a), ("b", problem.b), ("d", problem.d)):
-        span = (matrix.strided_extent - 1) * matrix.ld + matrix.contiguous_extent
-        total += problem.matrix_count(operand) * span * matrix.dtype.bytes
-    return total

@@ -7,8 +7,13 @@ here also launches. Registers are a fit to the compiler's counts.
 import numpy as np
 
 from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Instruction, register_limit, resident_ctas
+from gemmwise.backends.problems import (
+    access_bytes,
+    converts_operands,
+    narrowest_load,
+    tma_can_store,
+)
 from gemmwise.backends.table import Bools, ConfigTable, Ints
-from gemmwise.backends.triton.access import access_bytes, converts_operands, tma_can_store
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
@@ -129,8 +134,7 @@ def registers(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints:
         # Weights that must be both transposed and widened are moved one at a time.
         count += 6 * table.tile_n * table.tile_k / threads
     # Each access through a pointer keeps its own address.
-    narrowest = min(access_bytes(problem, "a"), access_bytes(problem, "b"))
-    addresses = 2 * step_bits / (8 * narrowest) / threads + 0.2 * accumulator + 8
+    addresses = 2 * step_bits / (8 * narrowest_load(problem)) / threads + 0.2 * accumulator + 8
     count += addresses * table.is_kernel("tiled")
     if words == 1:
         # Rather than spill, the assembler fetches fewer operands ahead.

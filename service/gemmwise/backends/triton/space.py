@@ -11,16 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gemmwise.backends.base import CANDIDATE_ROWS, Candidates, Footprint
+from gemmwise.backends.problems import Kind, count_tiles, depth, kind_of
 from gemmwise.backends.table import ConfigTable, Floats, Numbers, Tiling, remainder
 from gemmwise.backends.triton.catalogue import catalogue
-from gemmwise.backends.triton.footprint import (
-    KERNELS,
-    count_tiles,
-    depth,
-    footprint,
-    schedule,
-)
-from gemmwise.backends.triton.kind import Kind, kind_of
+from gemmwise.backends.triton.footprint import KERNELS, footprint, schedule
 from gemmwise.backends.triton.legality import MAX_SPLIT_K
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.native import Fused

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gemmwise.backends.base import Backend
 from gemmwise.backends.custom import CustomBackend
 from gemmwise.model import Calibration
-from gemmwise.model.searching import variant
+from gemmwise.model.answers.evidence import variant
 from gemmwise.store import Horizon
 from gemmwise.store.definitions import Draft
 from gemmwise.types.errors import ConflictError

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
-from gemmwise.backends.triton.kind import MAX_TILE
+from gemmwise.backends.problems import MAX_TILE
 from gemmwise.backends.triton.legality import MAX_STAGES, MAX_SWIZZLE
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.ranker import Ranker

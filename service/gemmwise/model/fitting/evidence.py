@@ -1,5 +1,6 @@
 """Sorts timings into kinds that are judged apart, and weighs them against what is known."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -7,12 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gemmwise.backends.base import Backend
 from gemmwise.backends.table import Floats
-from gemmwise.model.features import precision_class, variety
+from gemmwise.model.calibration.calibration import Calibration
+from gemmwise.model.calibration.features import precision_class, variety
+from gemmwise.model.calibration.reach import Reach, count_shapes, is_wide, log_sizes
 from gemmwise.model.fitting.learners import Learner
 from gemmwise.model.fitting.observations import Observation
-from gemmwise.model.reach import Reach, count_shapes, is_wide, log_sizes
-from gemmwise.model.suspects import is_suspect
+from gemmwise.model.uploads.suspects import is_suspect
 from gemmwise.native.layers import Singles
 
 MIN_SHAPES = 8
@@ -23,6 +26,11 @@ _TYPICAL_SCATTER = 0.03
 # What is known counts as this many shapes nearby, and a timing fades over this distance.
 _CALIBRATED_WEIGHT, _CALIBRATED_LENGTH = 3.0, 0.7
 _GUESSED_WEIGHT, _GUESSED_LENGTH = 0.1, 1.4
+
+_LEAST_LOG_DEVIATION = math.log(2)
+_TIMES_TYPICAL_DEVIATION = 5
+_MOST_SHARE = 0.1
+"""More than this many are no accident, but something to learn."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,3 +106,25 @@ def _rows(kind: Kind, observations: Sequence[Observation]) -> Floats:
     else:
         known, length = _GUESSED_WEIGHT, _GUESSED_LENGTH
     return np.column_stack([sizes, votes / known, np.full(len(sizes), length)])
+
+
+def find_outliers(
+    backend: Backend, calibration: Calibration, observations: Sequence[Observation]
+) -> list[Observation]:
+    """Each is compared with those of its own precision class and scale."""
+    groups: defaultdict[tuple[str, str], list[Observation]] = defaultdict(list)
+    for each in observations:
+        groups[precision_class(each.problem), each.scale].append(each)
+    outliers: list[Observation] = []
+    for group in groups.values():
+        errors = np.array([_typical_error(backend, calibration, each) for each in group])
+        deviations = np.abs(errors - np.median(errors))
+        limit = max(_LEAST_LOG_DEVIATION, _TIMES_TYPICAL_DEVIATION * float(np.median(deviations)))
+        furthest = np.argsort(-deviations, kind="stable")[: math.ceil(_MOST_SHARE * len(group))]
+        outliers += [group[row] for row in furthest if deviations[row] > limit]
+    return outliers
+
+
+def _typical_error(backend: Backend, calibration: Calibration, each: Observation) -> float:
+    expected_s = each.predictor(calibration).predict(backend, each.candidates).runtime_s
+    return float(np.median(np.log(each.runtime_s / expected_s)))

@@ -1,23 +1,85 @@
-"""The two things that a refit learns, each from its own timings: configs' times, and cuBLAS's."""
+"""The two things that a refit learns, configs' times and cuBLAS's, and their held-out scores."""
 
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gemmwise.backends.base import Backend
-from gemmwise.model.calibration import Adaptation, Calibration
-from gemmwise.model.expectations import vendor_expectation
-from gemmwise.model.fitting import validation
-from gemmwise.model.fitting.observations import Observation
+from gemmwise.model.calibration.calibration import Adaptation, Calibration
+from gemmwise.model.calibration.observed_configs import proposals
+from gemmwise.model.calibration.reach import Reach
+from gemmwise.model.fitting.observations import Observation, shape_lot
 from gemmwise.model.fitting.stages import Stages, classes_of
 from gemmwise.model.fitting.training import SPARSE_RECIPE, TUNING_RECIPE
-from gemmwise.model.fitting.validation import Score
 from gemmwise.model.fitting.vendor_fit import fit_vendor
-from gemmwise.model.reach import Reach
-from gemmwise.model.suspects import Deviation
+from gemmwise.model.prediction import vendor_expectation
+from gemmwise.model.uploads.suspects import Deviation
+
+FOLDS = 5
+
+_MAX_LOG_REGRET = 1.0
+"""So that one wrong timing, far faster than the rest, cannot decide a promotion."""
+
+
+class Score(NamedTuple):
+    """Of one problem, or the mean of many, in log runtime."""
+
+    error: float
+    regret: float = 0.0
+    drift: float = 0.0
+    """What its pick among all proposals loses, if the calibrated model underneath is right."""
+
+    @property
+    def loss(self) -> float:
+        return self.error + self.regret + self.drift
+
+
+def fold_of(each: Observation) -> int:
+    """The same in every refit, and for every precision and layout of a shape."""
+    return int(shape_lot(each.problem, "refit") * FOLDS)
+
+
+def score_configs(backend: Backend, calibration: Calibration, each: Observation) -> Score:
+    runtimes = each.predictor(calibration).predict(backend, each.candidates)
+    error = np.abs(np.log(runtimes.runtime_s / each.runtime_s))
+    picked_s = each.runtime_s[runtimes.modelled_s.argmin()]
+    regret = min(math.log(picked_s / each.runtime_s.min()), _MAX_LOG_REGRET)
+    return Score(float(error.mean()), regret)
+
+
+def score_vendor(calibration: Calibration, each: Observation) -> Score:
+    assert each.vendor_s
+    error = abs(math.log(each.predictor(calibration).vendor_s() / each.vendor_s))
+    return Score(error)
+
+
+def drift(backend: Backend, prior: Calibration, fit: Calibration, each: Observation) -> float:
+    """The timed configs cannot show what a fit does to the others, but `prior` knows those."""
+    candidates = proposals(each.problem, each.gpu, backend, prior)
+    if not candidates.size:
+        return 0.0
+    known_s, new_s = (
+        each.predictor(c).predict(backend, candidates).modelled_s for c in (prior, fit)
+    )
+    return math.log(known_s[new_s.argmin()] / known_s.min())
+
+
+def mean(scores: Iterable[Score]) -> Score:
+    columns = list(zip(*scores, strict=True)) or [(0.0,)]
+    return Score(*map(statistics.fmean, columns))
+
+
+def is_better(new: Sequence[Score], old: Sequence[Score], standard_errors: float) -> bool:
+    """By more than chance. The scores are of the same problems, in the same order."""
+    gains = [before.loss - after.loss for after, before in zip(new, old, strict=True)]
+    if len(gains) < 2:
+        return False
+    chance = standard_errors * statistics.stdev(gains) / math.sqrt(len(gains))
+    return statistics.fmean(gains) > chance
 
 
 class Learner(Protocol):
@@ -86,10 +148,10 @@ class ConfigLearner:
         return replace(fit, adaptation=Adaptation(self.prior, configs=reach))
 
     def score(self, calibration: Calibration, each: Observation) -> Score:
-        return validation.score_configs(self.backend, calibration, each)
+        return score_configs(self.backend, calibration, each)
 
     def drift(self, calibration: Calibration, each: Observation) -> float:
-        return validation.drift(self.backend, self.prior, calibration, each)
+        return drift(self.backend, self.prior, calibration, each)
 
 
 @dataclass(frozen=True)
@@ -118,7 +180,7 @@ class VendorLearner:
         return replace(fit, adaptation=Adaptation(self.prior, vendor=reach))
 
     def score(self, calibration: Calibration, each: Observation) -> Score:
-        return validation.score_vendor(calibration, each)
+        return score_vendor(calibration, each)
 
     def drift(self, calibration: Calibration, each: Observation) -> float:
         return 0.0

@@ -11,9 +11,9 @@ import numpy as np
 from gemmwise.backends.base import Backend, Candidates, candidates_of
 from gemmwise.backends.table import ConfigTable, Floats, Ints
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.model.calibration import Calibration
+from gemmwise.model.calibration.calibration import Calibration
+from gemmwise.model.calibration.scales import scale_name
 from gemmwise.model.prediction import Predictor
-from gemmwise.model.scales import scale_name
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem

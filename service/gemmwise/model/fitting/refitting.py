@@ -8,20 +8,18 @@ import numpy as np
 from gemmwise.backends.base import Backend
 from gemmwise.backends.custom import CustomBackend
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.model.accuracy import score_refit
-from gemmwise.model.calibration import Adaptation, Calibration
-from gemmwise.model.fitting.admission import admit
-from gemmwise.model.fitting.evidence import MIN_SHAPES, kinds_of
+from gemmwise.model.calibration.calibration import Adaptation, Calibration
+from gemmwise.model.calibration.observed_configs import observed_configs
+from gemmwise.model.calibration.reach import Reach, count_shapes
+from gemmwise.model.calibration.scorecard import Scorecard
+from gemmwise.model.calibration.shipped import shipped_calibration
+from gemmwise.model.fitting.evidence import MIN_SHAPES, find_outliers, kinds_of
 from gemmwise.model.fitting.learners import ConfigLearner, Learner, VendorLearner
 from gemmwise.model.fitting.observations import Observation, observe, shape_lot, with_configs
-from gemmwise.model.fitting.outliers import find_outliers
 from gemmwise.model.fitting.selection import Lesson, select
 from gemmwise.model.fitting.stages import Stages, classes_of
-from gemmwise.model.fitting.verdict import compare
-from gemmwise.model.observed_configs import observed_configs
-from gemmwise.model.reach import Reach, count_shapes
-from gemmwise.model.scorecard import Scorecard
-from gemmwise.model.shipped import shipped_calibration
+from gemmwise.model.fitting.verdict import compare, score_refit
+from gemmwise.model.uploads.admission import admit
 from gemmwise.types.timing import TimingBatch
 
 MAX_ROWS = 30_000

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from gemmwise.backends.base import Backend
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.model.calibration import Calibration
+from gemmwise.model.calibration.calibration import Calibration
+from gemmwise.model.calibration.shipped import nearest
 from gemmwise.model.fitting.observations import Observation, shape_lot, split_by_shape, with_configs
 from gemmwise.model.fitting.stages import Stages, classes_of
 from gemmwise.model.fitting.training import FIRST_RECIPE, TUNING_RECIPE, Recipe
 from gemmwise.model.fitting.vendor_fit import fit_vendor
-from gemmwise.model.shipped import nearest
 from gemmwise.types.errors import InputError
 
 FULL_RECIPE = Recipe(

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gemmwise.model.calibration import Calibration
+from gemmwise.model.calibration.calibration import Calibration
+from gemmwise.model.calibration.reach import Reach, count_shapes
 from gemmwise.model.fitting.evidence import MIN_SHAPES, Kind, reach_of
-from gemmwise.model.fitting.learners import Learner
+from gemmwise.model.fitting.learners import FOLDS, Learner, Score, fold_of, is_better
 from gemmwise.model.fitting.observations import Observation
-from gemmwise.model.fitting.validation import FOLDS, Score, fold_of, is_better
-from gemmwise.model.reach import Reach, count_shapes
 
 _ENOUGH_HELD_OUT = 32
 """Once every kind has this many shapes held out, no further fold is fitted."""

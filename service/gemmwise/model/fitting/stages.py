@@ -9,21 +9,18 @@ import numpy as np
 
 from gemmwise.backends.base import Backend
 from gemmwise.backends.table import Floats
-from gemmwise.model import knobs
-from gemmwise.model.calibration import OTHER_CLASSES, Calibration
-from gemmwise.model.features import precision_class, variety
-from gemmwise.model.fitting.levels import fit_levels, without_offset
+from gemmwise.model.calibration.calibration import OTHER_CLASSES, Calibration
+from gemmwise.model.calibration.features import knob_feature_names, precision_class, variety
+from gemmwise.model.calibration.observed_configs import proposals
+from gemmwise.model.calibration.scales import offset_of
+from gemmwise.model.calibration.scorecard import CONTENDER_RATIO
+from gemmwise.model.fitting.least_squares import fit_constants, fit_levels, without_offset
 from gemmwise.model.fitting.observations import Observation
-from gemmwise.model.fitting.physics_fit import fit_constants
 from gemmwise.model.fitting.training import Example, Recipe, train_correction
 from gemmwise.model.fitting.vendor_fit import fit_process
-from gemmwise.model.observed_configs import proposals
 from gemmwise.model.prediction import Prediction
-from gemmwise.model.scales import offset_of
 
 COVERAGE = 0.9
-CONTENDER_RATIO = 2.0
-"""Accuracy is judged on the configs within this factor of their shape's best."""
 
 _MAX_LOG_RESIDUAL = np.log(4.0)
 """A row further than this from its shape's median error is taken to be only this far."""
@@ -120,7 +117,7 @@ class Stages:
         """
         uncorrected, start = replace(base, corrections=()), next(reversed(base.corrections), None)
         examples = []
-        knob_features = knobs.feature_names(each.candidates.table for each in observations)
+        knob_features = knob_feature_names(each.candidates.table for each in observations)
         for each in observations:
             modelled_s = self._predict(uncorrected, each).modelled_s
             _, features = each.predictor(base).features(each.candidates, knob_features)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmwise.backends.table import Floats, Ints
-from gemmwise.model.correction import OUTPUT_SCALE, Correction
-from gemmwise.model.features import Features
+from gemmwise.model.calibration.correction import OUTPUT_SCALE, Correction
+from gemmwise.model.calibration.features import Features
 from gemmwise.model.fitting.network import Network
 from gemmwise.native.layers import Singles, on_weight_grid
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from gemmwise.backends.table import Floats
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.model import vendor
-from gemmwise.model.calibration import Calibration
-from gemmwise.model.features import precision_class
-from gemmwise.model.fitting.levels import fit_levels, without_offset
+from gemmwise.model.calibration import vendor
+from gemmwise.model.calibration.calibration import Calibration
+from gemmwise.model.calibration.features import precision_class
+from gemmwise.model.fitting.least_squares import fit_levels, without_offset
 from gemmwise.model.fitting.observations import Observation, shape_lot
 
 _MAX_PROBLEMS = 1600

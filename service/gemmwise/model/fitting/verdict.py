@@ -1,16 +1,21 @@
-"""A refit's held-out figures, beside those of the calibration that it would replace."""
+"""A refit's held-out figures: its scorecard, and how it compares with what it would replace."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gemmwise.backends.base import Backend
-from gemmwise.model.calibration import Adaptation, Calibration
-from gemmwise.model.features import variety
+from gemmwise.model.calibration.calibration import Adaptation, Calibration
+from gemmwise.model.calibration.features import variety
+from gemmwise.model.calibration.reach import Reach
+from gemmwise.model.calibration.scorecard import Scorecard, judge
+from gemmwise.model.calibration.shipped import shipped_scorecards
 from gemmwise.model.fitting.evidence import MIN_SHAPES
+from gemmwise.model.fitting.learners import Score, fold_of, mean, score_configs, score_vendor
+from gemmwise.model.fitting.observations import shape_lot
 from gemmwise.model.fitting.selection import Lesson, Trial
-from gemmwise.model.fitting.validation import Score, fold_of, mean, score_configs, score_vendor
-from gemmwise.model.reach import Reach
+from gemmwise.types.problem import Problem
 
 _VENDOR_WEIGHT = 0.25
 
@@ -76,3 +81,55 @@ def _named(prefix: str, configs: Score, vendor: Score) -> dict[str, float]:
         f"{prefix}top1_efficiency": math.exp(-configs.regret),
         f"{prefix}vendor_error": math.expm1(vendor.error),
     }
+
+
+MAX_HELD_OUT = 1000
+
+
+def score_refit(
+    backend: Backend, fit: Calibration, prior: Calibration, lesson: Lesson
+) -> Scorecard:
+    """On its first fold. Kinds of problem that the prior still answers keep its figures."""
+    first_fold = [t for t in lesson.trials if lesson.kinds and t.fit is lesson.trials[0].fit]
+    # A problem that several methods timed counts once, where it has the most configs.
+    trials = sorted(first_fold, key=lambda trial: len(trial.observation))
+    by_problem = {trial.observation.problem: trial for trial in trials}
+    unseen = [trial for p, trial in by_problem.items() if _shape(p) not in _shipped_shapes()]
+    unseen.sort(key=lambda trial: shape_lot(trial.observation.problem, "score"))
+    held_out = []
+    for each, _, served, _ in unseen[:MAX_HELD_OUT]:
+        predicted = each.predictor(served).predict(backend, each.candidates)
+        pick = int(predicted.modelled_s.argmin())
+        held_out.append(judge(each.problem, predicted.runtime_s, each.runtime_s, pick))
+    note = (
+        "Scored when the refit ran, on a fifth of the stored shapes, by the fit made without them "
+        "and with no measurement laid over its estimates. The figures lean optimistic: it picked "
+        "among the timed configs only, and these shapes helped to choose which fit to promote."
+        if held_out
+        else "No config was timed on a shape that the fit never saw, so it has no figures."
+    )
+    if known := len(by_problem) - len(unseen):
+        note += (
+            f" Held-out problems left out because the shipped model knows their shapes: {known}."
+        )
+    fitted = [each.problem for each in lesson.fitted if each.problem not in by_problem]
+    if card := shipped_scorecards().get(prior.revision):
+        replaced = lesson.reach.wide
+        held_out += [each for each in card.held_out if variety(each.problem) not in replaced]
+        fitted += [problem for problem in card.fitted if variety(problem) not in replaced]
+        note += " The other problems are the shipped model's, for the kinds that were not timed."
+    return Scorecard.of(fit.revision, note, held_out, fitted)
+
+
+def _shape(problem: Problem) -> tuple[int, int, int]:
+    return problem.m, problem.n, problem.k
+
+
+@functools.cache
+def _shipped_shapes() -> frozenset[tuple[int, int, int]]:
+    """Of every GPU and backend, since they share what they learned."""
+    return frozenset(
+        _shape(problem)
+        for card in shipped_scorecards().values()
+        for problem in (*card.fitted, *(each.problem for each in card.held_out))
+    )

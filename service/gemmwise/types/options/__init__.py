@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from gemmwise.types.backends import default_properties
 from gemmwise.types.checks import shown
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
-from gemmwise.types.options.abilities import default_properties
 from gemmwise.types.options.constraints import Constraint, json_form, read_constraints
 from gemmwise.types.options.flags import MAFI_SEEDS, REDUCE_OUTPUT_SPACE, read_flags
 from gemmwise.types.options.properties import Value, read_properties

@@ -1,0 +1,1 @@
+"""One module for each question: rankings, estimates, workloads, sweeps and the rest."""

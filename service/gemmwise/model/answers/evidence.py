@@ -1,0 +1,116 @@
+"""Which calibration and which timings price a problem, under the backend's options."""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gemmwise.backends.base import Backend, Candidates
+from gemmwise.backends.constrained.backend import Constrained
+from gemmwise.backends.table import ConfigTable, Floats
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.model.answers.measurements import Measurements, summarise, weigh
+from gemmwise.model.calibration.calibration import UNFITTED_SPREAD, Calibration
+from gemmwise.model.calibration.observed_configs import proposals
+from gemmwise.model.prediction import Predictor, predict
+from gemmwise.types.options.flags import (
+    DISABLE_OPT_PIPELINE,
+    MAFI_SEEDS,
+    PERF_MODEL,
+    REDUCE_OUTPUT_SPACE,
+    TUNE_THE_MODEL,
+)
+from gemmwise.types.problem import Problem
+from gemmwise.types.timing import Timing
+
+
+def evidence(
+    problem: Problem,
+    gpu: Gpu,
+    backend: Backend,
+    calibration: Calibration,
+    scale: str,
+    timings: Sequence[Timing],
+) -> tuple[Predictor, Measurements]:
+    """Check the problem, and gather what prices it."""
+    if not isinstance(backend, Constrained):
+        backend.check_problem(problem, gpu)
+        predictor = Predictor(problem, gpu, calibration, scale)
+        return predictor, weigh(predictor, backend, timings)
+
+    options = backend.options
+    problem = options.settle(problem)
+    backend.check_problem(problem, gpu)
+    timings = applicable(problem, gpu, backend, timings)
+    measured = weigh(Predictor(problem, gpu, calibration, scale), backend.plain, timings)
+    if options.has(DISABLE_OPT_PIPELINE) and not options.has(PERF_MODEL):
+        calibration = variant(
+            calibration,
+            corrections=(),
+            kernel_factors={},
+            trends=(),
+            classes=(),
+            spread=UNFITTED_SPREAD,
+        )
+    if options.has(MAFI_SEEDS):
+        calibration = variant(calibration, contenders={})
+    predictor = Predictor(problem, gpu, calibration, scale)
+    if options.has(TUNE_THE_MODEL) and measured.configs:
+        predictor = Predictor(
+            problem, gpu, calibration, scale, _tuning(predictor, backend, measured)
+        )
+    return predictor, measured
+
+
+def applicable(
+    problem: Problem, gpu: Gpu, backend: Backend, timings: Sequence[Timing]
+) -> Sequence[Timing]:
+    """Without the timings of configs that are illegal, or that the options make run differently."""
+    if not (isinstance(backend, Constrained) and timings):
+        return timings
+    backend.check_problem(problem, gpu)
+    ran = list(summarise(timings).configs)
+    illegal = backend.plain.rejections(problem, gpu, ran)
+    legal = [config for index, config in enumerate(ran) if index not in illegal]
+    alike = backend.runs_as_timed(problem, gpu, ConfigTable.of(backend.kernels, legal))
+    stale = set(ran).difference(c for c, is_alike in zip(legal, alike, strict=True) if is_alike)
+    return [timing for timing in timings if timing.config not in stale]
+
+
+def allowed(
+    predictor: Predictor, backend: Constrained, measured: Measurements, candidates: Candidates
+) -> Measurements:
+    """Without the timed configs that the options rule out. Raises if they leave nothing at all."""
+    problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
+    timed = list(measured.configs)
+    out = {timed[index] for index in backend.rejections(problem, gpu, timed)}
+    if timed and any(map(backend.options.has, (DISABLE_OPT_PIPELINE, REDUCE_OUTPUT_SPACE))):
+        out |= set(timed).difference(candidates.table)
+    configs = {config: runs for config, runs in measured.configs.items() if config not in out}
+    if not (candidates.size or configs):
+        known = proposals(problem, gpu, backend.plain, calibration).table
+        if len(known):
+            raise backend.why_none(problem, gpu, known if calibration.repertoire else None)
+    return measured._replace(configs=configs)
+
+
+def variant(calibration: Calibration, **fields: Any) -> Calibration:
+    """For one answer. It keeps the revision, unless that is among the fields."""
+    changed = copy.copy(calibration)
+    vars(changed).update({"revision": calibration.revision} | fields)
+    if adaptation := calibration.adaptation:
+        fallback = variant(adaptation.fallback, **fields)
+        vars(changed)["adaptation"] = dataclasses.replace(adaptation, fallback=fallback)
+    return changed
+
+
+def _tuning(predictor: Predictor, backend: Backend, measured: Measurements) -> Floats:
+    """Each kernel is scaled by its median error on this problem, or else by that of all."""
+    problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
+    table = ConfigTable.of(backend.kernels, list(measured.configs))
+    expected = predict(problem, gpu, backend, calibration, table, predictor.scale).runtime_s
+    errors = np.array([runs.runtime_s for runs in measured.configs.values()]) / expected
+    by_kernel = (errors[table.is_kernel(kernel)] for kernel in backend.kernels)
+    return np.array([np.median(own if len(own) else errors) for own in by_kernel])

@@ -1,0 +1,267 @@
+"""Configs from fastest to slowest."""
+
+import heapq
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gemmwise.backends.base import Backend, Candidates, candidates_of
+from gemmwise.backends.constrained.backend import Constrained, options_of
+from gemmwise.backends.table import ConfigTable
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.model.answers.evidence import allowed, evidence
+from gemmwise.model.answers.matmul_params import with_matmul_params
+from gemmwise.model.answers.measurements import Measurement, Measurements
+from gemmwise.model.calibration.calibration import Calibration
+from gemmwise.model.calibration.observed_configs import proposals
+from gemmwise.model.calibration.scales import scale_name
+from gemmwise.model.physics.work import count_waves
+from gemmwise.model.prediction import Prediction, Predictor
+from gemmwise.types.arguments import DEFAULT_COUNT
+from gemmwise.types.checks import whole_number
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.options.flags import REFINE_CANDIDATES
+from gemmwise.types.problem import Problem
+from gemmwise.types.rankings import RankedConfig, Ranking, Rejection, VendorTime
+from gemmwise.types.timing import Timing
+
+_TOO_CLOSE_TO_CALL = 1.03
+
+
+def rank(
+    problem: Problem,
+    gpu: Gpu,
+    backend: Backend,
+    calibration: Calibration,
+    *,
+    count: int | None = DEFAULT_COUNT,
+    candidates: Sequence[Config] | None = None,
+    timings: Sequence[Timing] = (),
+    method: str = "profiler",
+    cache: str = "cold",
+) -> Ranking:
+    """Rank the backend's best `count` configs (None for all), or else all of `candidates`.
+
+    `timings` are this very problem's, taken with this method and cache state. Those that
+    `weigh` believes override estimates, and a config that fails is left out or rejected.
+    """
+    scale = scale_name(method, cache)
+    predictor, measured = evidence(problem, gpu, backend, calibration, scale, timings)
+    problem = predictor.problem
+    if count is not None:
+        count = whole_number("count", count)
+
+    rejected: dict[int, str] = {}
+    if candidates is None:
+        legal, measured = _contenders(predictor, backend, measured, count)
+        entries = _best(predictor, backend, measured, legal, count)
+    else:
+        rejected = _rejections(problem, gpu, backend, candidates, measured)
+        accepted = {i: config for i, config in enumerate(candidates) if i not in rejected}
+        entries = _in_order(predictor, backend, measured, accepted)
+    if entries and options_of(backend).has(REFINE_CANDIDATES):
+        slowest_s = entries[0].runtime_range_s[1]
+        reason = f"is slower than the whole range of the best, so {REFINE_CANDIDATES} drops it"
+        rejected |= {
+            e.index: reason for e in entries if e.index is not None and e.runtime_s > slowest_s
+        }
+        entries = tuple(entry for entry in entries if entry.runtime_s <= slowest_s)
+
+    vendor = _vendor(predictor, measured)
+    # Times that are all off alike compare with each other, but not with an estimate.
+    is_unlike = measured.is_shifted and entries and entries[0].basis != "measured"
+    rival = predictor.vendor() if is_unlike else vendor
+    prefer_vendor, advice = advise(entries, rival, backend.missing_kernel(problem))
+    method, _, cache = scale.partition("/")
+    return Ranking(
+        problem=problem,
+        gpu=gpu.name,
+        backend=backend.name,
+        method=method,
+        cache=cache,
+        revision=calibration.revision,
+        configs=with_matmul_params(entries, problem, gpu, backend),
+        vendor=vendor,
+        rejected=tuple(itertools.starmap(Rejection, sorted(rejected.items()))),
+        prefer_vendor=prefer_vendor,
+        advice=advice,
+    )
+
+
+class Pick(NamedTuple):
+    best: RankedConfig
+    waves: float
+    vendor: VendorTime | None
+
+
+class Picker:
+    """The first entry of `rank`'s answer for each of many problems, with its waves."""
+
+    def __init__(
+        self, gpu: Gpu, backend: Backend, calibration: Calibration, method: str, cache: str
+    ) -> None:
+        self._gpu, self._backend, self._calibration = gpu, backend, calibration
+        self._scale = scale_name(method, cache)
+        method, _, cache = self._scale.partition("/")
+        self.heading = {
+            "gpu": gpu.name,
+            "backend": backend.name,
+            "method": method,
+            "cache": cache,
+            "revision": calibration.revision,
+        }
+
+    def pick(self, problem: Problem, timings: Sequence[Timing]) -> Pick:
+        gpu, backend = self._gpu, self._backend
+        predictor, measured = evidence(
+            problem, gpu, backend, self._calibration, self._scale, timings
+        )
+        problem = predictor.problem
+        candidates, measured = _contenders(predictor, backend, measured, 1)
+        # Describing the winner afresh would take as long as finding it, so its row is kept.
+        entries = _best(predictor, backend, measured, candidates, 1, range(candidates.size))
+        if not entries:
+            raise InputError("problem", f"every config has failed on {problem}")
+        best = entries[0]
+        if best.index is None:
+            candidates = candidates_of(
+                backend, problem, gpu, ConfigTable.of(backend.kernels, [best.config])
+            )
+        _, footprint = candidates.entry(best.index or 0)
+        waves = count_waves(footprint, gpu.sms, candidates.geometry(best.index or 0))
+        return Pick(best, waves, _vendor(predictor, measured))
+
+
+def _vendor(predictor: Predictor, measured: Measurements) -> VendorTime | None:
+    if measured.vendor:
+        return VendorTime(measured.vendor.runtime_s, "measured")
+    return predictor.vendor()
+
+
+def _contenders(
+    predictor: Predictor, backend: Backend, measured: Measurements, count: int | None
+) -> tuple[Candidates, Measurements]:
+    """The configs to price, and the timed ones that may join them."""
+    problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
+    candidates = proposals(problem, gpu, backend, calibration)
+    if isinstance(backend, Constrained):
+        measured = allowed(predictor, backend, measured, candidates)
+    if not (candidates.size or measured.configs):
+        raise InputError(
+            "problem",
+            f"none of the configs that {backend.name} has been timed with can run it; "
+            "rank your own candidates, or commit timings of such a problem",
+        )
+    screen = predictor.fit.contenders.get(predictor.variety)
+    if screen and count and count + len(measured.failures) <= screen:
+        candidates = predictor.contenders(candidates, screen)
+    return candidates, measured
+
+
+def _best(
+    predictor: Predictor,
+    backend: Backend,
+    measured: Measurements,
+    candidates: Candidates,
+    count: int | None,
+    indices: Sequence[int] | None = None,
+) -> tuple[RankedConfig, ...]:
+    tried = len(measured.configs) + len(measured.failures)
+    prediction = predictor.predict(backend, candidates)
+    estimates = _fastest(prediction, candidates, count and count + tried, indices)
+    if not tried:
+        return tuple(estimates[:count])
+    estimates = [
+        entry
+        for entry in estimates
+        if entry.config not in measured.configs and entry.config not in measured.failures
+    ]
+    timed = sorted(measured.configs.items(), key=lambda pair: (pair[1].runtime_s, pair[0].key))
+    merged = heapq.merge(itertools.starmap(_measured, timed), estimates, key=_runtime)
+    return tuple(itertools.islice(merged, count))
+
+
+def _in_order(
+    predictor: Predictor, backend: Backend, measured: Measurements, configs: dict[int, Config]
+) -> tuple[RankedConfig, ...]:
+    timed = [
+        _measured(config, measured.configs[config], index)
+        for index, config in configs.items()
+        if measured.configs and config in measured.configs
+    ]
+    timed.sort(key=lambda entry: (entry.runtime_s, entry.config.key))
+    if not (untimed := sorted(configs.keys() - {entry.index for entry in timed})):
+        return tuple(timed)
+    table = ConfigTable.of(backend.kernels, [configs[index] for index in untimed])
+    candidates = candidates_of(backend, predictor.problem, predictor.gpu, table)
+    estimates = _fastest(predictor.predict(backend, candidates), candidates, None, untimed)
+    return tuple(heapq.merge(timed, estimates, key=_runtime))
+
+
+def _runtime(entry: RankedConfig) -> float:
+    return entry.runtime_s
+
+
+def _measured(config: Config, runs: Measurement, index: int | None = None) -> RankedConfig:
+    return RankedConfig(config, runs.runtime_s, runs.range_s, "measured", index)
+
+
+def _rejections(
+    problem: Problem,
+    gpu: Gpu,
+    backend: Backend,
+    candidates: Sequence[Config],
+    measured: Measurements,
+) -> dict[int, str]:
+    reasons = backend.rejections(problem, gpu, candidates) if candidates else {}
+    if measured.failures:
+        for index, config in enumerate(candidates):
+            if config in measured.failures:
+                reasons.setdefault(index, f"has failed: {measured.failures[config]}")
+    return reasons
+
+
+def _fastest(
+    p: Prediction, candidates: Candidates, count: int | None, indices: Sequence[int] | None = None
+) -> list[RankedConfig]:
+    """At least `count` entries, by the model's time before any roofline.
+
+    Ties go by the configs' fields, so the candidates's order does not matter.
+    """
+    rows = p.modelled_s.argsort()
+    modelled = p.modelled_s.take(rows)
+    if count is not None and count < len(rows):
+        rows = rows[: modelled.searchsorted(modelled[count - 1], "right")]
+    table = candidates.take(rows).table
+    columns = modelled.tolist(), table.values.T.tolist(), rows.tolist()
+    return [
+        RankedConfig(
+            table.config_of(fields),
+            p.runtime_s.item(row),
+            p.range_s(row),
+            p.basis,
+            None if indices is None else indices[row],
+        )
+        for _, fields, row in sorted(zip(*columns, strict=False))
+    ]
+
+
+def advise(
+    entries: Sequence[RankedConfig], vendor: VendorTime | None, missing_kernel: str | None
+) -> tuple[bool, str]:
+    """Whether to prefer the vendor library, and a sentence that says why."""
+    if missing_kernel:
+        return True, f"Use cuBLAS here: {missing_kernel}, so these are only estimates for one."
+    if not entries:
+        return True, "Use cuBLAS here: none of these configs can run."
+    if vendor is None:
+        return False, "Use the first config, or time it against cuBLAS, whose time here is unknown."
+    best = entries[0]
+    verb = "was" if best.basis == vendor.basis == "measured" else "should be"
+    speedup = vendor.runtime_s / best.runtime_s
+    if speedup > _TOO_CLOSE_TO_CALL:
+        return False, f"Use the first config: it {verb} {speedup:.2f}x as fast as cuBLAS."
+    if speedup < 1 / _TOO_CLOSE_TO_CALL:
+        return True, f"Use cuBLAS here: it {verb} {1 / speedup:.2f}x as fast as the first config."
+    return speedup < 1, f"Either will do: cuBLAS {verb} about as fast as the first config."

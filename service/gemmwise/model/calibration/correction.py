@@ -1,0 +1,70 @@
+"""A small network that corrects the physics, and knows how far it is from its data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gemmwise.backends.table import Floats
+from gemmwise.model.calibration.features import KNOB_PREFIX, Features
+from gemmwise.native import Layers
+from gemmwise.native.layers import Singles
+
+OUTPUT_SCALE = 0.125
+"""Log runtime for one unit of output: small, so that rounding inside the network is negligible."""
+
+_HALF_TRUST_DISTANCE = 6.0
+"""The distance outside the data, summed over features, at which half the correction is applied."""
+_MAX_LOG_NOISE = 2.0
+
+
+class Adjustment(NamedTuple):
+    log_factor: Floats
+    noise: Floats
+    """The error to expect of each config, relative to the typical one."""
+    trust: Floats
+    """1 among the data, falling to 0 far from it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """ReLU layers with two outputs: the logs of a factor on the runtime, and of its noise."""
+
+    features: tuple[str, ...]
+    low: Singles
+    """With `high`, the box that holds the training data. Inputs are clipped to it."""
+    high: Singles
+    weights: tuple[Singles, ...]
+    """Outputs by inputs."""
+    biases: tuple[Singles, ...]
+    spreads: Mapping[str, float]
+    """For each precision class that it knows, and its varieties: half the 90% range of the log
+    runtime at noise 1.
+    """
+
+    def apply(self, features: Features) -> Adjustment:
+        values = features.values
+        if features.names != self.features:
+            values = values[[features.names.index(name) for name in self.features]]
+        log_factor, log_noise, distance = self._layers(values)
+        trust = _HALF_TRUST_DISTANCE**2 / (np.square(distance) + _HALF_TRUST_DISTANCE**2)
+        noise = np.exp(np.minimum(np.maximum(log_noise, -_MAX_LOG_NOISE), _MAX_LOG_NOISE))
+        return Adjustment(log_factor * (OUTPUT_SCALE * trust), noise, trust)
+
+    def has_met(self, variety: str) -> bool:
+        """Whether it has a range for such problems, in any precision class."""
+        return variety.partition(":")[2] in self._parts
+
+    @cached_property
+    def _parts(self) -> set[str]:
+        return {name.partition(":")[2] for name in self.spreads}
+
+    @cached_property
+    def knob_features(self) -> tuple[str, ...]:
+        return tuple(name for name in self.features if name.startswith(KNOB_PREFIX))
+
+    @cached_property
+    def _layers(self) -> Layers:
+        return Layers(self.low, self.high, self.weights, self.biases)

@@ -1,0 +1,113 @@
+"""The calibrations in the package, and how they carry over to GPUs that nobody has measured."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from gemmwise.backends.base import Backend
+from gemmwise.backends.cuda.backend import CudaBackend
+from gemmwise.backends.custom import base_of
+from gemmwise.hardware.gpus import Gpu, find_gpu
+from gemmwise.model.calibration.calibration import UNFITTED_SPREAD, Calibration
+from gemmwise.model.calibration.scorecard import Scorecard
+
+FOLDER = Path(__file__).parents[1] / "calibrations"
+_SUFFIX = ".calibration"
+_SCORECARD_SUFFIX = ".scorecard.json.gz"
+OUR_KERNELS = "triton"
+_COMPILER_CONSTANTS = (
+    "mma_sync_efficiency", "fma_conflict_cost", "read_issue_share", "partial_line_cost",
+)  # fmt: skip
+
+
+def file_name(calibration: Calibration) -> str:
+    return f"{calibration.backend}-{calibration.gpu.lower()}{_SUFFIX}"
+
+
+def scorecard_file_name(calibration: Calibration) -> str:
+    return file_name(calibration).removesuffix(_SUFFIX) + _SCORECARD_SUFFIX
+
+
+@functools.cache
+def shipped_scorecards() -> dict[str, Scorecard]:
+    """By revision."""
+    return {
+        card.revision: card for card in map(Scorecard.from_bytes, _files(_SCORECARD_SUFFIX)) if card
+    }
+
+
+@functools.lru_cache(maxsize=256)
+def shipped_calibration(gpu: Gpu, backend: Backend) -> Calibration:
+    """The GPU's own calibration, or else the nearest one carried over, or else bare physics."""
+    return nearest(_packaged(), gpu, backend)
+
+
+def nearest(calibrations: Sequence[Calibration], gpu: Gpu, backend: Backend) -> Calibration:
+    """A custom backend starts from its base's calibration, and any other from our kernels'."""
+    bare = Calibration.unfitted(gpu, backend)
+    base = base_of(backend)
+    family = base.name
+
+    def remoteness(calibration: Calibration) -> tuple[bool, bool, bool, int, float]:
+        source = find_gpu(calibration.gpu)
+        return (
+            calibration.backend != family,
+            calibration.backend != OUR_KERNELS,
+            source != gpu,
+            abs(source.arch - gpu.arch),
+            abs(math.log(_balance(source) / _balance(gpu))),
+        )
+
+    if not calibrations:
+        return bare
+    source = min(calibrations, key=remoteness)
+    carried = carried_over(source, gpu, bare)
+    if source.backend == family or not isinstance(base, CudaBackend):
+        return carried
+    # The network and some constants learned the habits of Triton's compiler.
+    constants = {n: v for n, v in carried.constants.items() if n not in _COMPILER_CONSTANTS}
+    return dataclasses.replace(
+        bare,
+        constants=constants,
+        offsets=carried.offsets,
+        vendor=carried.vendor,
+        vendor_offsets=carried.vendor_offsets,
+    )
+
+
+def carried_over(source: Calibration, gpu: Gpu, bare: Calibration) -> Calibration:
+    """What `source` can honestly say about the GPU and kernels that the unfitted `bare` is for."""
+    origin = find_gpu(source.gpu)
+    same_kernels = (source.backend, source.kernel_version) == (bare.backend, bare.kernel_version)
+    if origin == gpu and same_kernels:
+        return source
+    if origin.arch != gpu.arch:
+        return dataclasses.replace(bare, constants=source.constants)
+    return dataclasses.replace(
+        source,
+        gpu=bare.gpu,
+        backend=bare.backend,
+        kernel_version=bare.kernel_version,
+        base=bare.base,
+        classes=(),
+        spread=max(source.spread, UNFITTED_SPREAD),
+        vendor=tuple(
+            part if origin == gpu else dataclasses.replace(part, classes=())
+            for part in source.vendor
+        ),
+    )
+
+
+@functools.cache
+def _packaged() -> tuple[Calibration, ...]:
+    return tuple(map(Calibration.from_bytes, _files(_SUFFIX)))
+
+
+def _files(suffix: str) -> list[bytes]:
+    return [file.read_bytes() for file in sorted(FOLDER.glob(f"*{suffix}"))]
+
+
+def _balance(gpu: Gpu) -> float:
+    return gpu.fp16_tflops / gpu.bandwidth_gbs
