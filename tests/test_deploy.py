@@ -1,4 +1,4 @@
-"""The deployment files agree with the product. docs/operating.md lists their linters."""
+"""The deployment files agree with the product."""
 
 import json
 import os
@@ -38,7 +38,7 @@ def parse(words):
 
 
 def test_every_command_is_one_that_gemmwise_takes():
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("access.md", "operating.md"))
+    manual = (ROOT / "docs/team.md").read_text()
     examples = "".join(re.findall(r"```sh\n(.*?)```", manual, re.DOTALL))
     pattern = r"(?:gemmwise|service) ((?:token|serve|worker --name)\b[^|)#>\n]*)"
     lines = re.findall(pattern, (EVERYTHING + examples).replace('"$@"', ""))

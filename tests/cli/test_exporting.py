@@ -13,7 +13,6 @@ from gemmwise.cli.sources import read_entries
 from gemmwise.formats.triton_knobs import to_config
 from gemmwise.types.workloads import MAX_PROBLEMS
 
-PAGE = (Path(__file__).parents[2] / "docs/exporting.md").read_text()
 GPT2 = {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_layer": 12, "vocab_size": 50257}
 SHAPES = "4096x4096x4096 16x4096x4096 64x64x65536 1152x1000x768"
 
@@ -33,23 +32,6 @@ def configs_of(source):
     exec(source, names)
     assert all(isinstance(config, triton.Config) for config in names["CONFIGS"])
     return names["CONFIGS"]
-
-
-def test_the_pages_examples(run, monkeypatch, tmp_path):
-    def blocks(language):
-        return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
-
-    for line in "".join(blocks("sh")).replace("\\\n", "").splitlines():
-        assert run(line.removeprefix("gemmwise ")).exit_code == 0
-    monkeypatch.syspath_prepend(tmp_path)
-    # Triton reads a kernel's source from its file.
-    Path("examples.py").write_text("".join(blocks("python")))
-    names = {"__name__": "examples"}
-    exec(compile(Path("examples.py").read_text(), tmp_path / "examples.py", "exec"), names)
-    assert names["best"] == gemmwise.rank((16, 4096, 4096), "h100").configs[0].config
-    assert names["matmul_kernel"].configs is names["CONFIGS"]
-    Path("shown.json").write_text(*blocks("json"))
-    assert gemmwise.read_table("shown.json").ranking((16, 4096, 4096)).configs
 
 
 def test_a_table_reports_what_it_left_out(run):

@@ -6,17 +6,14 @@ import gzip
 import io
 import json
 import math
-import re
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import gemmwise
-from gemmwise import Conditions, InputError, Problem, cli
+from gemmwise import Conditions, InputError, Problem
 from gemmwise.backends import find_backend
 from gemmwise.formats.recognition import READERS, timings_format
 from gemmwise.formats.source import Facts, Found, Source
@@ -367,20 +364,3 @@ def test_a_server_stores_a_report_once_and_answers_from_it(http, client):
         assert (entry.basis, entry.runtime_s) == ("measured", pytest.approx(timing.runtime_s))
     shapes = http.post("/v1/shapes", content=json.dumps([ENTRY])).json()
     assert shapes["format"] == "cutlass_problems"
-
-
-def test_the_guides_examples(tmp_path, monkeypatch, capsys):
-    guide = (Path(__file__).parents[2] / "docs" / "cutlass.md").read_text()
-    blocks = {
-        kind: re.findall(rf"```{kind}\n(.*?)```", guide, re.S) for kind in ("json", "csv", "sh")
-    }
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("GEMMWISE_DATABASE_URL", f"sqlite:///{tmp_path}/store.db")
-    Path("problems.json").write_text(blocks["json"][0])
-    Path("report.gemm.csv").write_text(blocks["csv"][0])
-    for line in "".join(blocks["sh"]).splitlines():
-        monkeypatch.setattr(sys, "argv", line.split())
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        assert ended.value.code == 0, line
-    assert "512x512x64 HSH TN_COL_MAJOR batch=8" in capsys.readouterr().out

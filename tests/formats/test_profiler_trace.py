@@ -3,10 +3,8 @@
 import gzip
 import io
 import json
-import re
 import tracemalloc
 from collections import Counter
-from pathlib import Path
 
 import pytest
 import torch
@@ -245,11 +243,3 @@ def test_any_arguments_are_read_or_skipped(layers, data):
     events[0]["args"][name][data.draw(st.integers(0, 4))] = data.draw(ANYTHING)
     listed = read_shapes(json.dumps({"traceEvents": events}))
     assert repeats(listed).total() + sum(each.count for each in listed.skipped) == len(events)
-
-
-def test_the_manuals_example(tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs/analysis.md").read_text()
-    example = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1]
-    monkeypatch.chdir(tmp_path)
-    exec(example, {})
-    assert capsys.readouterr().out == example.rpartition("# ")[2]

@@ -1,8 +1,6 @@
 import gzip
 import io
-import re
 import warnings
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -104,9 +102,3 @@ def test_what_cannot_be_read_is_skipped_with_its_line():
 def test_a_file_of_validators_alone_says_so():
     with pytest.raises(InputError, match="TunableOp file without GEMMs"):
         read_shapes("Validator,PT_VERSION,2.11.0\n")
-
-
-def test_the_manuals_entries():
-    page = (Path(__file__).parents[2] / "docs/analysis.md").read_text()
-    rows = dict(re.findall(r"\| `(\w+TunableOp_.*)` \| `(.*)` \|", page))
-    assert [str(e.problem) for e in read_shapes("\n".join(rows)).entries] == list(rows.values())

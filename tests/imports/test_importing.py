@@ -18,7 +18,8 @@ from gemmwise.engine import backlog, imports
 from gemmwise.server import limits
 
 LOG = gzip.decompress((Path(__file__).parent / "h100-torch2.11.log.gz").read_bytes())
-GUIDE = (Path(__file__).parents[2] / "docs" / "importing.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+GUIDE = "".join((DOCS / page).read_text() for page in ("files.md", "triton.md"))
 MODEL = {
     "model_type": "llama", "hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 2,
     "num_attention_heads": 8, "vocab_size": 2048, "torch_dtype": "bfloat16",
@@ -271,13 +272,19 @@ def test_the_guide_runs_and_tritons_own_cache_goes_to_a_custom_backend(
     Path("train.log").write_bytes(LOG)
     Path("sweep.csv").write_text(examples("csv")[0])
     Path("config.json").write_text(json.dumps(MODEL))
-    for line in "".join(examples("sh")).splitlines():
+    for line in [
+        *"".join(examples("sh")).splitlines(),
+        "gemmwise import train.log --gpu h100",
+        "gemmwise export timings --gpu h100 --output timings.csv",
+        "gemmwise import timings.csv",
+        "gemmwise import config.json --tokens 1,512 --output shapes.json",
+        "gemmwise workload shapes.json --gpu h100",
+    ]:
         code, said, complaint = run(*shlex.split(line)[1:])
         assert code == 0, complaint
         assert " 0 skipped" in said or "train.log" in line or "import" not in line
-    names = {}
-    exec(examples("python")[0], names)
-    assert names["report"].duplicates == 153  # Its scaled_mm needs a precision.
+    # Its scaled_mm needs a precision.
+    assert client.import_file("train.log", "h100").duplicates == 153
 
     stored = client.timings(backend="my_matmul", layout="TT", m=512).timings
     assert [(each.config.tile_m, each.runtime_s) for each in stored] == [

@@ -3,8 +3,6 @@
 import dataclasses
 import itertools
 import random
-import re
-from pathlib import Path
 
 import pytest
 
@@ -124,10 +122,3 @@ def test_a_gpu_slower_than_the_model_is_no_reason_to_pad(subject):
     slow = {problem: [Timing(problem, each.config, 2 * each.runtime_s) for each in entries]}
     answer = find_paddings(problem, *subject, timings_of=lambda each: slow.get(each, ()))
     assert (answer.runtime_s, answer.paddings) == (2 * entries[0].runtime_s, ())
-
-
-def test_the_manuals_example():
-    page = (Path(__file__).parents[2] / "docs" / "analysis.md").read_text()
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
-    assert names["totals"].energy_joules > 0

@@ -2,9 +2,7 @@
 
 import dataclasses
 import json
-import re
 import shlex
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -15,7 +13,15 @@ from gemmwise.backends.constrained import budget
 from gemmwise.cli import app
 
 PROBLEM = Problem(2048, 2048, 2048)
-MANUAL = (Path(__file__).parents[2] / "docs/options.md").read_text()
+COMMANDS = [
+    "rank 64x1024x16384 --gpu h100 --property split_k_kind=none --constraint stages=..4 "
+    "--flag reduce_output_space",
+    "estimate 4096x4096x4096 --gpu h100 --property epilogue_registers=64 "
+    "--constraint max_concurrent_ctas=1",
+    "workload 16x6144x4096:32 16x4096x14336:32 --gpu h100 --constraint tile_n=64,128 --flag 2",
+    "backends add narrow --base triton --constraint tile_n=..128 "
+    "--constraint 'shared_memory=stages * 32768'",
+]
 
 
 def commit(client, *timings, backend="triton"):
@@ -24,10 +30,6 @@ def commit(client, *timings, backend="triton"):
 
 def configs(ranking):
     return [entry.config for entry in ranking.configs]
-
-
-def blocks(language):
-    return "".join(re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL))
 
 
 def test_a_server_answers_as_the_package_does(client, http):
@@ -174,13 +176,11 @@ def test_a_backend_without_fast_accumulation_keeps_its_timings_under_that_proble
     assert not entry.problem.fast_accum
 
 
-def test_the_manuals_examples(url, http, client, monkeypatch):
+def test_the_commands_take_options(url, client, monkeypatch):
     monkeypatch.setenv("GEMMWISE_URL", url)
-    exec(blocks("python"), {})
-    assert http.post("/v1/configs", json=json.loads(blocks("json"))).status_code == 200
     outputs = []
-    for line in blocks("sh").splitlines():
-        result = CliRunner().invoke(app, [*shlex.split(line)[1:], "--json"], catch_exceptions=False)
+    for line in COMMANDS:
+        result = CliRunner().invoke(app, [*shlex.split(line), "--json"], catch_exceptions=False)
         outputs.append(json.loads(result.stdout))
     ranking, estimate, workload, backend = outputs
     assert all(

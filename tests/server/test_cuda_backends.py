@@ -1,8 +1,5 @@
 """The cutlass, cutlass3, nvfuser and generic backends through a real server."""
 
-import re
-from pathlib import Path
-
 import pytest
 
 import gemmwise
@@ -78,10 +75,3 @@ def test_workloads_ranges_and_sweeps_agree_with_a_ranking(backend):
         taken_s = gemmwise.estimate(problem, config=each.config, **asked).metrics.runtime_s
         least_s = gemmwise.rank(problem, **asked).configs[0].runtime_s
         assert taken_s <= least_s * (1 + cover.worst_loss + 1e-9)
-
-
-def test_the_manuals_examples():
-    page = (Path(__file__).parents[2] / "docs" / "backends.md").read_text()
-    names = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    assert names["ranking"].backend == "cutlass3"

@@ -49,7 +49,7 @@ SOUND = {
     "revision": None,
     "kernel_version": None,
 }
-MANUAL = (Path(__file__).parents[2] / "docs/storage.md").read_bytes()
+MANUAL = (Path(__file__).parents[2] / "docs/files.md").read_bytes()
 TIMINGS_FILE = re.findall(rb"```json\n(.*?)```", MANUAL, re.DOTALL)[0]
 dice = random.Random(1)
 calls = collections.Counter()

@@ -1,7 +1,7 @@
 """The timings file: JSON Lines that a measuring run appends to, and can resume after a kill.
 
 The first line is a header. Each later line holds timings of one problem, and refers to configs
-by their place among all the `new_configs` so far. `docs/storage.md` specifies the format.
+by their place among all the `new_configs` so far. `docs/files.md` specifies the format.
 """
 
 import gzip

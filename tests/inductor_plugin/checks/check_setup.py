@@ -205,7 +205,7 @@ def test_it_assembles_as_the_compile_workers_do():
 
 
 def test_the_guides_examples(monkeypatch):
-    guide = (Path(__file__).parents[3] / "docs/inductor.md").read_text()
+    guide = (Path(__file__).parents[3] / "docs/torch-compile.md").read_text()
     monkeypatch.setenv("GEMMWISE_URL", URL)
     monkeypatch.chdir(Path(os.environ["CHECKS_TABLE"]).parent)
     names, counts = {}, []
