@@ -104,10 +104,10 @@ def database(request, tmp_path):
 def _threaded_server(database):
     import uvicorn
 
-    from gemmwise.engine import Engine
+    from gemmwise.engine.stored import StoreEngine
     from gemmwise.server import create_app
 
-    with Engine(database) as engine, socket.socket(proto=socket.IPPROTO_TCP) as listener:
+    with StoreEngine(database) as engine, socket.socket(proto=socket.IPPROTO_TCP) as listener:
         listener.bind(("127.0.0.1", 0))
         listener.listen()
         server = uvicorn.Server(uvicorn.Config(create_app(engine), log_config=None))

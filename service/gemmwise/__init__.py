@@ -71,9 +71,7 @@ from gemmwise.types.workloads import (
 
 if TYPE_CHECKING:
     from gemmwise.client import Client
-    from gemmwise.formats.pinned_table import read_table, write_table
-    from gemmwise.formats.shapes import read_shapes
-    from gemmwise.local import (
+    from gemmwise.engine.in_process import (
         accuracy,
         cover_range,
         discovery_set,
@@ -83,8 +81,10 @@ if TYPE_CHECKING:
         pin_table,
         rank,
         rank_workload,
+        read_shapes,
         sweep,
     )
+    from gemmwise.formats.pinned_table import read_table, write_table
 
 __all__ = [
     "AccessError",
@@ -168,12 +168,12 @@ __all__ = [
 ]
 
 # Loaded on first use: a compile worker needs neither the model nor an HTTP client.
-_LAZY = {"Client": "client", "read_shapes": "formats.shapes"} | dict.fromkeys(
+_LAZY = {"Client": "client"} | dict.fromkeys(
     (
         *("accuracy", "cover_range", "discovery_set", "estimate", "find_paddings"),
-        *("list_accuracy", "pin_table", "rank", "rank_workload", "sweep"),
+        *("list_accuracy", "pin_table", "rank", "rank_workload", "read_shapes", "sweep"),
     ),
-    "local",
+    "engine.in_process",
 )
 _LAZY |= dict.fromkeys(("read_table", "write_table"), "formats.pinned_table")
 _PLUG_INS = ("inductor", "nvmmh", "triton")

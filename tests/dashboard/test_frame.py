@@ -2,13 +2,13 @@
 
 from playwright.sync_api import expect
 
-from gemmwise.engine import Engine
+from gemmwise.engine.stored import StoreEngine
 
 VIEWS = ("explore", "sweep?to=4&second_to=2", "workload", "accuracy", "fleet")
 
 
 def test_every_view_works_with_a_token_on_a_narrow_dark_screen(dashboard, database, http):
-    with Engine(database) as engine:
+    with StoreEngine(database) as engine:
         _, secret = engine.tokens.create("reader", ["read"])
     # An unknown token makes the server look, and so learn that it now needs one.
     assert http.get("/v1/gpus", headers={"Authorization": f"Bearer {secret}"}).is_success

@@ -8,7 +8,8 @@ import pytest
 
 import gemmwise
 from gemmwise import Conditions, Problem, RefitReport, Timing, TimingBatch
-from gemmwise.engine import Engine, Question
+from gemmwise.engine.in_process import InProcess
+from gemmwise.engine.stored import StoreEngine
 from gemmwise.store import Store, StoredCalibration, Target, refit_turns
 
 PROBLEM = Problem(4096, 4096, 4096)
@@ -60,13 +61,13 @@ def test_a_wrong_result_bars_the_config_for_its_gpu_toolchain_and_kind(client):
 
 def test_other_servers_learn_of_a_wrong_result(database):
     def first(engine):
-        return engine.asking.best(PROBLEM, Question("h100"), 1).configs[0].config
+        return InProcess(engine).rank(PROBLEM, "h100", count=1).configs[0].config
 
-    with Engine(database) as one, Engine(database) as other:
+    with StoreEngine(database) as one, StoreEngine(database) as other:
         one.intake.commit(batch(failure="wrong result"), "test")
         other.refresh()
         assert first(other) != BEST.config
-    with Engine(database) as restarted:
+    with StoreEngine(database) as restarted:
         assert first(restarted) != BEST.config
 
 
@@ -113,7 +114,7 @@ def test_a_retraction_spares_other_gpus_fits_and_rollbacks_pass_over_its_own(dat
 
 
 def test_tokens_have_their_own_keys_and_only_an_admin_ends_a_hold(database, url):
-    with Engine(database) as engine:
+    with StoreEngine(database) as engine:
         scopes = {"one": "write", "other": "write", "boss": "admin"}
         secrets = [engine.tokens.create(name, [scope])[1] for name, scope in scopes.items()]
     one, other, boss = (gemmwise.Client(url, token=secret) for secret in secrets)

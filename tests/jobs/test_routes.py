@@ -9,7 +9,7 @@ import pytest
 
 import gemmwise
 from gemmwise.client.leases import LeaseClient, result_body
-from gemmwise.engine import Engine
+from gemmwise.engine.stored import StoreEngine
 from gemmwise.hardware.custom import as_environment
 from gemmwise.hardware.detection import interpreter_gpu
 
@@ -149,7 +149,7 @@ def test_a_job_fails_when_its_kernels_are_replaced(client, database):
     client.put_backend("mine")
     outdated, current = (client.validate([PROBLEM], "h100", backend=b) for b in ("mine", "triton"))
     client.put_backend("mine", kernel_version="2")
-    with Engine(database) as engine:
+    with StoreEngine(database) as engine:
         engine.tend(None)
     assert "now version 2" in client.job(outdated.id).reason
     assert client.job(current.id).state == "queued"

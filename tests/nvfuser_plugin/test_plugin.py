@@ -10,7 +10,7 @@ import pytest
 
 import gemmwise
 from gemmwise import Problem
-from gemmwise.engine import Engine
+from gemmwise.engine.stored import StoreEngine
 
 GPUS = {"a100": 80, "h100": 90}
 # By the number that nvFuser sends: whether A and B have K innermost.
@@ -177,7 +177,7 @@ def test_a_token_and_the_timings_of_a_custom_backend(url, client, database, star
     assert first.matmul_params != measured.matmul_params
     timing = gemmwise.Timing(problem, measured.config, 0.8 * first.runtime_s)
     client.commit(gemmwise.TimingBatch(gemmwise.Conditions("h100", "ours"), (timing,)))
-    with Engine(database) as engine:
+    with StoreEngine(database) as engine:
         _, token = engine.tokens.create("compiler", ["read"])
 
     host = start_host(url, GEMMWISE_NVFUSER_BACKEND="ours", GEMMWISE_TOKEN=f"{token}\n")

@@ -3,7 +3,8 @@
 import pytest
 
 import gemmwise
-from gemmwise.engine import Engine, Question
+from gemmwise.engine.in_process import InProcess
+from gemmwise.engine.stored import StoreEngine
 
 PROBLEM = gemmwise.Problem(4096, 4096, 4096)
 
@@ -17,10 +18,12 @@ def refit_all_that_is_stale(engine):
 @pytest.mark.both_databases
 def test_a_harmful_revision_is_withdrawn_and_a_sound_one_is_fitted_anew(release, released_database):
     harmful, sound = (each["revision"] for each in release.rankings[:2])
-    with Engine(released_database) as engine:
+    with StoreEngine(released_database) as engine:
 
         def ask(backend, revision=None):
-            return engine.asking.best(PROBLEM, Question("h100", backend, revision=revision), 1)
+            return InProcess(engine).rank(
+                PROBLEM, "h100", backend=backend, revision=revision, count=1
+            )
 
         assert (ask("triton").revision, ask("my_kernel").revision) == (harmful, sound)
         reports = {each.backend: each for each in refit_all_that_is_stale(engine)}
@@ -31,12 +34,12 @@ def test_a_harmful_revision_is_withdrawn_and_a_sound_one_is_fitted_anew(release,
         assert ask("my_kernel").revision.startswith(reports["my_kernel"].revision)
         assert new.basis == "calibrated"
         assert new.runtime_s == pytest.approx(old.runtime_s, rel=0.15)
-    with Engine(released_database) as restarted:
+    with StoreEngine(released_database) as restarted:
         assert not list(refit_all_that_is_stale(restarted))
 
 
 def test_a_revision_that_a_rollback_holds_is_left_alone(release, released_database):
-    with Engine(released_database) as engine:
+    with StoreEngine(released_database) as engine:
         for each in release.rankings[:2]:
             fitted = each["revision"].partition(".")[0]
             engine.calibrating.roll_back(each["gpu"], each["backend"], fitted)

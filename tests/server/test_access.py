@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 import gemmwise
 from gemmwise.cli import main
-from gemmwise.engine import Engine
+from gemmwise.engine.stored import StoreEngine
 from gemmwise.engine.tokens import PREFIX
 from gemmwise.server import create_app, sharing
 from gemmwise.server.errors import Refusal
@@ -38,7 +38,7 @@ QUESTIONS = {"configs", "rank", "estimate", "workloads", "ranges", "sweeps", "pa
 @pytest.fixture
 def keyring(database):
     """Apart from the server's, as that of `gemmwise token` is."""
-    with Engine(database) as engine:
+    with StoreEngine(database) as engine:
         yield engine.tokens
 
 
@@ -81,7 +81,7 @@ def test_every_route_has_a_rule_and_one_without_cannot_be_reached():
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as http:
             return (await http.get(path)).status_code
 
-    with Engine(":memory:") as engine:
+    with StoreEngine(":memory:") as engine:
         app = create_app(engine)
         routes = {
             (method, route.path if route.methods else f"{route.path}/{{path:path}}")
@@ -203,7 +203,7 @@ def test_tokens_cost_a_bounded_number_of_reads(monkeypatch):
         assert await answers([PREFIX + "f" * 64] * 2) == ({503}, 0)
         assert await answers([secret]) == ({200}, 0)
 
-    with Engine(":memory:") as engine:
+    with StoreEngine(":memory:") as engine:
         secret = engine.tokens.create("reader", ["read"])[1]
         http = httpx.AsyncClient(
             transport=httpx.ASGITransport(create_app(engine)), base_url="http://localhost"

@@ -4,7 +4,8 @@ import pytest
 
 import gemmwise
 from gemmwise import Conditions, Problem, Timing, TimingBatch
-from gemmwise.engine import Engine
+from gemmwise.engine.in_process import InProcess
+from gemmwise.engine.stored import StoreEngine
 
 GPT2 = {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_layer": 12, "vocab_size": 50257}
 
@@ -96,21 +97,19 @@ def test_accuracy_follows_the_served_revision(database):
         for problem in problems
         for entry in gemmwise.rank(problem, "a100", count=4).configs
     )
-    with Engine(database) as engine:
+    with StoreEngine(database) as engine:
         engine.intake.commit(TimingBatch(Conditions("a100"), timings), "test")
-        report = engine.calibrating.refit_here("a100", "triton")
-    with Engine(database) as engine:
-        audit = engine.calibrating.audit
-        fit = audit.accuracy("a100", "triton")
+        report = engine.calibrating.refit("a100", "triton").result()
+    with StoreEngine(database) as engine:
+        audit = InProcess(engine)
+        fit = audit.accuracy("a100")
         assert (fit.origin, fit.basis, fit.revision) == ("refit", "calibrated", report.revision)
         listed = [*fit.fitted, *(each.problem for each in fit.held_out)]
         assert sorted(listed, key=lambda problem: problem.m) == problems
         assert 0 < fit.runtime_error < 0.1
-        assert [e.gpu for e in audit.list_accuracy("triton").gpus if e.origin == "refit"] == [
-            fit.gpu
-        ]
+        assert [e.gpu for e in audit.list_accuracy().gpus if e.origin == "refit"] == [fit.gpu]
         engine.calibrating.roll_back("a100", "triton", None)
-        assert audit.accuracy("a100", "triton") == gemmwise.accuracy("a100")
+        assert audit.accuracy("a100") == gemmwise.accuracy("a100")
 
 
 def test_the_workload_command_reads_a_model(run_gemmwise, tmp_path):

@@ -1,8 +1,8 @@
 import pytest
 
 from gemmwise import Config, Problem, Ranking
+from gemmwise.server import schemas
 from gemmwise.server.openapi import answer_schema
-from gemmwise.server.schemas import common as schemas
 
 PROBLEM = {"m": 1000, "n": 2048, "k": 4096}
 

@@ -5,8 +5,10 @@ import socket
 import pytest
 
 import gemmwise
+from gemmwise.requests.catalog import PutGpuRequest
+from gemmwise.requests.files import ImportFileRequest
+from gemmwise.requests.timings import MAX_TIMINGS
 from gemmwise.server import limits
-from gemmwise.server.schemas.catalog import GpuRequest
 
 PROBLEM = {"m": 512, "n": 512, "k": 512}
 BEST = gemmwise.rank(PROBLEM, "h100").configs[0]
@@ -33,7 +35,7 @@ ANY_METHOD = [
     *(("POST", path, body) for path, body in BODIES.items()),
     ("POST", "/v1/ranges", {"gpu": "h100", "problem": [64, 64], "m_values": [8]}),
     ("PUT", "/v1/backends/b", {"base": "triton", "kernel_version": "2", "description": "d"}),
-    ("PUT", "/v1/gpus/g", dict.fromkeys(GpuRequest.model_fields) | {"like": "h100"}),
+    ("PUT", "/v1/gpus/g", dict.fromkeys([*PutGpuRequest.fields()][1:]) | {"like": "h100"}),
 ]
 ODD_VALUES = [
     *(None, True, -1, 0.5, 10**400, float("nan"), float("inf"), "", "\ud800", "\0", "x" * 5000),
@@ -140,12 +142,12 @@ def test_a_form_cannot_write(empty_http):
 
 
 def test_limits_are_enforced(empty_http, monkeypatch):
-    many = {"gpu": "h100", "timings": [0] * (limits.MAX_TIMINGS + 1)}
+    many = {"gpu": "h100", "timings": [0] * (MAX_TIMINGS + 1)}
     assert_refused(empty_http.post("/v1/timings", json=many), "timings", 413)
     undeclared = iter([b" " * limits.MAX_QUESTION_BYTES, b"{}"])
     assert_refused(empty_http.post("/v1/configs", content=undeclared), "body", 413)
-    monkeypatch.setattr(limits, "MAX_IMPORT_BYTES", limits.MIB)
-    packed = gzip.compress(bytes(limits.MAX_IMPORT_BYTES + 1), compresslevel=1)
+    monkeypatch.setattr(ImportFileRequest, "max_bytes", limits.MIB)
+    packed = gzip.compress(bytes(limits.MIB + 1), compresslevel=1)
     assert_refused(empty_http.post("/v1/imports", content=packed), "body", 413)
 
 

@@ -4,8 +4,9 @@ import pytest
 
 import gemmwise
 from gemmwise import Conditions, ConflictError, InputError, Problem, Timing, TimingBatch, custom_gpu
-from gemmwise.engine import Engine, Question
 from gemmwise.engine.catalog import registry
+from gemmwise.engine.in_process import InProcess
+from gemmwise.engine.stored import StoreEngine
 from gemmwise.formats.timings_file import write_timings
 from gemmwise.hardware.custom import as_environment
 
@@ -118,15 +119,15 @@ def test_knobs_are_accepted_only_by_a_custom_backend(client):
 
 
 def test_another_process_sees_a_definition_at_once(client, database):
-    with Engine(database) as other:
+    with StoreEngine(database) as other:
         other.catalog.backends.put("theirs", "triton", "1", None)
         assert client.rank(PROBLEM, "h100", backend="theirs").backend == "theirs"
         client.put_gpu(HALF)
-        assert other.asking.best(PROBLEM, Question("h100 half"), 8) == gemmwise.rank(PROBLEM, HALF)
+        assert InProcess(other).rank(PROBLEM, "h100 half", count=8) == gemmwise.rank(PROBLEM, HALF)
 
 
 def test_a_definition_from_a_newer_release_is_neither_used_nor_replaced(client, database):
-    with Engine(database) as newer:
+    with StoreEngine(database) as newer:
         for kind, name in (("backend", "next"), ("gpu", "NEXT")):
             with newer.store.definitions.editing(kind) as draft:
                 draft.put(name, {"version": 2})
@@ -176,10 +177,10 @@ def test_a_gpu_is_deleted_once_the_timings_of_its_refit_are_retracted(database):
         for entry in gemmwise.discovery_set(HALF, count=24)
         for estimate in [gemmwise.estimate(entry.problem, HALF, entry.config)]
     )
-    with Engine(database) as engine:
+    with StoreEngine(database) as engine:
         engine.catalog.gpus.put(HALF)
         engine.intake.commit(TimingBatch(Conditions(HALF.name), timings), "test")
-        assert engine.calibrating.refit_here(HALF.name, "triton").promoted
+        assert engine.calibrating.refit(HALF.name, "triton").result().promoted
         engine.calibrating.retract("admin", source="test")
         engine.calibrating.wait()
         assert engine.catalog.gpus.delete(HALF.name) == HALF

@@ -5,7 +5,8 @@ import pytest
 
 import gemmwise
 from gemmwise import Conditions, Problem, Timing, TimingBatch
-from gemmwise.engine import Engine, Question
+from gemmwise.engine.in_process import InProcess
+from gemmwise.engine.stored import StoreEngine
 from gemmwise.formats.timings_file import TimingsWriter, write_timings
 
 PROBLEM = Problem(768, 3072, 1024)
@@ -101,8 +102,8 @@ def test_a_refit_is_served_pinned_and_kept(client, database, slow_batch):
     assert refitted.configs[0].runtime_s > 1.3 * shipped.configs[0].runtime_s
     listed = [(each.revision, each.served) for each in client.calibrations("h100").calibrations]
     assert listed == [(refitted.revision, True), (shipped.revision, False)]
-    with Engine(database) as restarted:
-        assert restarted.asking.best(PROBLEM, Question("h100"), count=8) == refitted
+    with StoreEngine(database) as restarted:
+        assert InProcess(restarted).rank(PROBLEM, "h100") == refitted
 
     client.commit(measured(1.9))
     assert client.rank(PROBLEM, "h100").configs[0].basis == "measured"
@@ -121,9 +122,9 @@ def test_a_refit_with_nothing_to_learn_ends_in_the_background_and_changes_nothin
 
 
 def test_a_running_server_takes_up_what_another_process_promotes(client, database, slow_batch):
-    with Engine(database) as other:
+    with StoreEngine(database) as other:
         other.intake.commit(slow_batch, "test")
-        report = other.calibrating.refit_here("h100", "triton")
+        report = other.calibrating.refit("h100", "triton").result()
     assert report.promoted
     assert eventually(lambda: client.rank(PROBLEM, "h100").revision == report.revision)
 

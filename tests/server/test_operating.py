@@ -15,7 +15,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import gemmwise
-from gemmwise.engine import Engine
+from gemmwise.engine.stored import StoreEngine
 from gemmwise.server import limits, sharing
 from gemmwise.server.capacity import Capacity
 from gemmwise.store.jobs import Jobs
@@ -77,8 +77,8 @@ def test_metrics_follow_a_job_and_hold_nothing_of_the_callers(http):
 def test_metrics_follow_a_refit(http, client, database, slow_batch):
     assert metric(http, "refits_total") == metric(http, "served_revision_info") == 0
     client.commit(gemmwise.TimingBatch(slow_batch.conditions, slow_batch.timings[:96]))
-    with Engine(database) as other:
-        report = other.calibrating.refit_here("h100", "triton")
+    with StoreEngine(database) as other:
+        report = other.calibrating.refit("h100", "triton").result()
     assert metric(http, "refits_total") == 1
     assert metric(http, "served_revision_info", revision=report.revision, **H100) == 1
 
@@ -198,7 +198,7 @@ def test_the_access_log_is_json_and_holds_no_secret(start_server, database):
     with httpx.Client(base_url=url, timeout=120) as http:
         proxied = {"Host": "two.example", "X-Forwarded-For": "x", "X-Request-ID": "proxy-1"}
         assert http.get("/v1/gpus", headers=proxied).headers["x-request-id"] == "proxy-1"
-        with Engine(database) as engine:
+        with StoreEngine(database) as engine:
             secret = engine.tokens.create("node", ["worker"])[1]
         lease, headers = "ab" * 16, {"Authorization": f"Bearer {secret}", "X-Request-ID": secret}
         renewal = http.post(f"/v1/leases/{lease}/heartbeat", headers=headers)

@@ -7,7 +7,8 @@ import pytest
 
 import gemmwise
 from gemmwise import ConflictError, InputError, Problem, TimingBatch, UnavailableError
-from gemmwise.engine import Engine, Question
+from gemmwise.engine.in_process import InProcess
+from gemmwise.engine.stored import StoreEngine
 
 PROBLEM = Problem(768, 3072, 1024)
 SHIPPED = gemmwise.rank(PROBLEM, "h100")
@@ -16,7 +17,7 @@ H100 = ("h100", "triton")
 
 @pytest.fixture
 def engine(database):
-    with Engine(database) as opened:
+    with StoreEngine(database) as opened:
         yield opened
 
 
@@ -104,7 +105,7 @@ def test_a_rollback_pauses_automatic_refits_until_one_is_requested(engine, slow_
     engine.calibrating.roll_back(*H100, "shipped")
     engine.intake.commit(few(slow_batch), "test")
     assert engine.calibrating.refit_if_due(0) is None
-    engine.calibrating.refit_here(*H100)
+    engine.calibrating.refit(*H100).result()
     engine.intake.commit(few(slow_batch), "test")
     assert engine.calibrating.refit_if_due(0).result().automatic
 
@@ -115,13 +116,13 @@ def test_a_rollback_outranks_a_refit_that_was_ordered_before_it(engine, slow_bat
     engine.calibrating.roll_back(*H100, "shipped")
     assert not running.result().promoted
     assert "a rollback came" in running.result().reason
-    assert engine.asking.best(PROBLEM, Question("h100"), 8) == SHIPPED
+    assert InProcess(engine).rank(PROBLEM, "h100", count=8) == SHIPPED
     assert engine.calibrating.history(*H100).calibrations[-1].held
 
 
 def test_a_refit_that_a_stop_cuts_short_is_left_to_the_next_server(database, slow_batch):
-    with Engine(database) as first:
+    with StoreEngine(database) as first:
         first.intake.commit(few(slow_batch), "test")
         first.calibrating.refit_if_due(0)
-    with Engine(database) as second:
+    with StoreEngine(database) as second:
         assert second.calibrating.refit_if_due(0).result().timings == 1

@@ -79,12 +79,14 @@ def before_call(context, case, kwargs):
     path = case.operation.path if calls[case.operation.label] % 4 else ""
     sound = SOUND
     if "{lease}" in path:
-        server().send("POST", "/v1/jobs", json=JOB | {"problems": [[dice.randint(1, 999), 64, 64]]})
-        if lease := server().send("POST", "/v1/leases", json={"worker": "fuzz", "gpu": "h100"}):
+        server().exchange(
+            "POST", "/v1/jobs", json=JOB | {"problems": [[dice.randint(1, 999), 64, 64]]}
+        )
+        if lease := server().exchange("POST", "/v1/leases", json={"worker": "fuzz", "gpu": "h100"}):
             case.path_parameters = {"lease": lease["lease"]}
             sound = SOUND | lease["entries"][0]
     elif "{id}" in path:
-        case.path_parameters = {"id": str(server().send("POST", "/v1/jobs", json=JOB)["id"])}
+        case.path_parameters = {"id": str(server().exchange("POST", "/v1/jobs", json=JOB)["id"])}
     elif path == "/v1/imports":
         place = dice.randrange(len(TIMINGS_FILE))
         noise = dice.choice([b"", b"9" * 9, b"-", b"e99", rb"\u0000", rb"\ud800", b"\xff"])
@@ -93,10 +95,10 @@ def before_call(context, case, kwargs):
 
 
 def test_no_server_error_and_no_answer_off_the_schema(http, url, database, tmp_path, monkeypatch):
-    from gemmwise.engine import Engine
+    from gemmwise.engine.stored import StoreEngine
 
-    monkeypatch.setattr("gemmwise.server.limits.MAX_WAIT_S", 0.01)
-    with Engine(database) as engine:
+    monkeypatch.setattr("gemmwise.requests.jobs.MAX_WAIT_S", 0.01)
+    with StoreEngine(database) as engine:
         secret = engine.tokens.create("fuzz", ["admin"])[1]
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json"]
     command += ["--header", f"Authorization: Bearer {secret}", "--mode", "all", "--no-color"]

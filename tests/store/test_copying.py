@@ -22,7 +22,8 @@ from gemmwise import (
     model,
 )
 from gemmwise.cli import app
-from gemmwise.engine import Engine, Question
+from gemmwise.engine.in_process import InProcess
+from gemmwise.engine.stored import StoreEngine
 from gemmwise.store import Horizon, Store, StoredCalibration, Target, copying, schema
 from gemmwise.store.database import Database
 
@@ -103,11 +104,11 @@ def test_every_value_of_every_table_is_copied(database, target, monkeypatch):
 
 def test_a_copy_answers_alike_and_takes_up_the_work(database, target):
     def observed(engine):
-        questions = Question("h100"), Question("h100", revision=fit.revision)
-        answers = [engine.asking.best(PROBLEM, question, 8) for question in questions]
+        rank = InProcess(engine).rank
+        answers = [rank(PROBLEM, "h100", revision=pinned) for pinned in (None, fit.revision)]
         return answers, engine.store.jobs.get(job.id), engine.store.tokens.by_digest()
 
-    with Engine(database) as engine:
+    with StoreEngine(database) as engine:
         store = engine.store
         commit(store, 3e-6, 4e-6)
         other = model.shipped_calibration(*engine.catalog.subject("h200", "triton"))
@@ -125,7 +126,7 @@ def test_a_copy_answers_alike_and_takes_up_the_work(database, target):
         assert before[0][0].revision == fit.revision and before[0][0] != before[0][1]
         gemmwise_db("copy", database, target)
 
-    with Engine(target) as engine:
+    with StoreEngine(target) as engine:
         store = engine.store
         assert observed(engine) == before
         lease = store.leases.claim(TARGET, "w", "test", 60)

@@ -9,7 +9,8 @@ import pytest
 import sqlalchemy as sa
 
 from gemmwise import Conditions, Config, ConflictError, Problem, RefitReport, Timing, TimingBatch
-from gemmwise.engine import Engine, Question
+from gemmwise.engine.stored import StoreEngine
+from gemmwise.requests.queries import RankRequest
 from gemmwise.store import Horizon, Store, StoredCalibration, Target, samples
 
 pytestmark = pytest.mark.both_databases
@@ -57,9 +58,9 @@ def test_asking_is_one_read_that_scans_nothing(database):
 
     sa.event.listen(sa.Pool, "connect", trace)
     try:
-        with Engine(database) as engine, engine.store.database.reading() as connection:
+        with StoreEngine(database) as engine, engine.store.database.reading() as connection:
             statements.clear()
-            assert engine.asking.best_if_quick(PROBLEM, Question("h100"), count=8)
+            assert engine.rank_if_quick(RankRequest(PROBLEM, "h100"))
             [sql] = statements
             plan = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}").all()
     finally:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from gemmwise import rank
 from gemmwise.backends import find_backend
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.local import rank
 from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError
 from gemmwise.types.problem import Problem

@@ -83,13 +83,17 @@ def main() -> None:
     try:
         app(prog_name="gemmwise")
     except InputError as error:
-        _fail(str(error), 2)
+        _fail(_with_notes(error), 2)
     except GemmwiseError as error:
-        _fail(str(error), 1)
+        _fail(_with_notes(error), 1)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
     except ModuleNotFoundError as error:
         _fail(f"this command needs {error.name}; {how_to_install(str(error.name))}", 1)
+
+
+def _with_notes(error: Exception) -> str:
+    return "; ".join([str(error), *getattr(error, "__notes__", ())])
 
 
 def _fail(message: str, code: int) -> None:

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-import gemmwise
 from gemmwise.cli import kernel_options, options, output
 from gemmwise.hardware.custom import FIGURES, custom_gpu
 from gemmwise.hardware.gpus import Gpu
@@ -28,11 +27,8 @@ def list_gpus(
     as_json: options.AsJson = False,
 ) -> None:
     """List the built-in GPUs, and the custom ones of a server or a database."""
-    if not (url or database):
-        found = gemmwise.list_gpus()
-    else:
-        with options.opened(context) as to:
-            found = to.gpus()
+    with (options.opened if database else options.consulted)(context) as api:
+        found = api.gpus()
     if as_json:
         output.print_json({"gpus": found})
     else:

@@ -1,10 +1,9 @@
 """`gemmwise export`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-import gemmwise
 from gemmwise.cli import export_rankings, export_timings, options
 from gemmwise.cli.output import entries_text, write
 from gemmwise.types.arguments import DEFAULT_DISCOVERY_COUNT
@@ -17,6 +16,7 @@ app.command()(export_timings.timings)
 
 @app.command("discovery-set")
 def discovery_set(
+    context: typer.Context,
     gpu: options.Gpu,
     output: options.Output = None,
     count: Annotated[
@@ -26,16 +26,14 @@ def discovery_set(
     layout: options.Layout = "TN",
     backend: options.Backend = "triton",
     url: options.Url = None,
+    database: options.Database = None,
+    shipped: options.Shipped = False,
 ) -> None:
     """Write the problems and configs most worth timing, for `gemmwise measure`."""
-    wanted: dict[str, Any] = {
-        "backend": backend, "precision": precision, "layout": layout, "count": count,
-    }  # fmt: skip
-    if url:
-        with gemmwise.Client(url) as client:
-            entries = client.discovery_set(gpu, **wanted)
-    else:
-        entries = gemmwise.discovery_set(gpu, **wanted)
+    with options.consulted(context) as api:
+        entries = api.discovery_set(
+            gpu, backend=backend, precision=precision, layout=layout, count=count
+        )
     problems = len({entry.problem for entry in entries})
     summary = f"{len(entries):,} entries for {problems:,} problems"
     write(entries_text(entries), output, summary)

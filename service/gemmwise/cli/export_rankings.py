@@ -40,6 +40,8 @@ def table(
     method: questions.Method = "profiler",
     cache: questions.Cache = "cold",
     url: options.Url = None,
+    database: options.Database = None,
+    shipped: options.Shipped = False,
     revision: questions.Revision = None,
 ) -> None:
     """Write the best configs of some GEMMs at one revision, for builds that have no service."""
@@ -79,6 +81,8 @@ def triton_configs(
     method: questions.Method = "profiler",
     cache: questions.Cache = "cold",
     url: options.Url = None,
+    database: options.Database = None,
+    shipped: options.Shipped = False,
     revision: questions.Revision = None,
 ) -> None:
     """Write a list for @triton.autotune that holds the best configs of each GEMM."""
@@ -89,7 +93,7 @@ def triton_configs(
     chosen: set[Config] = set()
     with questions.answering(context) as (answerer, question):
         pinned = answerer.pin_table(problems, **question, count=1)
-        question |= {"revision": pinned.revision} if url else {}
+        question |= {"revision": pinned.revision}
         refused = list(pinned.refused)
         for problem in (ranking.problem for ranking in pinned.rankings):
             best = _suited(functools.partial(answerer.rank, problem, **question), kernel, names)

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gemmwise.cli import options
-from gemmwise.cli.output import file_name
 from gemmwise.formats.timings_export import write_csv
+from gemmwise.types.checks import file_name
 from gemmwise.types.reports import StoredTiming
 
 if TYPE_CHECKING:
-    from gemmwise import Client
-    from gemmwise.cli.direct import Direct
+    from gemmwise.requests.api import Api
 
 _PAGE = 10_000
 
@@ -72,7 +71,7 @@ def timings(
 
 
 def _stored(
-    store: "Client | Direct",
+    store: "Api",
     total: int,
     filters: dict[str, Any],
 ) -> Iterator[StoredTiming]:

@@ -17,6 +17,7 @@ from gemmwise.formats.shapes import report_shapes
 from gemmwise.formats.source import Facts, Source
 from gemmwise.formats.triton_knobs import parse_names
 from gemmwise.formats.typed import parse_counts
+from gemmwise.types.checks import file_name
 from gemmwise.types.errors import InputError
 from gemmwise.types.reports import ImportReport, ShapeEntry
 
@@ -148,7 +149,7 @@ def _seekable(path: Path) -> Iterator[Path]:
 
 
 def _in_file(error: InputError, path: Path) -> InputError:
-    return sources.in_file(error, output.file_name(str(path)))
+    return sources.in_file(error, file_name(str(path)))
 
 
 def _check_usable(report: ImportReport) -> None:
@@ -159,7 +160,7 @@ def _check_usable(report: ImportReport) -> None:
 
 
 def _print_report(path: Path, report: ImportReport) -> None:
-    name = f"{output.file_name(str(path))} ({report.format})"
+    name = f"{file_name(str(path))} ({report.format})"
     if report.shapes:
         print(f"{name}: {len(report.shapes):,} shapes, {report.total_skipped:,} skipped")
         _print_shapes(report.shapes)

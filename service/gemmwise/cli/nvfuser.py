@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gemmwise.cli.output import file_name
+from gemmwise.types.checks import file_name
 
 app = typer.Typer(help="Choose nvFuser's matmul parameters.", no_args_is_help=True)
 

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import gemmwise
-from gemmwise.types.errors import InputError
+from gemmwise.cli.output import one_line
+from gemmwise.types.errors import GemmwiseError, InputError
 
 if TYPE_CHECKING:
-    from gemmwise.cli.direct import Direct
+    from gemmwise.requests.api import Api
 
 Gpu = Annotated[str, typer.Option("--gpu", "-g", help="h100, a100, 4090, a CUDA device name, ...")]
 Backend = Annotated[str, typer.Option(help="Whose kernels the configs are for.")]
@@ -42,19 +44,75 @@ Database = Annotated[
 ]
 
 
+Shipped = Annotated[
+    bool,
+    typer.Option("--shipped", help="Answer from the shipped model, with no server or database."),
+]
+
+
 @contextmanager
-def opened(context: typer.Context) -> Iterator["gemmwise.Client | Direct"]:
+def opened(context: typer.Context) -> Iterator["Api"]:
     """The server that a command's options name, or else the database."""
     if url := _chosen_url(context):
         with gemmwise.Client(url) as client:
             yield client
         return
 
-    from gemmwise.cli.direct import Direct
-    from gemmwise.engine import Engine
+    from gemmwise.engine.in_process import InProcess
+    from gemmwise.engine.stored import StoreEngine
 
-    with Engine(context.params["database"]) as engine:
-        yield Direct(engine)
+    with StoreEngine(context.params["database"]) as engine:
+        yield InProcess(engine)
+        engine.calibrating.wait()  # No server is left to run the refits that it started.
+
+
+@contextmanager
+def consulted(context: typer.Context) -> Iterator["Api"]:
+    """The server, or else a database that has something to add, or else the shipped model."""
+    is_shipped = context.params.get("shipped")
+    for name in ("url", "database"):
+        if is_shipped and _is_typed(context, name):
+            raise InputError("--shipped", f"cannot go with --{name}; give one of them")
+    if not is_shipped and (url := _chosen_url(context)):
+        with gemmwise.Client(url) as client:
+            yield client
+        return
+
+    from gemmwise.engine.in_process import SHIPPED, InProcess
+
+    if is_shipped or not _has_database(context):
+        yield SHIPPED
+        return
+
+    from gemmwise.engine.stored import StoreEngine
+
+    try:
+        engine = StoreEngine(context.params["database"], create=False)
+    except GemmwiseError as error:
+        error.add_note("--shipped answers without a database")
+        raise
+    with engine:
+        if not engine.is_blank():
+            note = f"Using {engine.store.database}; --shipped answers from the shipped model alone."
+            print(one_line(note), file=sys.stderr)
+        yield InProcess(engine)
+
+
+def _has_database(context: typer.Context) -> bool:
+    """Only a typed one must exist. Telling loads no SQL, which takes longer than an answer."""
+    given: str = (context.params["database"] or "").removeprefix("sqlite:///")
+    if _is_typed(context, "database") or "://" in given or "?" in given:
+        return True
+    try:
+        return Path(given or _default_database()).exists()
+    except ModuleNotFoundError:  # As on a node that has only what measuring needs.
+        return False
+
+
+def _default_database() -> Path:
+    import platformdirs
+
+    return platformdirs.user_data_path("gemmwise", appauthor=False) / "gemmwise.db"
 
 
 def _chosen_url(context: typer.Context) -> str | None:

@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gemmwise.types.checks import file_name
 from gemmwise.types.rankings import Estimate, Ranking
 from gemmwise.types.serialization import to_json
 from gemmwise.types.workloads import RangeCover, Workload
@@ -109,11 +110,6 @@ def one_line(text: str) -> str:
     line = " ".join("".join(char if char.isprintable() else " " for char in text).split())
     encoding = sys.stdout.encoding or "utf-8"
     return line.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def file_name(name: str) -> str:
-    """A file's name need not be valid UTF-8."""
-    return name.encode(errors="backslashreplace").decode()
 
 
 def counted(count: int, noun: str) -> str:

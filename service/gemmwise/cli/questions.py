@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import gemmwise
-from gemmwise.cli import kernel_options
+from gemmwise.cli import kernel_options, options
 from gemmwise.types.checks import defaults_of
-from gemmwise.types.errors import InputError
 from gemmwise.types.problem import ACTIVATIONS, Problem
+
+if TYPE_CHECKING:
+    from gemmwise.requests.api import Api
 
 
 def _of_problem(help_text: str, *names: str) -> Any:
@@ -28,7 +29,7 @@ Groups = Annotated[str | None, _of_problem("The group sizes of a grouped mm: 64,
 GroupAxis = Annotated[str | None, _of_problem("What the groups divide: m, n or k.")]
 Method = Annotated[str, typer.Option(help="profiler, events, graph or inductor.")]
 Cache = Annotated[str, typer.Option(help="The L2's state: cold or warm.")]
-Revision = Annotated[str | None, typer.Option(help="Pin one of a server's calibrations.")]
+Revision = Annotated[str | None, typer.Option(help="Pin a calibration.")]
 
 
 def problem_texts(context: typer.Context) -> dict[str, str]:
@@ -37,15 +38,9 @@ def problem_texts(context: typer.Context) -> dict[str, str]:
 
 
 @contextmanager
-def answering(context: typer.Context) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """The client or the package itself, which answer alike, and the options as their arguments."""
-    given = context.params
-    question = {name: given[name] for name in ("gpu", "backend", "method", "cache")}
-    question |= kernel_options.arguments(context)
-    if given["url"]:
-        with gemmwise.Client(given["url"]) as client:
-            yield client, question | {"revision": given["revision"]}
-    elif given["revision"]:
-        raise InputError("--revision", "needs the server that holds it; give --url")
-    else:
-        yield gemmwise, question
+def answering(context: typer.Context) -> Iterator[tuple["Api", dict[str, Any]]]:
+    """Whom to ask, and the options as arguments."""
+    names = ("gpu", "backend", "method", "cache", "revision")
+    question = {name: context.params[name] for name in names} | kernel_options.arguments(context)
+    with options.consulted(context) as api:
+        yield api, question

@@ -20,7 +20,7 @@ from gemmwise.types.errors import InputError, UnavailableError
 from gemmwise.types.jobs import DEFAULT_LEASE_S
 
 if TYPE_CHECKING:
-    from gemmwise.engine import Engine
+    from gemmwise.engine.stored import StoreEngine
 
 _SHUTDOWN_GRACE_S = 10
 # Longer than clients and proxies keep an idle connection, or they may send on one as it closes.
@@ -77,7 +77,7 @@ def serve(
     """Start the HTTP service. Listening beyond loopback needs a token to exist."""
     import uvicorn
 
-    from gemmwise.engine import Engine
+    from gemmwise.engine.stored import StoreEngine
     from gemmwise.server import create_app
 
     configure_logging(log_format)
@@ -86,7 +86,7 @@ def serve(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with (
         _bound(host, port) as listener,
-        Engine(database, lease_s=lease_seconds, explore=explore) as engine,
+        StoreEngine(database, lease_s=lease_seconds, explore=explore) as engine,
     ):
         address, port = listener.getsockname()[:2]
         is_live = any(not token.revoked_at for token in engine.tokens.all())
@@ -122,7 +122,7 @@ def serve(
         uvicorn.Server(config).run([listener])
 
 
-def _how_to_make_a_token(engine: "Engine", given: str | None) -> str:
+def _how_to_make_a_token(engine: "StoreEngine", given: str | None) -> str:
     taken = {token.name for token in engine.tokens.all()}
     names = itertools.chain(["admin"], (f"admin-{number}" for number in itertools.count(2)))
     program = ["gemmwise"] if shutil.which("gemmwise") else [sys.executable, "-m", "gemmwise"]

@@ -72,7 +72,7 @@ def read_layers(context: typer.Context, sources: Iterable[str]) -> Counter[Layer
     for source in sources:
         name, repeat = (source, "") if Path(source).exists() else split_repeat(source)
         try:
-            listed = read_shapes(name if is_typed(name) else Path(name), **options)
+            listed = read_shapes(name if is_typed(name) else Path(name), Facts(**options))
         except InputError as error:
             raise error if is_typed(name) else in_file(error, name) from None
         if not is_typed(name):
@@ -104,7 +104,9 @@ def read_entries(
     entries: list[tuple[Problem, Config | None]] = []
     for source in shapes:
         if is_typed(source):
-            entries += ((each.problem, None) for each in read_shapes(source, **options).entries)
+            entries += (
+                (each.problem, None) for each in read_shapes(source, Facts(**options)).entries
+            )
         else:
             entries += read_work(source, options, functools.partial(report, source))
     return entries

@@ -22,9 +22,9 @@ def create(
     as_json: options.AsJson = False,
 ) -> None:
     """Make a token and print its secret, this once. From then on, every client needs a token."""
-    from gemmwise.engine import Engine
+    from gemmwise.engine.stored import StoreEngine
 
-    with Engine(database) as engine:
+    with StoreEngine(database) as engine:
         token, secret = engine.tokens.create(name, ",".join(scope).split(","))
         where = engine.store.database
     if as_json:
@@ -41,9 +41,9 @@ def create(
 @app.command("list")
 def list_tokens(database: options.Database = None, as_json: options.AsJson = False) -> None:
     """List the tokens, with the revoked ones."""
-    from gemmwise.engine import Engine
+    from gemmwise.engine.stored import StoreEngine
 
-    with Engine(database, create=False) as engine:
+    with StoreEngine(database, create=False) as engine:
         tokens, where = engine.tokens.all(), engine.store.database
     if as_json:
         output.print_json({"tokens": tokens})
@@ -61,9 +61,9 @@ def list_tokens(database: options.Database = None, as_json: options.AsJson = Fal
 @app.command()
 def revoke(name: Name, database: options.Database = None, as_json: options.AsJson = False) -> None:
     """Revoke a token. Running servers refuse it within about a second."""
-    from gemmwise.engine import Engine
+    from gemmwise.engine.stored import StoreEngine
 
-    with Engine(database, create=False) as engine:
+    with StoreEngine(database, create=False) as engine:
         token = engine.tokens.revoke(name)
         was_last = all(each.revoked_at for each in engine.tokens.all())
     if as_json:

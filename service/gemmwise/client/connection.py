@@ -2,15 +2,20 @@
 
 import math
 import os
-import sys
+import re
 import threading
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any, BinaryIO
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, BinaryIO, cast
+from urllib.parse import quote
 
 import httpx
 
 from gemmwise.client.proxies import proxy_for
+from gemmwise.formats.shapes import open_content
+from gemmwise.requests.base import R, Request, in_query
+from gemmwise.requests.files import FileRequest
+from gemmwise.requests.timings import CommitRequest
 from gemmwise.types.checks import shown
 from gemmwise.types.errors import (
     AccessError,
@@ -22,8 +27,7 @@ from gemmwise.types.errors import (
     TooLargeError,
     UnavailableError,
 )
-from gemmwise.types.serialization import to_json
-from gemmwise.types.timing import Timing
+from gemmwise.types.serialization import from_json
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 _CHUNK_BYTES = 2**18
@@ -79,7 +83,24 @@ class Connection:
             f"{fault}, or add {self._url.host} to no_proxy"
         )
 
-    def send(self, method: str, path: str, allow_s: float = 0, **options: Any) -> dict[str, Any]:
+    def send(self, request: Request[R]) -> R:
+        route, fields = request.checked().route(), request.to_wire()
+        path = re.sub(r"{(\w+)}", lambda name: _segment(name[1], fields.pop(name[1])), route.path)
+        body = {name: value for name, value in fields.items() if name not in route.omits}
+        query = [*filter(in_query(type(request), route), body)]
+        options: dict[str, Any] = {"params": {name: body.pop(name) for name in query}}
+        if isinstance(request, CommitRequest) and request.idempotency_key is not None:
+            options["headers"] = _key_header(request.idempotency_key)
+        with ExitStack() as stack:
+            if isinstance(request, FileRequest):
+                options |= _upload(request, stack)
+            answer = self.exchange(route.method, path, request.wait_s, json=body or None, **options)
+        found = answer[route.key] if route.key else answer or None
+        return cast(R, from_json(request.answer, found))
+
+    def exchange(
+        self, method: str, path: str, allow_s: float = 0, **options: Any
+    ) -> dict[str, Any]:
         """The answer, which is empty for a 204. It may take `allow_s` beyond the timeout."""
         seconds = None if self._timeout is None or allow_s == math.inf else self._timeout + allow_s
         timeout = httpx.Timeout(seconds, connect=self._timeout)
@@ -114,15 +135,32 @@ class Connection:
         kind = _OTHER_ERRORS.get(status, UnavailableError)
         raise kind(f"{self.name} answered {status}: {answer.get('detail')}")
 
-    def upload(self, path: str, file: Path, query: dict[str, Any]) -> dict[str, Any]:
-        """Post a file without holding it, and wait as long as the answer takes."""
-        headers = {"Content-Type": "application/octet-stream"}
-        with file.open("rb") as stream:
-            # A pipe has no size. Of a log that still grows, only what is there now is sent.
-            if size := file.stat().st_size if file.is_file() else 0:
-                headers["Content-Length"] = str(size)
-            content = _chunks(stream, size or sys.maxsize)
-            return self.send("POST", path, math.inf, params=query, headers=headers, content=content)
+
+def _segment(field: str, value: object) -> str:
+    text = str(value)
+    # These would lead to another route.
+    if "/" in text or not text.strip(".") or not text.isprintable():
+        raise InputError(field, f"got {shown(value)}; give letters, digits, '_', '-' and '.'")
+    return quote(text, safe="")
+
+
+def _key_header(key: str) -> dict[str, str]:
+    if isinstance(key, str) and key.isascii() and key.isprintable() and key == key.strip():
+        return {"Idempotency-Key": key}
+    raise InputError(
+        "idempotency_key", f"got {shown(key)}; give printable ASCII text with no space at its ends"
+    )
+
+
+def _upload(request: FileRequest[Any], stack: ExitStack) -> dict[str, Any]:
+    """Sends a file without holding it. Of a log that still grows, only what is there now."""
+    stream = stack.enter_context(open_content(request.file()))
+    if (size := stream.seek(0, os.SEEK_END)) > request.max_bytes:
+        reason = f"is over the {request.max_bytes >> 20:,} MiB that a server takes; gzip it"
+        raise TooLargeError(request.file_field, reason)
+    stream.seek(0)
+    headers = {"Content-Type": request.content_type, "Content-Length": str(size)}
+    return {"content": _chunks(stream, size), "headers": headers}
 
 
 def _without_password(url: httpx.URL) -> str:
@@ -133,10 +171,6 @@ def _chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
     while chunk := stream.read(min(size, _CHUNK_BYTES)):
         size -= len(chunk)
         yield chunk
-
-
-def timings_body(timings: Iterable[Timing]) -> dict[str, Any]:
-    return {"timings": [{"config": None} | to_json(timing) for timing in timings]}
 
 
 def _authorization(token: str | None) -> dict[str, str]:

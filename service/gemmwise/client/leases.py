@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
-from gemmwise.client.connection import Connection, timings_body
+from gemmwise.client.connection import Connection
+from gemmwise.requests.leases import ClaimLeaseRequest, ReleaseLeaseRequest, RenewLeaseRequest
+from gemmwise.requests.timings import write_timings
 from gemmwise.types.jobs import Lease, SkippedProblem
-from gemmwise.types.serialization import from_json, to_json
+from gemmwise.types.serialization import to_json
 from gemmwise.types.timing import Conditions, TimingBatch
 
 _TIMEOUT_S = 30.0
@@ -25,24 +27,20 @@ class LeaseClient:
     def claim(self, worker: str, conditions: Conditions) -> Lease | None:
         """None if there is no work for that GPU and backend. An unlisted GPU gets registered."""
         names = ("gpu", "backend", "kernel_version", "environment")
-        body = to_json({name: getattr(conditions, name) for name in names})
-        answer = self._connection.send("POST", "/v1/leases", json=body | {"worker": worker})
-        return from_json(Lease, answer) if answer else None
+        given = {name: getattr(conditions, name) for name in names}
+        return self._connection.send(ClaimLeaseRequest(worker=worker, **given))
 
     def heartbeat(self, lease: str) -> None:
-        self._post(lease, "heartbeat", {})
+        self._connection.send(RenewLeaseRequest(lease))
 
     def finish(self, lease: str, result: dict[str, Any]) -> int:
-        """Send a `result_body`, and count the timings. Sending it again is safe."""
-        return int(self._post(lease, "result", result)["accepted"])
+        """Send a `result_body` as it was spooled, and count the timings. A retry is safe."""
+        path = f"/v1/leases/{quote(lease, safe='')}/result"
+        return int(self._connection.exchange("POST", path, json=result)["accepted"])
 
     def release(self, lease: str, reason: str | None = None, *, crashed: bool = False) -> None:
         """Hand the entries back. Only `crashed` counts against them; a `reason` is recorded."""
-        self._post(lease, "release", {"reason": reason, "crashed": crashed})
-
-    def _post(self, lease: str, action: str, body: dict[str, Any]) -> dict[str, Any]:
-        path = f"/v1/leases/{quote(lease, safe='')}/{action}"
-        return self._connection.send("POST", path, json=body)
+        self._connection.send(ReleaseLeaseRequest(lease, reason, crashed))
 
 
 def result_body(batch: TimingBatch, skipped: Iterable[SkippedProblem] = ()) -> dict[str, Any]:
@@ -50,4 +48,4 @@ def result_body(batch: TimingBatch, skipped: Iterable[SkippedProblem] = ()) -> d
     names = ("method", "cache", "environment", "disturbance")
     fields = {name: getattr(batch.conditions, name) for name in names}
     body: dict[str, Any] = to_json(fields | {"skipped": tuple(skipped)})
-    return body | timings_body(batch.timings)
+    return body | {"timings": write_timings(batch.timings)}

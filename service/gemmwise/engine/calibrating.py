@@ -1,14 +1,12 @@
 """Changes which revision is served, by a refit, a rollback or a retraction, and tells how."""
 
 import dataclasses
-import uuid
 from concurrent.futures import Future
 
 from gemmwise import model
-from gemmwise.engine.auditing import Auditing
 from gemmwise.engine.catalog import Catalog, Subject
 from gemmwise.engine.denylist import Denylist
-from gemmwise.engine.refit import Order, refit
+from gemmwise.engine.refit import Order
 from gemmwise.engine.refit_queue import RefitQueue
 from gemmwise.engine.revisions import Revisions
 from gemmwise.store import Store, Target
@@ -39,7 +37,6 @@ class Calibrating:
         self._denylist = denylist
         self._queue = RefitQueue(store, revisions)
         self._examined: set[tuple[Target, str]] = set()
-        self.audit = Auditing(store, catalog, revisions)
 
     def close(self) -> None:
         self._queue.close()
@@ -50,12 +47,6 @@ class Calibrating:
     def refit(self, gpu: str | int, backend: str) -> Future[RefitReport]:
         """Queue a refit. When the future ends, whatever it promoted is being served."""
         return self._queue.submit(self._order(gpu, backend))
-
-    def refit_here(self, gpu: str | int, backend: str) -> RefitReport:
-        """Refit in this thread, for a process that has no requests to serve."""
-        report = refit(self._store, self._order(gpu, backend), uuid.uuid4().hex)
-        self._revisions.refresh()
-        return report
 
     def refit_if_due(self, quiet_s: float) -> Future[RefitReport] | None:
         """Start a refit, unless one is waiting: of what an upgrade has left stale, or else to new

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class DeniedConfigs:
         return bool(self._results)
 
     def apply(
-        self, timings: list[Timing], proposed: ConfigTable, others: Iterable[Config]
+        self, timings: Sequence[Timing], proposed: ConfigTable, others: Iterable[Config]
     ) -> list[Timing]:
         """The timings, with just a failure for each barred config, however well it ran here."""
         wrong = [each.config for each in self._results.values()]

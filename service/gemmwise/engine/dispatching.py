@@ -50,9 +50,6 @@ class Dispatching:
             return self._store.leases.claim(target, worker, source, self.lease_s)
         return lease
 
-    def heartbeat(self, lease: str) -> None:
-        self._store.leases.renew(lease, self.lease_s)
-
     def finish(
         self,
         lease: str,

@@ -8,9 +8,12 @@ from gemmwise.backends.constrained.budget import search_budget
 from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.engine.catalog import Catalog, Subject
 from gemmwise.engine.demand import Demand
-from gemmwise.engine.queries import Asking, Question
+from gemmwise.engine.shipped import Engine
 from gemmwise.model.answers.discovery import MAX_COUNT as MAX_ENTRIES
+from gemmwise.requests.jobs import SubmitJobRequest
+from gemmwise.requests.queries import DiscoverySetRequest, RankRequest
 from gemmwise.store import Store
+from gemmwise.types.arguments import DEFAULT_COUNT, DEFAULT_DISCOVERY_COUNT
 from gemmwise.types.checks import whole_number
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError, TooLargeError
@@ -18,7 +21,7 @@ from gemmwise.types.jobs import Job
 from gemmwise.types.layout import parse_layout
 from gemmwise.types.precision import parse_precision
 from gemmwise.types.problem import Problem
-from gemmwise.types.workloads import located
+from gemmwise.types.workloads import as_workload, located
 
 MAX_CONFIGS = 1000
 _EXPLORED_PROBLEMS = 8
@@ -27,20 +30,39 @@ _EXPLORED_CONFIGS = 16
 
 class Planning:
     def __init__(
-        self, store: Store, catalog: Catalog, asking: Asking, demand: Demand | None
+        self, store: Store, catalog: Catalog, engine: Engine, demand: Demand | None
     ) -> None:
         self._jobs = store.jobs
         self._workers = store.workers
         self._catalog = catalog
-        self._asking = asking
+        self._engine = engine
         self._demand = demand
 
+    def submit(self, request: SubmitJobRequest, source: str) -> Job:
+        problems = [each for each, _ in as_workload(request.problems)] if request.problems else []
+        if request.kind == "validate" and not problems:
+            raise InputError("problems", "is missing; a validation needs a list of them")
+        for name in ("precision", "layout"):
+            if problems and getattr(request, name):
+                raise InputError(name, "cannot go with problems; give it in each of them")
+        subject = self._subject(request.gpu, request.backend, problems)
+        if request.kind == "validate":
+            return self._validate(subject, request.count or DEFAULT_COUNT, source, problems)
+        like = problems[0] if problems else request
+        wanted = DiscoverySetRequest(
+            subject.gpu,
+            backend=subject.backend.name,
+            precision=like.precision or "TST",
+            layout=like.layout or "TN",
+            count=request.count or DEFAULT_DISCOVERY_COUNT,
+        )
+        return self._discover(subject, wanted, source, list(dict.fromkeys(problems)))
+
     @search_budget("problems")
-    def validate(
-        self, gpu: str | int, backend: str, count: int, source: str, problems: Sequence[Problem]
+    def _validate(
+        self, subject: Subject, count: int, source: str, problems: Sequence[Problem]
     ) -> Job:
         """Time the `count` configs that each problem's ranking now starts with."""
-        subject = self._subject(gpu, backend, problems)
         count = whole_number("count", count, high=MAX_CONFIGS)
         if (size := len(set(problems)) * count) > MAX_ENTRIES:
             raise TooLargeError(
@@ -57,26 +79,16 @@ class Planning:
                 raise located(error, f"problems[{index}]") from None
         return self._jobs.add("validate", subject.target, work, source, request)
 
-    def discover(
-        self,
-        gpu: str | int,
-        backend: str,
-        count: int,
-        source: str,
-        precision: str = "TST",
-        layout: str = "TN",
-        among: Sequence[Problem] | None = None,
+    @search_budget("count")
+    def _discover(
+        self, subject: Subject, wanted: DiscoverySetRequest, source: str, among: list[Problem]
     ) -> Job:
-        subject = self._subject(gpu, backend, among or ())
-        if among:
-            among = list(dict.fromkeys(among))
-            precision, layout = among[0].precision, among[0].layout
-        precision, layout = str(parse_precision(precision)), str(parse_layout(layout))
-        request = count, precision, layout, sorted(problem.key for problem in among or ())
+        kind = str(parse_precision(wanted.precision)), str(parse_layout(wanted.layout))
+        request = wanted.count, *kind, sorted(problem.key for problem in among)
         if same := self._jobs.find("discover", subject.target, source, request):
             return same
         work: dict[Problem, list[Config]] = {}
-        for entry in self._asking.discovery_set(gpu, backend, precision, layout, count, among):
+        for entry in self._engine.discovery_set(wanted, among or None):
             work.setdefault(entry.problem, []).append(entry.config)
         return self._jobs.add("discover", subject.target, work, source, request)
 
@@ -93,7 +105,7 @@ class Planning:
             self._jobs.add("explore", subject.target, work, "server")
         return bool(work)
 
-    def _subject(self, gpu: str | int, backend: str, problems: Sequence[Problem]) -> Subject:
+    def _subject(self, gpu: object, backend: str, problems: Sequence[Problem]) -> Subject:
         self._catalog.refresh()
         subject = self._catalog.subject(gpu, backend)
         name = subject.backend.name
@@ -114,7 +126,8 @@ class Planning:
         return subject
 
     def _leaders(self, subject: Subject, problem: Problem, count: int) -> list[Config]:
-        ranking = self._asking.best(problem, Question(*subject.target[:2]), count)
+        request = RankRequest(problem, subject.gpu, backend=subject.backend.name, count=count)
+        ranking = self._engine.rank(request)
         if not ranking.configs:
             raise InputError("problem", f"every config has failed on {problem}; leave it out")
         return [entry.config for entry in ranking.configs]

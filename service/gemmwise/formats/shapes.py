@@ -5,9 +5,9 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from gemmwise.formats import (
     cublaslt_log,
@@ -52,29 +52,9 @@ _UNUSABLE = {
 }
 
 
-def read_shapes(
-    content: Content,
-    *,
-    precision: str | None = None,
-    layout: str | None = None,
-    tokens: Iterable[int] | None = None,
-    tensor_parallel: int = 1,
-    columns: Mapping[str, str] | None = None,
-    key: str | None = None,
-) -> ShapeList:
-    """The GEMMs in a typed shape, a table, a log, a TunableOp file, a `torch.profiler` trace,
-    CUTLASS's files or a Hugging Face `config.json`. Give a file as its bytes or a `Path`.
-
-    `precision` and `layout` apply where it gives none, and are otherwise bf16 and TN. For a model
-    they outrank its own, and `tokens` and `tensor_parallel` apply. `columns` says what a table's
-    headings mean, as in `{"B": "batch", "type": "ignore"}`, and `key` what Triton's key holds.
-    """
-    facts = Facts(
-        precision=precision, layout=layout, tokens=tokens, tensor_parallel=tensor_parallel,
-        columns=columns, key=key,
-    )  # fmt: skip
+def read_shapes(content: object, facts: Facts, max_bytes: int = MAX_TRACE_BYTES) -> ShapeList:
     with open_content(content) as stream:
-        return list_shapes(Source(stream, UNNAMED, MAX_TRACE_BYTES), Listing(UNNAMED, facts))
+        return list_shapes(Source(stream, UNNAMED, max_bytes), Listing(UNNAMED, facts))
 
 
 def read_work(
@@ -139,6 +119,8 @@ def open_content(content: object) -> BinaryIO:
             shutil.copyfileobj(stream, copy := tempfile.TemporaryFile())  # noqa: SIM115
         copy.seek(0)
         return copy
+    if isinstance(content, io.BufferedIOBase | tempfile.SpooledTemporaryFile):
+        return cast(BinaryIO, content)
     data = content.encode(errors="replace") if isinstance(content, str) else content
     if not isinstance(data, bytes):
         raise InputError(UNNAMED, f"got {shown(content)}; give a text, a file's bytes or a Path")

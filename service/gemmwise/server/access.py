@@ -6,6 +6,7 @@ from fastapi import Request
 from starlette.types import Scope
 
 from gemmwise.engine.tokens import GRANTED_BY, PREFIX, Keyring, digest_of
+from gemmwise.requests.base import Caller
 from gemmwise.server.errors import Refusal
 from gemmwise.server.loopback import LoopbackGuard
 from gemmwise.server.rules import Rule
@@ -17,17 +18,11 @@ _TOKEN = "gemmwise.token"
 _REMEMBERED_UNKNOWN = 4096
 
 
-def source_of(request: Request) -> str:
-    """Who is recorded as having sent it."""
+def caller_of(request: Request) -> Caller:
+    """Until there are tokens, everyone is an admin, and is known by their address."""
     if token := request.scope.get(_TOKEN):
-        return f"{TOKEN_SOURCE}{token.name}"
-    return f"address:{request.client.host if request.client else 'unknown'}"
-
-
-def is_admin(request: Request) -> bool:
-    """Until there are tokens, everyone is."""
-    token = request.scope.get(_TOKEN)
-    return token is None or "admin" in token.scopes
+        return Caller(f"{TOKEN_SOURCE}{token.name}", "admin" in token.scopes)
+    return Caller(f"address:{request.client.host if request.client else 'unknown'}")
 
 
 class Access:

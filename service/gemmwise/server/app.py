@@ -10,28 +10,14 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 import gemmwise
-from gemmwise.engine import Engine
-from gemmwise.server import (
-    accuracy,
-    analysis,
-    asking,
-    calibrations,
-    catalog,
-    dashboard,
-    errors,
-    imports,
-    jobs,
-    leases,
-    openapi,
-    operating,
-    timings,
-)
+from gemmwise.engine.stored import StoreEngine
+from gemmwise.server import dashboard, errors, openapi, operating, routes
 from gemmwise.server.access import Access
+from gemmwise.server.bodies import Spool
 from gemmwise.server.capacity import Capacity
 from gemmwise.server.gate import Gate
 from gemmwise.server.metrics import Metrics
 from gemmwise.server.observing import Observer
-from gemmwise.server.spooling import Spool
 from gemmwise.types.errors import UnavailableError
 
 REFRESH_INTERVAL_S = 1.0
@@ -48,7 +34,7 @@ class _Api(FastAPI):
 
 
 def create_app(
-    engine: Engine,
+    engine: StoreEngine,
     refit_after_s: float | None = None,
     *,
     allowed_hosts: Iterable[str] = (),
@@ -79,21 +65,8 @@ def create_app(
     app.state.metrics = Metrics(engine.store, capacity)
     app.add_middleware(Gate, access=app.state.access, capacity=capacity)
     errors.install_handlers(app)
-    # Shadows the documented route with the same function, which needs none of FastAPI's parsing.
-    app.add_route("/v1/configs", asking.get_configs, ["GET"], include_in_schema=False)
-    for routes in (
-        asking,
-        analysis,
-        accuracy,
-        timings,
-        imports,
-        calibrations,
-        catalog,
-        jobs,
-        leases,
-        operating,
-    ):
-        app.include_router(routes.router)
+    routes.add_to(app)
+    app.include_router(operating.router)
     app.router.routes += dashboard.routes()
     return app
 

@@ -1,4 +1,4 @@
-"""Every failure as an RFC 9457 problem document."""
+"""Answers as JSON, and every failure as an RFC 9457 problem document."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -6,10 +6,10 @@ from http import HTTPStatus
 from typing import Any
 
 from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from gemmwise.server.responses import Json
 from gemmwise.store.faults import DatabaseFaultError
 from gemmwise.types.checks import shown
 from gemmwise.types.errors import (
@@ -20,9 +20,17 @@ from gemmwise.types.errors import (
     TooLargeError,
     UnavailableError,
 )
+from gemmwise.types.serialization import to_text
 
 MEDIA_TYPE = "application/problem+json"
 _log = logging.getLogger(__name__)
+
+
+class Json(JSONResponse):
+    """Takes our dataclasses as they are. ASCII, so that any text can be echoed."""
+
+    def render(self, content: Any) -> bytes:
+        return to_text(content).encode()
 
 
 class Refusal(Exception):

@@ -4,8 +4,7 @@ MIB = 2**20
 
 MAX_QUESTION_BYTES = 4 * MIB
 MAX_COMMIT_BYTES = 32 * MIB
-MAX_IMPORT_BYTES = 2048 * MIB
-"""Both as sent and unpacked."""
+MAX_IDEMPOTENCY_KEY = 255
 MAX_SPOOLED_BYTES = 4096 * MIB
 """Of all the imports on disk at once."""
 MAX_IMPORTS_AT_WORK = 2
@@ -17,14 +16,3 @@ MAX_BODY_BYTES_AT_WORK = 16 * MIB
 """Further bodies wait as bytes, since a parsed one takes several times the memory."""
 SMALL_BODY_BYTES = 128 * 2**10
 """Bodies up to this size are not counted as in flight."""
-
-MAX_CANDIDATES = 10_000
-MAX_TIMINGS = 100_000
-MAX_PAGE = 10_000
-DEFAULT_PAGE = 1000
-MAX_JOBS_PAGE = 1000
-DEFAULT_JOBS_PAGE = 100
-MAX_WAIT_S = 60
-MAX_WORKER_NAME = 128
-MAX_SKIPPED = 1000
-MAX_IDEMPOTENCY_KEY = 255

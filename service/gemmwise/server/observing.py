@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fastapi import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gemmwise.server.access import source_of
+from gemmwise.server.access import caller_of
 from gemmwise.server.gate import RULE
 from gemmwise.server.metrics import Metrics
 
@@ -55,7 +55,7 @@ class Observer:
                 "route": route,
                 "status": status,
                 "duration_s": round(duration_s, 6),
-                "source": source_of(Request(request)),
+                "source": caller_of(Request(request)).name,
             }
             level = logging.ERROR if failure else logging.INFO
             _log.log(level, "request", extra=fields, exc_info=failure)

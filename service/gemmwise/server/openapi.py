@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import inspect
 import types
 import typing
 from typing import Any
@@ -10,22 +11,32 @@ from typing import Any
 from pydantic import BaseModel, create_model
 from pydantic.json_schema import models_json_schema
 
+from gemmwise.requests.files import FileRequest
+from gemmwise.requests.timings import CommitRequest
+from gemmwise.server import limits, schemas
 from gemmwise.server.errors import ProblemDocument, documented_errors
+from gemmwise.server.reading import Reader
 from gemmwise.server.rules import RULES, Rule
-from gemmwise.server.schemas import common
 from gemmwise.types.checks import defaults_of
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
 from gemmwise.types.serialization import field_types
 
 _REFERENCE = "#/components/schemas/{model}"
-_bodies: dict[type[BaseModel], None] = {}
+_bodies: dict[str, type[BaseModel]] = {}
 """Those that routes have declared, in order."""
 _SECURITY_SCHEME = {
     "type": "http",
     "scheme": "bearer",
     "description": "From `gemmwise token create`. Once one exists, each route needs the scope that "
     "it names. `write` includes `read`, and `admin` includes all.",
+}
+_KEY_HEADER = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "Makes a retry safe: a replay stores nothing, and another batch gets 409. Keys "
+    "never expire, and each token has its own.",
+    "schema": {"type": "string", "maxLength": limits.MAX_IDEMPOTENCY_KEY},
 }
 _LINKS = {
     "submit_job": ("id", ("get_job", "cancel_job")),
@@ -34,33 +45,40 @@ _LINKS = {
 """The field of an operation's answer that other operations take in their paths."""
 
 
-def operation(
-    answer: type,
-    *,
-    query: type[BaseModel] | None = None,
-    body: type[BaseModel] | None = None,
-    errors: tuple[int, ...] = (),
-    also: int | None = None,
-    **extra: Any,
-) -> dict[str, Any]:
-    """The arguments that document a route which reads its own query and body.
-
-    `also` is a second status that comes with the same answer.
-    """
-    if query:
-        extra["parameters"] = _parameters(query)
-    if body:
-        _bodies[body] = None
-        schema = {"$ref": _REFERENCE.format(model=body.__name__)}
-        extra["requestBody"] = {
-            "required": any(field.is_required() for field in body.model_fields.values()),
-            "content": {"application/json": {"schema": schema}},
-        }
-    statuses = sorted({422, 503, *errors, *([408, 413] if "requestBody" in extra else [])})
-    responses = documented_errors(*statuses)
-    if also:
-        responses[also] = {"model": answer_schema(answer)}
-    return {"response_model": answer_schema(answer), "responses": responses, "openapi_extra": extra}
+def documentation(reader: Reader) -> dict[str, Any]:
+    """The arguments that describe a route to FastAPI."""
+    kind, route = reader.kind, reader.route
+    parameters = [*_parameters(reader.path, "path"), *_parameters(reader.query, "query")]
+    if reader.spells_problem:
+        parameters = [*_parameters(schemas.Problem, "query"), *parameters]
+    if kind is CommitRequest:
+        parameters.append(_KEY_HEADER)
+    extra: dict[str, Any] = {"parameters": parameters} if parameters else {}
+    if issubclass(kind, FileRequest):
+        file = {"schema": {"type": "string", "format": "binary"}, "example": kind.file_example}
+        content = {kind.content_type: file}
+        extra["requestBody"] = {"required": True, "description": kind.file_doc, "content": content}
+    elif reader.body.model_fields:
+        _bodies[reader.body.__name__] = reader.body
+        schema = {"$ref": _REFERENCE.format(model=reader.body.__name__)}
+        content = {"application/json": {"schema": schema}}
+        extra["requestBody"] = {"required": reader.needs_body, "content": content}
+    statuses = {422, 503, *route.errors, *([408, 413] if "requestBody" in extra else [])}
+    responses = documented_errors(*sorted(statuses))
+    for status, other in route.also.items():
+        responses[status] = {"model": answer_schema(other)} if other else {}
+    answer = answer_schema(kind.answer)
+    if route.key:
+        listed: dict[str, Any] = {route.key: (answer, ...)}
+        answer = create_model(kind.__name__.removesuffix("Request"), **listed)
+    return {
+        "name": reader.name,
+        "description": route.doc or inspect.cleandoc(kind.__doc__ or ""),
+        "tags": [route.tag],
+        "response_model": typing.get_args(answer)[0] if 204 in route.also else answer,
+        "responses": responses,
+        "openapi_extra": extra,
+    }
 
 
 def completed(generated: dict[str, Any], needs_token: bool) -> dict[str, Any]:
@@ -92,7 +110,7 @@ def _describe_gate(described: dict[str, Any], rule: Rule, needs_token: bool) -> 
 
 
 def _request_components() -> dict[str, Any]:
-    models: list[type[BaseModel]] = [*_bodies, ProblemDocument]
+    models: list[type[BaseModel]] = [*_bodies.values(), ProblemDocument]
     _, schema = models_json_schema(
         [(model, "validation") for model in models], ref_template=_REFERENCE
     )
@@ -102,7 +120,7 @@ def _request_components() -> dict[str, Any]:
 @functools.cache
 def answer_schema(kind: Any) -> Any:
     if kind in (Problem, Config):
-        return getattr(common, kind.__name__)
+        return getattr(schemas, kind.__name__)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         defaults = defaults_of(kind)
         fields: dict[str, Any] = {
@@ -113,21 +131,22 @@ def answer_schema(kind: Any) -> Any:
         doc = None if str(kind.__doc__).startswith(f"{kind.__name__}(") else kind.__doc__
         return create_model(kind.__name__, __doc__=doc, **fields)
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is tuple and arguments[-1] is ...:
+    if origin is list or (origin is tuple and arguments[-1] is ...):
         return types.GenericAlias(list, answer_schema(arguments[0]))
     return answer_schema(arguments[0]) | None if origin is types.UnionType else kind
 
 
-def _parameters(query: type[BaseModel]) -> list[dict[str, Any]]:
-    schema = query.model_json_schema()
+def _parameters(model: type[BaseModel], place: str) -> list[dict[str, Any]]:
+    schema = model.model_json_schema()
     parameters = []
     for name, field in schema["properties"].items():
         # A query has no null, and its numbers are text.
-        field = field.pop("anyOf", [{}])[0] | {k: v for k, v in field.items() if v is not None}
-        parameter = {"name": name, "in": "query", "required": name in schema.get("required", ())}
+        while "anyOf" in field:
+            field = field.pop("anyOf")[0] | {k: v for k, v in field.items() if v is not None}
+        parameter = {"name": name, "in": place, "required": name in schema.get("required", ())}
         if description := field.pop("description", None):
             parameter["description"] = description
-        if examples := field.pop("examples", None):
+        if place == "query" and (examples := field.pop("examples", None)):
             parameter["example"] = examples[0]
         parameters.append(parameter | {"schema": field})
     return parameters

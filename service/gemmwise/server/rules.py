@@ -1,64 +1,10 @@
-"""Who may call each route. A route that is not listed here cannot be reached."""
+"""Who may call each route. A route that has no rule cannot be reached."""
 
 from typing import NamedTuple
 
 from starlette.routing import compile_path
 
-_ROUTES_BY_SCOPE = {
-    None: (
-        "GET /",
-        "GET /static/{path:path}",
-        "GET /docs",
-        "GET /openapi.json",
-        "GET /healthz",
-        "GET /readyz",
-    ),
-    "read": (
-        "GET /v1/configs",
-        "POST /v1/configs",
-        "POST /v1/rank",
-        "POST /v1/estimate",
-        "POST /v1/workloads",
-        "POST /v1/ranges",
-        "POST /v1/sweeps",
-        "POST /v1/paddings",
-        "POST /v1/shapes",
-        "GET /v1/accuracy",
-        "GET /v1/accuracy/{gpu}",
-        "GET /v1/discovery-set",
-        "GET /v1/timings",
-        "GET /v1/calibrations",
-        "GET /v1/gpus",
-        "GET /v1/gpus/{name}",
-        "GET /v1/backends",
-        "GET /v1/backends/{name}",
-        "GET /v1/jobs",
-        "GET /v1/jobs/{id}",
-        "GET /v1/fleet",
-        "GET /metrics",
-    ),
-    "write": (
-        "POST /v1/timings",
-        "POST /v1/imports",
-        "POST /v1/calibrations",
-        "PUT /v1/gpus/{name}",
-        "DELETE /v1/gpus/{name}",
-        "PUT /v1/backends/{name}",
-        "DELETE /v1/backends/{name}",
-        "POST /v1/jobs",
-        "POST /v1/jobs/{id}/cancel",
-    ),
-    "worker": (
-        "POST /v1/leases",
-        "POST /v1/leases/{lease}/heartbeat",
-        "POST /v1/leases/{lease}/result",
-        "POST /v1/leases/{lease}/release",
-    ),
-    "admin": (
-        "POST /v1/rollbacks",
-        "POST /v1/retractions",
-    ),
-}
+from gemmwise.requests import REQUESTS
 
 
 class Rule(NamedTuple):
@@ -79,10 +25,14 @@ class Rule(NamedTuple):
         return self.route == "/v1/imports"
 
 
+_PAGES = ("/", "/static/{path:path}", "/docs", "/openapi.json", "/healthz", "/readyz")
 RULES = {
-    (method, route): Rule(method, route, scope)
-    for scope, listed in _ROUTES_BY_SCOPE.items()
-    for method, route in map(str.split, listed)
+    (rule.method, rule.route): rule
+    for rule in (
+        *(Rule("GET", path, None) for path in _PAGES),
+        Rule("GET", "/metrics", "read"),
+        *(Rule(each.method, each.path, each.scope) for kind in REQUESTS for each in kind.routes),
+    )
 }
 _PATTERNS = [(compile_path(rule.route)[0], rule) for rule in RULES.values()]
 

@@ -38,6 +38,11 @@ def shown(value: object) -> str:
     return reprlib.repr(value)
 
 
+def file_name(name: str) -> str:
+    """A file's name need not be valid UTF-8."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def whole_number(field: str, value: object, low: int = 1, high: int = MAX_SIZE) -> int:
     if type(value) is int and low <= value <= high:
         return value

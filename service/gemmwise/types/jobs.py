@@ -63,6 +63,11 @@ class Lease:
 
 
 @dataclass(frozen=True)
+class LeaseTerm:
+    expires_in_s: float
+
+
+@dataclass(frozen=True)
 class SkippedProblem:
     """A problem that a worker could not time, through no fault of its configs."""
 

@@ -45,6 +45,16 @@ class TimingPage:
 
 
 @dataclass(frozen=True)
+class Receipt:
+    accepted: int
+    suspect: bool | None = None
+    """True if the times are far from what a calibrated model expects. `notes` has the cause."""
+    notes: tuple[str, ...] | None = None
+    import_id: str | None = None
+    """Given with `suspect`, so that the sender can retract this batch alone."""
+
+
+@dataclass(frozen=True)
 class Skipped:
     """`count` timings on one line of a file that were left out for one reason."""
 

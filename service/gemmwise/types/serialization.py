@@ -75,6 +75,6 @@ def _read(kind: Any, data: Any) -> Any:
         hints = field_types(kind)
         return kind(**{name: _read(hints[name], data[name]) for name in hints if name in data})
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is tuple:
-        return tuple(_read(arguments[0], item) for item in data)
+    if origin in (tuple, list):
+        return origin(_read(arguments[0], item) for item in data)
     return _read(arguments[0], data) if origin is types.UnionType else data

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from gemmwise import rank
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import register_limit
 from gemmwise.backends.table import ConfigTable
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.local import rank
 from gemmwise.types.arguments import DEFAULT_COUNT
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from gemmwise.engine import Engine
+from gemmwise.engine.stored import StoreEngine
 from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError
 from gemmwise.types.problem import Problem
@@ -47,7 +47,7 @@ class Drained:
 
 def measure_claims(url: str, database: str, workers: int, batches: int) -> Drained:
     """The clock covers each claim and its result, until every worker has heard of no more work."""
-    with Engine(database) as engine:
+    with StoreEngine(database) as engine:
         target = engine.catalog.subject(CONDITIONS.gpu, CONDITIONS.backend).target
         for number in range(batches):
             problem = Problem(1 + number % 512, 256, 64 * (4 + number // 512))

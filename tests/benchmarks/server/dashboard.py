@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rich.table import Table
 
-from gemmwise.engine import Engine
+from gemmwise.engine.stored import StoreEngine
 from gemmwise.types.problem import Problem
 from tests.benchmarks.server import filler
 from tests.benchmarks.support.browser import open_chromium
@@ -54,7 +54,7 @@ def measure(rows: int, changes: int) -> tuple[Times, Times]:
     empty: Times = {}
     full: Times = {}
     with tempfile.TemporaryDirectory() as folder:
-        with Engine(f"{folder}/full.db") as engine:
+        with StoreEngine(f"{folder}/full.db") as engine:
             timed = filler.fill(engine, rows, failures=1)
         with (
             serving(Path(folder, "empty.db")) as first,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import sqlalchemy as sa
 
 import gemmwise
-from gemmwise.engine import Engine
+from gemmwise.engine.stored import StoreEngine
 from gemmwise.store import keys
 from gemmwise.store.database import Database
 from gemmwise.store.schema import timings
@@ -18,7 +18,7 @@ GPU = "H100_SXM"
 ROWS_PER_PROBLEM = 100
 
 
-def fill(engine: Engine, rows: int, failures: int = 0) -> Sequence[Problem]:
+def fill(engine: StoreEngine, rows: int, failures: int = 0) -> Sequence[Problem]:
     """Store one problem's estimates as the timings of many others, and return those."""
     example = Problem(2048, 2048, 2048)
     estimates = gemmwise.rank(example, GPU, count=ROWS_PER_PROBLEM).configs

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from gemmwise.client import Client
-from gemmwise.client.connection import timings_body
+from gemmwise.requests.timings import write_timings
 from gemmwise.types.errors import GemmwiseError
 from gemmwise.types.serialization import to_json, to_text
 from gemmwise.types.timing import TimingBatch
@@ -28,7 +28,7 @@ def delivery(recorded: TimingBatch, size: int, *, shuffled: bool) -> Delivery:
         random.Random(0).shuffle(timings)
     conditions = to_json(recorded.conditions)
     bodies = (
-        to_text(conditions | timings_body(timings[start : start + size])).encode()
+        to_text(conditions | {"timings": write_timings(timings[start : start + size])}).encode()
         for start in range(0, len(timings), size)
     )
     label = f"batches of {size:,}, {'shuffled' if shuffled else 'in recorded order'}"

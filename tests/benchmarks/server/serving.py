@@ -12,7 +12,7 @@ from pathlib import Path
 from rich.table import Table
 
 from gemmwise.client import Client
-from gemmwise.engine import Engine
+from gemmwise.engine.stored import StoreEngine
 from gemmwise.formats.timings_file import read_timings
 from gemmwise.types.errors import GemmwiseError
 from gemmwise.types.problem import Problem
@@ -49,7 +49,7 @@ def measure_latencies(rows: int, requests: int) -> Latencies:
     """No shape is asked twice of one server, and the four kinds of request take turns."""
     with tempfile.TemporaryDirectory() as folder:
         full_path = Path(folder, "full.db")
-        with Engine(str(full_path)) as engine:
+        with StoreEngine(str(full_path)) as engine:
             timed = filler.fill(engine, rows)
             rows = engine.store.timings.page({}, 0, 0).total
         draws = random.Random(0)

@@ -9,6 +9,7 @@ from gemmwise.backends.constrained.backend import checked
 from gemmwise.backends.custom import CustomBackend
 from gemmwise.engine.catalog.option_history import OptionHistory, option_fields
 from gemmwise.engine.catalog.registry import DEFINITION_VERSION, Registry, check_room
+from gemmwise.requests.catalog import MAX_DESCRIPTION
 from gemmwise.store import Store
 from gemmwise.store.definitions import Documents
 from gemmwise.types.backends import BUILT_IN_BACKENDS
@@ -16,8 +17,6 @@ from gemmwise.types.checks import nearest, one_of, printable, short_name, shown
 from gemmwise.types.errors import ConflictError, InputError
 from gemmwise.types.options import NO_OPTIONS, Options, default_properties
 from gemmwise.types.reports import BackendInfo
-
-MAX_DESCRIPTION = 1000
 
 
 class Definition(NamedTuple):

@@ -5,9 +5,8 @@ import json
 import pytest
 
 from gemmwise import InputError
-from gemmwise.server.batches import read_batch
-from gemmwise.server.reading import json_fields
-from gemmwise.server.schemas.learning import CommitRequest
+from gemmwise.requests.timings import CommitRequest
+from gemmwise.server.reading import Reader
 
 CONFIG = {"kernel": "tma", "tile_m": 64, "tile_n": 64, "tile_k": 64, "stages": 1, "warps": 4}
 ROW = {"problem": {"m": 1, "n": 8, "k": 8}, "config": CONFIG, "runtime_s": 1e-5}
@@ -15,7 +14,7 @@ ROW = {"problem": {"m": 1, "n": 8, "k": 8}, "config": CONFIG, "runtime_s": 1e-5}
 
 def read(*rows):
     body = json.dumps({"gpu": "h100", "timings": rows}).encode()
-    return read_batch(json_fields(body, CommitRequest)).timings
+    return Reader(CommitRequest, *CommitRequest.routes).read({}, (), body).timings
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,34 @@
+"""The Python API over an engine in this process. The functions of `gemmwise` are these."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import cast
+
+from gemmwise.engine.shipped import Engine
+from gemmwise.requests.api import Api
+from gemmwise.requests.base import Created, R, Request
+
+
+@dataclass(frozen=True)
+class InProcess(Api):
+    engine: Engine
+
+    def _send(self, request: Request[R]) -> R:
+        answer = self.engine.run(request.checked())
+        if isinstance(answer, Future):
+            return cast(R, answer.result())
+        return answer.answer if isinstance(answer, Created) else answer
+
+
+SHIPPED = InProcess(Engine())
+accuracy = SHIPPED.accuracy
+cover_range = SHIPPED.cover_range
+discovery_set = SHIPPED.discovery_set
+estimate = SHIPPED.estimate
+find_paddings = SHIPPED.find_paddings
+list_accuracy = SHIPPED.list_accuracy
+pin_table = SHIPPED.pin_table
+rank = SHIPPED.rank
+rank_workload = SHIPPED.rank_workload
+read_shapes = SHIPPED.read_shapes
+sweep = SHIPPED.sweep

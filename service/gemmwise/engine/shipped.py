@@ -1,0 +1,215 @@
+"""The engine that answers questions. By itself it knows only the shipped calibrations."""
+
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gemmwise import model
+from gemmwise.backends import find_backend
+from gemmwise.backends.base import Backend
+from gemmwise.backends.constrained.backend import constrain, options_of
+from gemmwise.formats.shapes import read_shapes
+from gemmwise.hardware.gpus import Gpu, find_gpu, list_gpus
+from gemmwise.model.answers import accuracy, paddings, sweeps, workloads
+from gemmwise.model.answers.evidence import applicable
+from gemmwise.model.calibration.scorecard import Scorecard
+from gemmwise.requests import queries
+from gemmwise.requests.base import Created, R, Request
+from gemmwise.requests.catalog import GpusRequest
+from gemmwise.requests.files import ReadShapesRequest
+from gemmwise.types import shapes
+from gemmwise.types.accuracy import Accuracy, AccuracyList
+from gemmwise.types.arguments import as_config, as_problem, rank_candidates
+from gemmwise.types.checks import shown
+from gemmwise.types.config import Config
+from gemmwise.types.errors import InputError
+from gemmwise.types.layout import parse_layout
+from gemmwise.types.options import NO_OPTIONS
+from gemmwise.types.options.flags import TUNE_THE_MODEL
+from gemmwise.types.problem import Problem
+from gemmwise.types.rankings import DiscoveryEntry, Estimate, Ranking
+from gemmwise.types.sweeps import Paddings, Sweep
+from gemmwise.types.timing import Timing
+from gemmwise.types.workloads import RangeCover, Workload, as_workload
+
+_PROBE_SHAPES = ((4096, 4096, 4096), (16, 4096, 32768), (512, 512, 32768), (4096, 64, 4096))
+
+
+@dataclass
+class Evidence:
+    """What an answer is made from. This kind has no timings."""
+
+    gpu: Gpu
+    backend: Backend
+    calibration: model.Calibration
+    method: str
+    cache: str
+
+    def arguments(self) -> dict[str, Any]:
+        """What every answer of the model starts from."""
+        return {name: getattr(self, name) for name in Evidence.__match_args__}
+
+    def settle(self, problem: Problem) -> Problem:
+        return options_of(self.backend).settle(problem)
+
+    def runs(self, problem: Problem) -> list[Timing]:
+        """The timings of this very problem."""
+        return []
+
+    def with_denied(
+        self, problem: Problem, runs: Sequence[Timing] = (), candidates: Sequence[Config] = ()
+    ) -> Sequence[Timing]:
+        """The runs, and a failure for each config that gave a wrong result on such a problem."""
+        return runs
+
+    def timings(self, problem: Problem, candidates: Sequence[Config] = ()) -> Sequence[Timing]:
+        return self.with_denied(problem, self.runs(problem), candidates)
+
+    def timed_m(self, largest: Problem, least_m: int) -> Collection[int]:
+        """The values of m at which a problem may have timings."""
+        return ()
+
+
+class Engine:
+    """Threads may share one. A subclass that knows more overrides the methods at the end."""
+
+    def run(self, request: Request[R]) -> R | Created[R] | Future[R]:
+        """The request must have been checked."""
+        answer: R = getattr(self, request.operation)(request)
+        return answer
+
+    def rank(self, request: queries.RankRequest) -> Ranking:
+        problem, evidence = as_problem(request.problem), self.evidence(request.gpu, request)
+        if request.candidates is None:
+            timings = evidence.timings(problem)
+            return model.rank(problem, **evidence.arguments(), timings=timings, count=request.count)
+
+        def rank(sound: list[Config]) -> Ranking:
+            timings = evidence.timings(problem, sound)
+            return model.rank(problem, **evidence.arguments(), timings=timings, candidates=sound)
+
+        request.options().check_for_candidates()
+        return rank_candidates(request.candidates, rank)
+
+    def estimate(self, request: queries.EstimateRequest) -> Estimate:
+        evidence = self.evidence(request.gpu, request)
+        problem, config = evidence.settle(as_problem(request.problem)), as_config(request.config)
+        timings = applicable(problem, evidence.gpu, evidence.backend, evidence.runs(problem))
+        return model.estimate(problem, **evidence.arguments(), timings=timings, config=config)
+
+    def rank_workload(self, request: queries.RankWorkloadRequest) -> Workload:
+        items, evidence = as_workload(request.problems), self.evidence(request.gpu, request)
+        return workloads.rank_workload(
+            items, **evidence.arguments(), timings_of=evidence.timings, count=request.count
+        )
+
+    def cover_range(self, request: queries.CoverRangeRequest) -> RangeCover:
+        span, evidence = request.span(), self.evidence(request.gpu, request)
+        largest = evidence.settle(span.at(span.values[-1]))
+        return workloads.cover_range(
+            replace(span, fields={**span.fields, "fast_accum": largest.fast_accum}),
+            **evidence.arguments(),
+            maybe_timed=evidence.timed_m(largest, span.values[0]),
+            timings_of=evidence.timings,
+            failures_of=evidence.with_denied,
+        )
+
+    def sweep(self, request: queries.SweepRequest) -> Sweep:
+        grid, evidence = request.grid(), self.evidence(request.gpu, request)
+        return sweeps.sweep(grid, **evidence.arguments(), timings_of=evidence.timings)
+
+    def find_paddings(self, request: queries.FindPaddingsRequest) -> Paddings:
+        problem, evidence = as_problem(request.problem), self.evidence(request.gpu, request)
+        return paddings.find_paddings(problem, **evidence.arguments(), timings_of=evidence.timings)
+
+    def discovery_set(
+        self, request: queries.DiscoverySetRequest, among: Sequence[Problem] | None = None
+    ) -> list[DiscoveryEntry]:
+        gpu, defined = self.find_gpu(request.gpu), self.find_backend(request.backend)
+        backend, calibration = constrain(defined), self.served(gpu, defined)
+        precision, layout = request.precision, str(parse_layout(request.layout))
+        if (options := options_of(backend)) is not NO_OPTIONS:
+            probes = among or [Problem(*shape, 1, precision, layout) for shape in _PROBE_SHAPES]
+            _require_a_config(probes, gpu, backend, calibration)
+        known = self.timed_problems(gpu, defined, precision, layout)
+        entries = model.discovery_set(
+            *(gpu, backend, calibration),
+            precision=precision,
+            layout=layout,
+            count=request.count,
+            known=known,
+            among=among,
+        )
+        return [DiscoveryEntry(options.settle(entry.problem), entry.config) for entry in entries]
+
+    def accuracy(self, request: queries.AccuracyRequest) -> Accuracy:
+        return self._accuracy(self.find_gpu(request.gpu), self.find_backend(request.backend))
+
+    def list_accuracy(self, request: queries.ListAccuracyRequest) -> AccuracyList:
+        backend = self.find_backend(request.backend)
+        details = (self._accuracy(gpu, backend) for gpu in self.all_gpus())
+        return AccuracyList(backend.name, tuple(map(accuracy.summary, details)))
+
+    def gpus(self, _: GpusRequest) -> tuple[Gpu, ...]:
+        return self.all_gpus()
+
+    def read_shapes(self, request: ReadShapesRequest) -> shapes.ShapeList:
+        max_bytes = shapes.MAX_SENT_TRACE_BYTES if request.caller.name else shapes.MAX_TRACE_BYTES
+        return read_shapes(request.content, request.facts(), max_bytes)
+
+    def _accuracy(self, gpu: Gpu, backend: Backend) -> Accuracy:
+        served = self.served(gpu, backend)
+        return accuracy.accuracy(gpu, backend, served, self.scorecard(gpu, backend, served))
+
+    def evidence(self, gpu: Gpu | str | int, query: queries.Query[Any]) -> Evidence:
+        options = query.options()
+        device, backend = self.find_gpu(gpu), self.find_backend(query.backend)
+        if options.has(TUNE_THE_MODEL):
+            raise InputError(
+                "flags", f"{TUNE_THE_MODEL} needs stored timings; ask a server, or leave it out"
+            )
+        calibration = self.served(device, backend)
+        if query.revision not in (None, calibration.revision):
+            raise InputError(
+                "revision",
+                f"{shown(query.revision)} is not the shipped one, {calibration.revision}; omit it, "
+                "or ask the server or the database that holds it",
+            )
+        return Evidence(device, constrain(backend, options), calibration, query.method, query.cache)
+
+    def find_gpu(self, gpu: Gpu | str | int) -> Gpu:
+        return find_gpu(gpu)
+
+    def all_gpus(self) -> tuple[Gpu, ...]:
+        return list_gpus()
+
+    def find_backend(self, name: str) -> Backend:
+        return find_backend(name)
+
+    def served(self, gpu: Gpu, backend: Backend) -> model.Calibration:
+        return model.shipped_calibration(gpu, backend)
+
+    def scorecard(self, gpu: Gpu, backend: Backend, served: model.Calibration) -> Scorecard | None:
+        """That of a refit."""
+        return None
+
+    def timed_problems(
+        self, gpu: Gpu, backend: Backend, precision: str, layout: str
+    ) -> Collection[Problem]:
+        return ()
+
+
+def _require_a_config(
+    problems: Sequence[Problem], gpu: Gpu, backend: Backend, calibration: model.Calibration
+) -> None:
+    """Or else a discovery set would try thousands of shapes, and then blame its count."""
+    errors = []
+    for problem in problems:
+        try:
+            model.rank(problem, gpu, backend, calibration, count=1)
+        except InputError as error:
+            errors.append(error)
+        else:
+            return
+    raise errors[0]

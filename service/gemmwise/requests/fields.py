@@ -1,0 +1,140 @@
+"""The fields that many requests have."""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Annotated, Any, TypeVar
+
+from gemmwise.formats.headings import checked_columns
+from gemmwise.formats.triton_knobs import parse_names
+from gemmwise.formats.typed import parse_counts, read_flag, read_size
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.requests.base import Field
+from gemmwise.types import checks, options
+from gemmwise.types.arguments import ProblemLike, as_problem
+from gemmwise.types.errors import InputError
+from gemmwise.types.jobs import MAX_ID
+from gemmwise.types.layout import parse_layout
+from gemmwise.types.precision import parse_precision
+from gemmwise.types.shapes import MAX_TOKEN_COUNTS, token_counts
+from gemmwise.types.timing import CACHE_STATES, METHODS
+from gemmwise.types.workloads import WorkloadItem, as_workload
+
+T = TypeVar("T")
+
+
+def whole(doc: str | None = None, low: int = 1, high: int = checks.MAX_SIZE) -> Field:
+    def read(name: str, value: object) -> int:
+        number = read_size(name, value) if isinstance(value, str) else value
+        return checks.whole_number(name, number, low, high)
+
+    return Field(read, doc, {"minimum": low} | ({"maximum": high} if high < MAX_ID else {}))
+
+
+def choice(names: Collection[str], doc: str) -> Field:
+    return Field(lambda name, value: checks.one_of(name, value, names), doc, {"enum": list(names)})
+
+
+def flag(doc: str) -> Field:
+    def read(name: str, value: object) -> bool:
+        return read_flag(name, value) if isinstance(value, str) else checks.flag(name, value)
+
+    return Field(read, doc)
+
+
+def text(doc: str | None = None, limit: int = 255) -> Field:
+    return Field(lambda name, value: checks.printable(name, value, limit), doc)
+
+
+def as_text(value: Any) -> Any:
+    """Versions are often sent as numbers."""
+    return json.dumps(value) if isinstance(value, int | float) else value
+
+
+def version(doc: str) -> Field:
+    return Field(lambda name, value: checks.printable(name, as_text(value)), doc)
+
+
+def pairs(check: Callable[[Any], Mapping[str, str]], doc: str) -> Field:
+    """A mapping in Python, and `a=b,c=d` in a query."""
+    return Field(
+        lambda name, value: check(parse_names(name, value) if isinstance(value, str) else value),
+        doc,
+        write=lambda mapping: ",".join(map("=".join, mapping.items())),
+    )
+
+
+def within(parent: str, read: Callable[[Any], T], value: object) -> T:
+    """Read a nested object, locating its errors as `problem.m` or `timings[3].config`."""
+    try:
+        return read(value)
+    except InputError as error:
+        if error.field in (parent, "timing", "skippedproblem"):
+            raise type(error)(parent, error.reason) from None
+        raise error.within(parent) from None
+
+
+def _option(shape: str) -> Field:
+    def read(name: str, value: object) -> Any:
+        return options.as_options(**{name: value}).to_dict().get(name)
+
+    return Field(read, shape=shape)
+
+
+GPU = Field(
+    doc="A name from `/v1/gpus`, a CUDA device name or a short form. Letter case does not matter.",
+    schema={"examples": ["h100"]},
+    shape="GpuName",
+    write=lambda gpu: gpu.name if isinstance(gpu, Gpu) else gpu,
+)
+BACKEND = Field(doc="Whose kernels: a name from `/v1/backends`.", schema={"examples": ["triton"]})
+PRECISION = Field(
+    lambda _, value: str(parse_precision(value)),
+    "A dtype (`bf16`, `fp8`) or its letters (`TST`).",
+    {"examples": ["bf16"]},
+)
+LAYOUT = Field(
+    lambda _, value: str(parse_layout(value)),
+    "`TN` is `x @ w.T`; `TT` is `a @ b`. Add `_COL_MAJOR` for a column-major output.",
+    {"examples": ["TN"]},
+)
+
+AGpu = Annotated[Gpu | str | int, GPU]
+Backend = Annotated[str, BACKEND]
+Precision = Annotated[str, PRECISION]
+Layout = Annotated[str, LAYOUT]
+Method = Annotated[str, choice(METHODS, "How times are taken.")]
+Cache = Annotated[str, choice(CACHE_STATES, "The state of the L2 cache at each run.")]
+Offset = Annotated[int, whole("How many to skip.", 0, MAX_ID)]
+AProblem = Annotated[ProblemLike, Field(lambda _, value: as_problem(value), shape="Problem")]
+Problems = Annotated[
+    Iterable[WorkloadItem],
+    Field(
+        lambda _, items: as_workload(items),
+        shape="Problems",
+        write=lambda items: [{"problem": each.to_dict(), "repeat": n} for each, n in items],
+    ),
+]
+Properties = Annotated[options.PropertiesLike, _option("Properties")]
+Flags = Annotated[options.FlagsLike, _option("Flags")]
+Constraints = Annotated[options.ConstraintsLike, _option("Constraints")]
+
+Tokens = Annotated[
+    Iterable[int],
+    Field(
+        lambda name, n: token_counts(parse_counts(name, n) if isinstance(n, str) else n),
+        f"For a model: up to {MAX_TOKEN_COUNTS} counts of tokens in a forward pass.",
+        {"examples": ["1,512"]},
+        write=lambda counts: ",".join(map(str, counts)),
+    ),
+]
+TensorParallel = Annotated[int, whole("For a model: how many GPUs share each layer.")]
+Columns = Annotated[
+    Mapping[str, str],
+    pairs(checked_columns, "For a table: what its headings mean, as in `B=batch,type=ignore`."),
+]
+Key = Annotated[str, Field(doc="For Triton's autotuner: what its key holds, as in `m,n,k`.")]
+
+EXAMPLE_PROBLEM = {"m": 4096, "n": 4096, "k": 4096, "precision": "bf16"}
+EXAMPLE_CONFIG = {
+    "kernel": "tma", "tile_m": 128, "tile_n": 256, "tile_k": 64, "stages": 3, "warps": 8,
+}  # fmt: skip

@@ -1,0 +1,108 @@
+"""Requests whose body is a file."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, BinaryIO, ClassVar
+
+from gemmwise.formats.shapes import Content
+from gemmwise.formats.source import PER_SECOND, Facts
+from gemmwise.formats.triton_knobs import checked_names
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.requests import fields
+from gemmwise.requests.base import Field, R, Request, Route
+from gemmwise.types import shapes
+from gemmwise.types.reports import ImportReport
+
+
+@dataclass(kw_only=True)
+class FileRequest(Request[R]):
+    precision: fields.Precision | None = None
+    layout: fields.Layout | None = None
+    tokens: fields.Tokens | None = None
+    tensor_parallel: fields.TensorParallel = 1
+    columns: fields.Columns | None = None
+    key: fields.Key | None = None
+
+    content_type: ClassVar[str] = "application/octet-stream"
+    max_bytes: ClassVar[int]
+    """Of what is sent to a server."""
+    file_field: ClassVar[str]
+    """What errors call the file."""
+    file_doc: ClassVar[str]
+    file_example: ClassVar[str]
+
+    def file(self) -> Content | BinaryIO:
+        raise NotImplementedError
+
+    def facts(self) -> Facts:
+        given = self.values()
+        if given.get("gpu") is not None:
+            given["gpu"] = str(fields.GPU.write(given["gpu"]))
+        return Facts(**given)
+
+
+@dataclass
+class ReadShapesRequest(FileRequest[shapes.ShapeList]):
+    """The GEMMs in a typed shape, a table, a log, a TunableOp file, a `torch.profiler` trace,
+    CUTLASS's files or a Hugging Face `config.json`. In Python, give a file's bytes or its `Path`.
+
+    `precision` and `layout` apply where it gives none, and are otherwise bf16 and TN. For a model
+    they outrank its own, and `tokens` and `tensor_parallel` apply.
+    """
+
+    content: Content | BinaryIO
+
+    routes = (Route("POST", "/v1/shapes", "read", "analyse", name="list_shapes"),)
+    max_bytes = shapes.MAX_SENT_BYTES
+    file_field = "shapes"
+    file_doc = (
+        f"At most {shapes.MAX_BYTES >> 20} MiB, {shapes.MAX_ROWS:,} rows and "
+        f"{shapes.MAX_ENTRIES:,} distinct ones. A trace or a log may have {max_bytes >> 20} MiB, "
+        f"and unpack to {shapes.MAX_SENT_TRACE_BYTES >> 30} GiB."
+    )
+    file_example = "layer,m,n,k,repeat\nqkv,16,6144,4096,32\n"
+
+    def file(self) -> Content | BinaryIO:
+        return self.content
+
+
+@dataclass
+class ImportFileRequest(FileRequest[ImportReport]):
+    """Commit a file's timings, or list its shapes. Bad rows are skipped, and none is stored twice.
+
+    The format is recognised from the content. The other fields supply only what the file lacks.
+    """
+
+    path: str | os.PathLike[str] | BinaryIO
+    gpu: Annotated[
+        Gpu | str | int | None, fields.GPU.about("Checked against any GPU that the file names.")
+    ] = None
+    _: KW_ONLY
+    backend: Annotated[str | None, Field(doc="Whose kernels were timed.")] = None
+    bias: Annotated[bool | None, fields.flag("Whether a log's addmm added a row or a matrix.")] = (
+        None
+    )
+    unit: Annotated[str | None, fields.choice(PER_SECOND, "Of a table's times.")] = None
+    method: fields.Method | None = None
+    cache: fields.Cache | None = None
+    kernel: Annotated[str | None, Field(doc="The kernel's family, such as `tiled`.")] = None
+    names: Annotated[
+        Mapping[str, str] | None,
+        fields.pairs(checked_names, "Unusual names of knobs: `tile_m=ROWS,...`."),
+    ] = None
+
+    wait_s = math.inf
+    routes = (Route("POST", "/v1/imports", "write", "learn", errors=(409,)),)
+    max_bytes = 2**31
+    file_field = "body"
+    file_doc = f"At most {max_bytes >> 20:,} MiB, as sent and unpacked."
+    file_example = (
+        "m,n,k,precision,layout,kernel,tile_m,tile_n,tile_k,stages,warps,runtime_us\n"
+        "4096,4096,4096,bf16,TN,tma,128,256,64,3,8,190\n"
+    )
+
+    def file(self) -> Content | BinaryIO:
+        return Path(self.path) if isinstance(self.path, str) else self.path

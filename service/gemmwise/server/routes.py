@@ -1,0 +1,124 @@
+"""The `/v1` routes: each reads a request, has the engine run it, and sends the answer."""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import AsyncIterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from fastapi import FastAPI, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from gemmwise.backends.constrained.budget import search_budget
+from gemmwise.engine.stored import StoreEngine
+from gemmwise.requests import REQUESTS, base
+from gemmwise.requests.files import FileRequest, ImportFileRequest
+from gemmwise.requests.jobs import JobRequest
+from gemmwise.requests.queries import RankRequest
+from gemmwise.requests.timings import BatchRequest, CommitRequest
+from gemmwise.server import limits
+from gemmwise.server.access import caller_of
+from gemmwise.server.bodies import body_chunks
+from gemmwise.server.errors import Json
+from gemmwise.server.openapi import documentation
+from gemmwise.server.reading import Reader
+from gemmwise.types.checks import printable
+
+_READ_AT_ONCE_BYTES = 4096
+"""A hop to a thread costs a good part of a usual answer, so a small body takes none."""
+_POLL_S = 0.2
+
+
+def add_to(app: FastAPI) -> None:
+    for endpoint in _endpoints():
+        route = endpoint.reader.route
+        if (route.method, route.path) == ("GET", "/v1/configs"):
+            # Shadows the documented route, to spare the commonest request FastAPI's own work.
+            app.add_route(route.path, endpoint.answer, ["GET"], include_in_schema=False)
+        app.add_api_route(
+            route.path, endpoint.answer, methods=[route.method], **documentation(endpoint.reader)
+        )
+
+
+@functools.cache
+def _endpoints() -> list["_Endpoint"]:
+    return [_Endpoint(Reader(kind, route)) for kind in REQUESTS for route in kind.routes]
+
+
+@dataclass(frozen=True)
+class _Endpoint:
+    reader: Reader
+
+    async def answer(self, http: Request) -> Response:
+        engine: StoreEngine = http.app.state.engine
+        if self.reader.kind is ImportFileRequest:
+            self._read(http, b"")  # A bad query is refused before a large file is sent.
+        async with self._body(http) as body:
+            if isinstance(body, bytes) and len(body) <= _READ_AT_ONCE_BYTES:
+                request = self._read(http, body)
+            else:
+                request = await run_in_threadpool(self._read, http, body)
+            if isinstance(request, RankRequest) and (quick := engine.rank_if_quick(request)):
+                return Json(quick)
+            if isinstance(request, JobRequest):
+                await _wait_for_job(http, engine, request)
+            answer = await run_in_threadpool(self._run, engine, request)
+        if isinstance(answer, Future):
+            # Others may share it, so a client that gives up must not cancel it.
+            return Json(await asyncio.shield(asyncio.wrap_future(answer)))
+        return answer
+
+    @contextlib.asynccontextmanager
+    async def _body(self, http: Request) -> AsyncIterator[bytes | BinaryIO]:
+        kind, max_bytes, content_type = (
+            self.reader.kind,
+            limits.MAX_QUESTION_BYTES,
+            "application/json",
+        )
+        if issubclass(kind, BatchRequest):
+            max_bytes = limits.MAX_COMMIT_BYTES
+        elif issubclass(kind, FileRequest):
+            max_bytes, content_type = kind.max_bytes, kind.content_type
+        elif not self.reader.body.model_fields:
+            yield b""
+            return
+        if kind is ImportFileRequest:
+            async with http.app.state.spool.file(http, max_bytes, content_type) as file:
+                yield file
+        else:
+            insisted = None if self.reader.route.scope == "read" else content_type
+            yield b"".join([chunk async for chunk in body_chunks(http, max_bytes, insisted)])
+
+    def _read(self, http: Request, body: bytes | BinaryIO) -> base.Request[Any]:
+        request = self.reader.read(http.path_params, http.query_params.multi_items(), body)
+        request.caller = caller_of(http)
+        if isinstance(request, CommitRequest):
+            request.idempotency_key = key = http.headers.get("idempotency-key")
+            if key is not None:
+                printable("Idempotency-Key", key, limits.MAX_IDEMPOTENCY_KEY)
+        return request
+
+    def _run(self, engine: StoreEngine, request: base.Request[Any]) -> Response | Future[Any]:
+        route, field = self.reader.route, request.size_field
+        with search_budget(field) if field else contextlib.nullcontext():
+            answer = engine.run(request)
+        if isinstance(answer, Future):
+            return answer
+        if isinstance(answer, base.Created):
+            return Json(answer.answer, 201)
+        if answer is None:
+            return Response(status_code=204)
+        is_queued = type(answer) is route.also.get(202)
+        return Json({route.key: answer} if route.key else answer, 202 if is_queued else 200)
+
+
+async def _wait_for_job(http: Request, engine: StoreEngine, request: JobRequest) -> None:
+    deadline = time.monotonic() + request.wait
+    while (left_s := deadline - time.monotonic()) > 0 and not await http.is_disconnected():
+        # Another server may end it, so only the database can tell.
+        if (await run_in_threadpool(engine.job, request)).ended_at:
+            return
+        await asyncio.sleep(min(_POLL_S, left_s))

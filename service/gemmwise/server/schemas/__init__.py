@@ -1,1 +1,0 @@
-"""The names, defaults and documentation of everything that a request carries."""
