@@ -148,7 +148,7 @@ def _score_shape(
     is_sample = bool(np.mean(tried) < _WHOLE_SPACE_SHARE)
     answer = timed if is_sample else ranked(calibration, count=_PICKS)
     by_physics = ranked(physics, count=_PICKS, candidates=list(times) if is_sample else None)
-    picks = [entry for entry in answer.configs if entry.config in times]
+    picks = [entry for entry in answer.configs if entry.config in times] or list(timed.configs)
     efficiencies = [best_s / times[entry.config] for entry in picks]
     first_s = times[picks[0].config]
     contenders = [e for e in timed.configs if times[e.config] <= CONTENDER_RATIO * best_s]

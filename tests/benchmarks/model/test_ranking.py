@@ -6,6 +6,7 @@ import pytest
 from rich.console import Console
 
 from gemmwise import InputError, Problem
+from gemmwise.backends.custom import CustomBackend
 from gemmwise.formats.timings_file import write_timings
 from gemmwise.model import Calibration, rank
 from tests.benchmarks.model import holdout
@@ -88,6 +89,8 @@ def test_a_sweep_of_other_kernels_is_refused(invented, tmp_path):
 
 def test_learning_benchmarks_show_what_was_learned(invented):
     sweep = invented(PROBLEMS, None, lambda _, config: 1 if config.kernel == "persistent" else 4)
+    # For a built-in backend, an upload so far from the model would be left out as suspect.
+    sweep = dataclasses.replace(sweep, backend=CustomBackend("custom", sweep.backend))
     bare = Calibration.unfitted(sweep.gpu, sweep.backend)
     for report in (benchmark_half(sweep, bare), benchmark_few_shapes(sweep, bare, 8, draws=1)):
         *_, before, after = (each.figures.top1 for each in report.classes)
