@@ -4,7 +4,7 @@ import os
 from typing import Literal
 
 from gemmwise.integrations.inductor import installing
-from gemmwise.integrations.inductor.guide import Guide
+from gemmwise.integrations.inductor.policy import Policy
 from gemmwise.integrations.ranker import DEFAULT_TIMEOUT_S
 
 __all__ = ["disable", "enable"]
@@ -31,11 +31,11 @@ def enable(
 
     Bad arguments raise `InputError`. Whatever goes wrong later costs a warning, not the compile.
     """
-    guide = Guide(
+    policy = Policy(
         top_k, mode=mode, tma=tma, url=url, token=token, revision=revision, method=method,
         table=table, timeout_s=timeout_s, report=report,
     )  # fmt: skip
-    installing.install(guide)
+    installing.install(policy)
 
 
 def disable() -> None:

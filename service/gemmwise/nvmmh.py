@@ -21,8 +21,10 @@ from gemmwise.integrations.nvmmh.enums import (
     boolsToNvMatmulHeuristicsLayout,
     layoutToStr,
 )
-from gemmwise.integrations.nvmmh.extended import NvMatmulHeuristicsInterfaceEx
-from gemmwise.integrations.nvmmh.interface import NvMatmulHeuristicsInterface
+from gemmwise.integrations.nvmmh.interface import (
+    NvMatmulHeuristicsInterface,
+    NvMatmulHeuristicsInterfaceEx,
+)
 from gemmwise.integrations.nvmmh.structs import GemmConfig, MatmulProblem
 
 __all__ = [

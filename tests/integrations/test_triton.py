@@ -180,7 +180,7 @@ def test_configs_that_it_cannot_tell_apart_take_one_place(tune, matmuls, idle):
         ({"problem": lambda args: 3}, None, "must be or return a Problem"),
         ({"problem": {"dtype": "bf16"}}, None, "has no field 'dtype'"),
         ({}, "autotuner.Tuning.implied", "cannot prune (TypeError"),
-        ({}, "reading.read_body", "cannot prune (TypeError"),
+        ({}, "launch.read_body", "cannot prune (TypeError"),
     ],
 )
 def test_nothing_that_goes_wrong_fails_a_launch(kept, monkeypatch, caplog, options, broken, cause):

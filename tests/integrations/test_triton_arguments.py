@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from gemmwise import InputError, Problem
 from gemmwise.integrations.triton.arguments import Arguments, described, kernel_of
 from gemmwise.integrations.triton.body import Body
-from gemmwise.integrations.triton.knobs import config_of, unnamed_knobs
+from gemmwise.integrations.triton.launch import config_of, unnamed_knobs
 
 M, N, K = 48, 256, 4128
 

@@ -45,7 +45,7 @@ def test_the_driver_names_the_device(monkeypatch):
 def test_the_driver_and_torch_name_the_same_device():
     import torch
 
-    from gemmwise.integrations.triton.device import current_gpu
+    from gemmwise.integrations.triton.autotuner import current_gpu
 
     if not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")

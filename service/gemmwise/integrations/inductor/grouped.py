@@ -5,9 +5,8 @@ from typing import Any
 
 import gemmwise
 from gemmwise.integrations.inductor import pinning
-from gemmwise.integrations.inductor.guide import Guide
-from gemmwise.integrations.inductor.problems import operand_of
-from gemmwise.integrations.inductor.steering import gpu_of
+from gemmwise.integrations.inductor.policy import Policy
+from gemmwise.integrations.inductor.problems import gpu_of, operand_of
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
 from gemmwise.types.tensors import Operand, problem_of
@@ -19,20 +18,20 @@ def is_grouped(choices: list[Any]) -> bool:
     return any(map(_is_template, choices))
 
 
-def narrowed(guide: Guide, choices: list[Any]) -> list[Any] | None:
+def narrowed(policy: Policy, choices: list[Any]) -> list[Any] | None:
     """Ranked as our own persistent kernel, which works the same way."""
     if not (gpu := gpu_of(choices[0].layout.device)):
         return None
-    if guide.pins and (vendor := pinning.vendor_among(choices)):
+    if policy.pins and (vendor := pinning.vendor_among(choices)):
         return vendor
     templates = [choice for choice in choices if _is_template(choice)]
     ranking = gemmwise.rank(_problem(templates[0]), gpu, candidates=map(_config, templates))
     best = [templates[entry.index or 0] for entry in ranking.configs]
     if not best:
         return None
-    if guide.pins:
+    if policy.pins:
         return best[:1]
-    return [choice for choice in choices if not _is_template(choice)] + best[: guide.wide_top_k]
+    return [choice for choice in choices if not _is_template(choice)] + best[: policy.wide_top_k]
 
 
 def _is_template(choice: Any) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from torch._inductor import config
 from torch._inductor.choices import InductorChoices
@@ -14,13 +14,17 @@ from torch._inductor.runtime import compile_tasks
 from torch._inductor.select_algorithm import get_algorithm_selector_cache
 from torch._inductor.virtualized import V
 
-from gemmwise.integrations.inductor import feedback, grouped, native, padding, pinning
-from gemmwise.integrations.inductor.guide import Guide
-from gemmwise.integrations.inductor.shortlist import Shortlist, shortlist_for
-from gemmwise.integrations.inductor.steering import steered, visible_gpus
+from gemmwise.integrations.inductor import grouped, native, pinning
+from gemmwise.integrations.inductor.policy import Policy, warn_of_failure
+from gemmwise.integrations.inductor.problems import visible_gpus
+from gemmwise.integrations.inductor.shortlist import Shortlist, report_times, shortlist_for
+from gemmwise.integrations.notices import log
+from gemmwise.types.errors import InputError
+
+T = TypeVar("T")
 
 
-def attach(guide: Guide, undo: contextlib.ExitStack) -> None:
+def attach(policy: Policy, undo: contextlib.ExitStack) -> None:
     def replace(owner: Any, name: str, value: Any) -> None:
         undo.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)
@@ -30,7 +34,7 @@ def attach(guide: Guide, undo: contextlib.ExitStack) -> None:
         undo.callback(lambda: hooks.remove(hook) if hook in hooks else None)
 
     earlier = V.choices
-    replace(config, "inductor_choices_class", Factory(guide, config.inductor_choices_class))
+    replace(config, "inductor_choices_class", Factory(policy, config.inductor_choices_class))
     # A thread keeps its first handler for good, whatever the config says later.
     undo.callback(V.set_choices_handler, earlier)
     V.set_choices_handler(_with_steering(earlier))
@@ -42,15 +46,28 @@ def attach(guide: Guide, undo: contextlib.ExitStack) -> None:
 
     selector: Any = get_algorithm_selector_cache()
     register(selector.preprocessing_fns, functools.partial(_narrow, was_tuning))
-    if guide.reporter:
+    if policy.reporter:
         register(selector.feedback_saver_fns, _report)
-    if guide.pins:
+    if policy.pins:
         replace(pad_mm, "_should_pad", _padding_without_timing(pad_mm._should_pad))
     replace(
         TritonScheduling,
         "create_kernel_choices",
         _with_native_matmul(TritonScheduling.create_kernel_choices),
     )
+
+
+def _guarded(steer: Callable[[Policy], T | None]) -> T | None:
+    """What `steer` decides, or None to leave it to Inductor. No failure of ours fails a compile."""
+    # The graph cache's key reads this same setting, so the two always agree.
+    policy = getattr(config.inductor_choices_class, "gemmwise_policy", None)
+    try:
+        return steer(policy) if policy else None
+    except InputError as error:
+        log.info("Gemmwise leaves a GEMM to Inductor (%s)", error)
+    except Exception as error:  # No telling how a private interface may change.
+        warn_of_failure(error)
+    return None
 
 
 def _assemble_as_the_workers_do() -> None:
@@ -66,8 +83,8 @@ def _assemble_as_the_workers_do() -> None:
 class Factory:
     """The value of `inductor_choices_class`. It builds on the user's own, if there was one."""
 
-    def __init__(self, guide: Guide, earlier: Callable[[], Any] | None) -> None:
-        self.gemmwise_guide = guide
+    def __init__(self, policy: Policy, earlier: Callable[[], Any] | None) -> None:
+        self.gemmwise_policy = policy
         self._earlier = earlier or InductorChoices
         # Torch's repro scripts import a setting by this name, and so get the stock class.
         self.__name__ = InductorChoices.__name__
@@ -89,7 +106,7 @@ def _unpickled(earlier: Callable[[], Any], _key: str | None) -> Callable[[], Any
 
 
 def _cache_key() -> str | None:
-    return steered(lambda guide: guide.key(visible_gpus()))
+    return _guarded(lambda policy: policy.key(visible_gpus()))
 
 
 class _Steering(InductorChoices):
@@ -104,8 +121,8 @@ class _Steering(InductorChoices):
     ) -> Any:
         stock = super().get_template_configs
 
-        def steer(guide: Guide) -> Any:
-            shortlist = shortlist_for(guide, kernel_inputs, templates, op_name, kwarg_overrides)
+        def steer(policy: Policy) -> Any:
+            shortlist = shortlist_for(policy, kernel_inputs, templates, op_name, kwarg_overrides)
             if shortlist is None:
                 return None
             outer, self._shortlist = self._shortlist, shortlist
@@ -113,9 +130,9 @@ class _Steering(InductorChoices):
                 choices = stock(kernel_inputs, shortlist.templates, op_name, shortlist.overrides)
             finally:
                 self._shortlist = outer
-            return choices if shortlist.is_honoured_by(choices) else None
+            return choices if shortlist.is_kept_in(choices) else None
 
-        choices = steered(steer)
+        choices = _guarded(steer)
         if choices is None:
             return stock(kernel_inputs, templates, op_name, kwarg_overrides)
         return choices
@@ -138,7 +155,7 @@ def _with_steering(handler: Any) -> Any:
 
 def _for_other_threads(stock: Callable[..., Any]) -> Callable[..., Any]:
     def get_template_configs(handler: Any, *arguments: Any, **options: Any) -> Any:
-        if isinstance(handler, _Steering) or not steered(bool):
+        if isinstance(handler, _Steering) or not _guarded(bool):
             return stock(handler, *arguments, **options)
         V.set_choices_handler(_with_steering(handler))
         return V.choices.get_template_configs(*arguments, **options)
@@ -149,27 +166,27 @@ def _for_other_threads(stock: Callable[..., Any]) -> Callable[..., Any]:
 def _narrow(was_tuning: bool, choices: list[Any]) -> list[Any]:
     """Sees all of an operation's choices at once, before any is compiled."""
 
-    def steer(guide: Guide) -> list[Any] | None:
+    def steer(policy: Policy) -> list[Any] | None:
         if grouped.is_grouped(choices):
-            return grouped.narrowed(guide, choices)
+            return grouped.narrowed(policy, choices)
         if any(choice.name.startswith("convolution") for choice in choices):
             # The switch that tunes GEMMs tunes these too, which nobody asked of us.
             return None if was_tuning or config.max_autotune else pinning.vendor_among(choices)
-        kept = (guide.pins and pinning.narrowed(choices)) or choices
+        kept = (policy.pins and pinning.narrowed(choices)) or choices
         if len(kept) == 1 or config.deterministic:
             pinning.limit_fusion(kept)
         return kept
 
-    return steered(steer) or choices
+    return _guarded(steer) or choices
 
 
 def _report(timings: Any, *_: Any, **__: Any) -> None:
-    steered(lambda guide: feedback.report(guide, timings))
+    _guarded(lambda policy: report_times(policy, timings))
 
 
 def _padding_without_timing(stock: Callable[..., bool]) -> Callable[..., bool]:
     def should_pad(match: Any, mat1: Any, mat2: Any, *more: Any, **options: Any) -> bool:
-        answer = steered(lambda guide: padding.is_worthwhile(guide, mat1, mat2))
+        answer = _guarded(lambda policy: pinning.should_pad(policy, mat1, mat2))
         return stock(match, mat1, mat2, *more, **options) if answer is None else answer
 
     return should_pad
@@ -180,7 +197,7 @@ def _with_native_matmul(stock: Callable[..., list[Any]]) -> Callable[..., list[A
         def create(fixed: dict[str, Any]) -> Any:
             return stock(scheduling, features, args, kwargs | fixed)[0]
 
-        kernels = steered(lambda guide: native.kernels(guide, features, args, create))
+        kernels = _guarded(lambda policy: native.kernels(policy, features, args, create))
         return kernels or stock(scheduling, features, args, kwargs)
 
     return create_kernel_choices

@@ -3,13 +3,13 @@
 import contextlib
 
 from gemmwise.backends.inductor.releases import NEWEST_TESTED_TORCH, OLDEST_TORCH, release_of
-from gemmwise.integrations.inductor.guide import Guide
-from gemmwise.integrations.notices import log, warn_once
+from gemmwise.integrations.inductor.policy import Policy, warn_of_failure
+from gemmwise.integrations.notices import warn_once
 
 _undo = contextlib.ExitStack()
 
 
-def install(guide: Guide) -> None:
+def install(policy: Policy) -> None:
     uninstall()
     try:
         import torch
@@ -27,7 +27,7 @@ def install(guide: Guide) -> None:
             )
         from gemmwise.integrations.inductor import hooks
 
-        hooks.attach(guide, _undo)
+        hooks.attach(policy, _undo)
     except Exception as error:  # No telling how a private interface may change.
         uninstall()
         warn_of_failure(error)
@@ -35,8 +35,3 @@ def install(guide: Guide) -> None:
 
 def uninstall() -> None:
     _undo.close()
-
-
-def warn_of_failure(error: Exception) -> None:
-    log.debug("A hook into Inductor failed", exc_info=error)
-    warn_once("torch", f"cannot steer Inductor ({error!r}), so it tunes as usual.")

@@ -11,9 +11,8 @@ from torch._inductor import config as inductor_config
 from torch._inductor.codegen.triton import FixedTritonConfig
 from torch._inductor.virtualized import V
 
-from gemmwise.integrations.inductor.guide import Guide
-from gemmwise.integrations.inductor.problems import allows_tf32, hinted
-from gemmwise.integrations.inductor.steering import gpu_of
+from gemmwise.integrations.inductor.policy import Policy
+from gemmwise.integrations.inductor.problems import allows_tf32, gpu_of, hinted
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
 from gemmwise.types.tensors import precision_of
@@ -23,13 +22,13 @@ _MOST_BLOCK_ELEMENTS = 2**20
 
 
 def kernels(
-    guide: Guide, features: Any, arguments: Any, create: Callable[[dict[str, Any]], Any]
+    policy: Policy, features: Any, arguments: Any, create: Callable[[dict[str, Any]], Any]
 ) -> list[Any] | None:
     if not (inductor_config.triton.native_matmul and (dots := _dots(features))):
         return None
     if len(dots) > 1 or not (gpu := gpu_of(dots[0].get_device())):
         return None
-    if not _may_fix_config(guide, features):
+    if not _may_fix_config(policy, features):
         return None
     sizes = dict(zip(arguments[0], hinted(list(arguments[0].values())), strict=True))
     operand = dots[0].node.data.src_dtype
@@ -51,14 +50,14 @@ def kernels(
             and narrow * wide * config.tile_k <= _MOST_BLOCK_ELEMENTS
         )
 
-    ranking = guide.ranking(problem, gpu, is_usable, count=guide.wide_top_k)
+    ranking = policy.ranking(problem, gpu, is_usable, count=policy.wide_top_k)
     made = [create(_fixed(entry.config, batch_axis)) for entry in ranking.configs]
     for rival in made[1:]:
         rival.must_keep_buffers = made[0].must_keep_buffers
     return made
 
 
-def _may_fix_config(guide: Guide, features: Any) -> bool:
+def _may_fix_config(policy: Policy, features: Any) -> bool:
     # Torch 2.16 can fuse a reduction over the result's rows, which is wrong in a narrower tile.
     schedule = features.node_schedule
     if len(getattr(features, "indexing_node_schedule", schedule)) > len(schedule):
@@ -67,7 +66,7 @@ def _may_fix_config(guide: Guide, features: Any) -> bool:
     if getattr(inductor_config, "batch_invariant", False):
         return False
     # Rivals are timed on their first run, and only by the Python wrapper.
-    return guide.pins or not (V.graph.cpp_wrapper or inductor_config.deterministic)
+    return policy.pins or not (V.graph.cpp_wrapper or inductor_config.deterministic)
 
 
 def _dots(features: Any) -> list[Any]:

@@ -1,10 +1,14 @@
-"""Inductor's nodes as problems."""
+"""Inductor's nodes as problems, and its devices as GPUs."""
 
+import functools
 from typing import Any, NamedTuple
 
 import torch
 from torch._inductor.virtualized import V
 
+from gemmwise.hardware.detection import detected_gpu
+from gemmwise.hardware.gpus import Gpu
+from gemmwise.integrations.notices import warn_once
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
 from gemmwise.types.tensors import Operand, problem_of
@@ -13,13 +17,13 @@ OPERATIONS = ("mm", "addmm", "bmm", "baddbmm", "int_mm", "scaled_mm")
 _ALIGNMENT_BYTES = 16
 
 
-class Posed(NamedTuple):
+class Gemm(NamedTuple):
     problem: Problem
     is_exact: bool
     """False where the problem only resembles the operation: its sizes may vary, for one."""
 
 
-def posed_by(inputs: Any, operation: str, tf32: bool, fast_accum: bool, hint: int | None) -> Posed:
+def gemm_of(inputs: Any, operation: str, tf32: bool, fast_accum: bool, hint: int | None) -> Gemm:
     """`hint` stands in for dynamic sizes, which are otherwise as first seen."""
     nodes, (a, b) = inputs.nodes(), inputs.mat1mat2()
     fields: dict[str, Any] = {}
@@ -42,7 +46,7 @@ def posed_by(inputs: Any, operation: str, tf32: bool, fast_accum: bool, hint: in
         and _has_dense_batches(second, problem.b.ld * problem.b.strided_extent)
         and (problem.precision != "SSS" or not allows_tf32())
     )
-    return Posed(problem, is_exact)
+    return Gemm(problem, is_exact)
 
 
 def operand_of(node: Any, hint: int | None = None) -> Operand:
@@ -81,3 +85,24 @@ def allows_tf32() -> bool:
 
 def _has_dense_batches(operand: Operand, elements: int) -> bool:
     return len(operand.sizes) < 3 or operand.sizes[0] == 1 or operand.strides[0] == elements
+
+
+def gpu_of(device: Any) -> Gpu | None:
+    if device is None or device.type != "cuda":
+        return None
+    return _gpu_at(torch.cuda.current_device() if device.index is None else device.index)
+
+
+def visible_gpus() -> list[Gpu]:
+    return [gpu for index in range(torch.cuda.device_count()) if (gpu := _gpu_at(index))]
+
+
+@functools.cache
+def _gpu_at(index: int) -> Gpu | None:
+    try:
+        if torch.version.hip:
+            raise InputError("gpu", "only NVIDIA's are modelled")
+        return detected_gpu(torch.cuda.get_device_properties(index))
+    except InputError as error:
+        warn_once("gpu", f"{error}. Inductor tunes as usual there.")
+        return None

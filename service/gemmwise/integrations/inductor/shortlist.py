@@ -1,7 +1,8 @@
 """The few configs that take the place of Inductor's list for one operation."""
 
 import functools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,19 +13,20 @@ from torch._inductor.utils import use_aten_gemm_kernels
 from gemmwise.backends.inductor.releases import batch_obstacle, release_of
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.inductor import templates as known
-from gemmwise.integrations.inductor.guide import Guide
-from gemmwise.integrations.inductor.problems import OPERATIONS, Posed, posed_by
-from gemmwise.integrations.inductor.steering import gpu_of
+from gemmwise.integrations.inductor.policy import BACKEND, Policy
+from gemmwise.integrations.inductor.problems import OPERATIONS, Gemm, gemm_of, gpu_of
 from gemmwise.integrations.notices import log
+from gemmwise.integrations.reporting import toolchain
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.rankings import Ranking
+from gemmwise.types.timing import Conditions, Timing, TimingBatch
 
 _NOTE = "gemmwise"
 
 
 class Pick(NamedTuple):
-    posed: Posed
+    gemm: Gemm
     gpu: Gpu
     config: Config
     hint: int | None
@@ -63,13 +65,13 @@ class Shortlist:
                 choice.annotations[_NOTE] = pick
                 yield choice
 
-    def is_honoured_by(self, choices: list[Any]) -> bool:
+    def is_kept_in(self, choices: list[Any]) -> bool:
         """Inductor can refuse a config, and may have refused them all."""
         return not self.picks or any(map(pick_of, choices))
 
 
 def shortlist_for(
-    guide: Guide, inputs: Any, templates: list[Any], operation: str, overrides: Any
+    policy: Policy, inputs: Any, templates: list[Any], operation: str, overrides: Any
 ) -> Shortlist | None:
     usable = known.offered(templates)
     if operation not in OPERATIONS or "tiled" not in usable or not (gpu := gpu_of(inputs.device())):
@@ -78,14 +80,14 @@ def shortlist_for(
     tiled_overrides = overrides.get(usable["tiled"].uid, {})
     tf32 = known.uses_tf32(inputs, usable["tiled"], operation)
     fast_accum = bool(tiled_overrides.get("USE_FAST_ACCUM", True))
-    hints = [None] if guide.pins else [None, *inductor_config.multi_kernel_hints]
-    problems = {hint: posed_by(inputs, operation, tf32, fast_accum, hint) for hint in hints}
+    hints = [None] if policy.pins else [None, *inductor_config.multi_kernel_hints]
+    problems = {hint: gemm_of(inputs, operation, tf32, fast_accum, hint) for hint in hints}
 
     if obstacle := batch_obstacle(problems[None].problem.batch, release_of(torch.__version__)):
         raise InputError("batch", obstacle)
 
     usable.pop("persistent", None)
-    if guide.tma and (template := known.persistent_template(inputs, problems[None].problem, gpu)):
+    if policy.tma and (template := known.persistent_template(inputs, problems[None].problem, gpu)):
         usable["persistent"] = template
         if operation == "scaled_mm":
             overrides[template.uid] = tiled_overrides | known.scale_recipes(inputs)
@@ -107,20 +109,44 @@ def shortlist_for(
         return params_of(hint, config) is not None
 
     picks: list[Pick] = []
-    for hint, posed in problems.items():
-        ranking = guide.ranking(posed.problem, gpu, functools.partial(is_usable, hint))
+    for hint, gemm in problems.items():
+        ranking = policy.ranking(gemm.problem, gpu, functools.partial(is_usable, hint))
         if not ranking.configs:
             return None
-        if not (guide.pins and use_aten_gemm_kernels() and _favours_vendor(posed, ranking)):
-            picks += (Pick(posed, gpu, entry.config, hint) for entry in ranking.configs)
+        if not (policy.pins and use_aten_gemm_kernels() and _favours_vendor(gemm, ranking)):
+            picks += (Pick(gemm, gpu, entry.config, hint) for entry in ranking.configs)
     chosen = "; ".join(str(pick.config) for pick in picks) or "cuBLAS"
     log.info("Gemmwise, for %s %s: %s", operation, problems[None].problem, chosen)
     added = [template for template in usable.values() if template not in templates]
     return Shortlist(inputs, operation, [*templates, *added], overrides, picks, params_of)
 
 
-def _favours_vendor(posed: Posed, ranking: Ranking) -> bool:
+def _favours_vendor(gemm: Gemm, ranking: Ranking) -> bool:
     """cuBLAS chooses anew for each size, where a pinned tile suits only the first."""
-    if not posed.is_exact or ranking.vendor is None:
+    if not gemm.is_exact or ranking.vendor is None:
         return True
     return ranking.vendor.runtime_s <= ranking.configs[0].runtime_s
+
+
+def report_times(policy: Policy, milliseconds: Mapping[Any, float]) -> None:
+    """Send the server the times that Inductor took of a shortlist and of cuBLAS."""
+    # Here, so that only those who report pay for loading it.
+    from gemmwise.formats.inductor_log import CUBLAS_CHOICES
+
+    # Inductor writes infinity for any failure, running out of memory included, so none is sent.
+    seconds = {choice: ms / 1000 for choice, ms in milliseconds.items() if 0 < ms < math.inf}
+    picks = {choice: pick for choice in milliseconds if (pick := pick_of(choice))}
+    if (
+        not (policy.reporter and picks)
+        or inductor_config.profile_bandwidth_with_do_bench_using_profiling
+    ):
+        return
+    choice, ((problem, is_exact), gpu, _, hint) = next(iter(picks.items()))
+    if not is_exact or hint is not None:
+        return
+    timings = [Timing(problem, picks[c].config, time) for c, time in seconds.items() if c in picks]
+    if vendor := [time for c, time in seconds.items() if c.name in CUBLAS_CHOICES]:
+        timings.append(Timing(problem, None, min(vendor)))
+    environment = toolchain(torch.cuda.get_device_name(choice.layout.device))
+    conditions = Conditions(gpu.name, BACKEND, method="inductor", environment=environment)
+    policy.reporter.send(TimingBatch(conditions, tuple(timings)), gpu)

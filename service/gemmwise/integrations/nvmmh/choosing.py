@@ -1,12 +1,15 @@
 """One config for each struct, although several kernels can share its fields."""
 
+import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
+from gemmwise.backends import find_backend
+from gemmwise.hardware.gpus import find_gpu
+from gemmwise.integrations.notices import warn_once
 from gemmwise.integrations.nvmmh.answering import Answerer, Question
-from gemmwise.integrations.nvmmh.padding import as_run
 from gemmwise.integrations.nvmmh.structs import nvmmhKernelConfiguration
 from gemmwise.integrations.nvmmh.targets import is_offered
 from gemmwise.integrations.nvmmh.translating import Fields, fields_in, fields_of, readings
@@ -23,6 +26,7 @@ _MOST_PER_SHAPE = 5
 _MAX_SWIZZLE = 255
 _MOST_ALIKE = 4
 """Configs that share a struct: two kernels, each with and without stream-K."""
+_LINE_BITS = 128
 
 
 def fastest(source: Answerer, problem: Problem, question: Question, count: int) -> Ranking:
@@ -88,3 +92,30 @@ def _by_struct(ranking: Ranking) -> dict[Fields, RankedConfig]:
 def _measured_first(ranked: Iterable[RankedConfig]) -> list[RankedConfig]:
     """Or else an untimed kernel with the same struct would hide a slow timing."""
     return sorted(ranked, key=lambda entry: entry.basis != "measured")
+
+
+def as_run(problem: Problem, question: Question) -> Problem:
+    """With the lines of A and B padded, if the target cannot load them. Upstream answers too."""
+    if _runs(problem, question):
+        return problem
+    order, types = problem.order, problem.types
+    lines = "k" if order.a_row_major else "m", "n" if order.b_row_major else "k"
+    step = _LINE_BITS // min(types.a.bits, types.b.bits)
+    sizes = {name: -(-getattr(problem, name) // step) * step for name in lines}
+    padded = dataclasses.replace(problem, **sizes)
+    if not _runs(padded, question):
+        return problem
+    warn_once(
+        f"padded for {question.backend}",
+        f"{question.backend} cannot load {problem} as it is, so answers are for {padded}; "
+        "pad such operands to lines of 16 bytes.",
+    )
+    return padded
+
+
+def _runs(problem: Problem, question: Question) -> bool:
+    try:
+        find_backend(question.backend).check_problem(problem, find_gpu(question.gpu))
+    except InputError:
+        return False
+    return True

@@ -1,4 +1,4 @@
-"""Upstream's base interface: one precision, and a GPU for each call."""
+"""Upstream's two interface classes."""
 
 from dataclasses import fields, replace
 from typing import Any
@@ -7,6 +7,7 @@ from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.notices import warn_once
 from gemmwise.integrations.nvmmh import choosing, committing, structs
 from gemmwise.integrations.nvmmh.answering import Answerer, InProcess, OnServer, Question
+from gemmwise.integrations.nvmmh.choosing import as_run
 from gemmwise.integrations.nvmmh.device import default_gpu
 from gemmwise.integrations.nvmmh.enums import (
     NvMatmulHeuristicsFlags,
@@ -18,11 +19,11 @@ from gemmwise.integrations.nvmmh.enums import (
 )
 from gemmwise.integrations.nvmmh.handles import BackendState, HardwareState, state_of
 from gemmwise.integrations.nvmmh.objects import Objects
-from gemmwise.integrations.nvmmh.padding import as_run
 from gemmwise.integrations.nvmmh.targets import constraints_of, read_precision
 from gemmwise.integrations.nvmmh.translating import entry, problem_of
 from gemmwise.integrations.ranker import server_url
-from gemmwise.types.checks import one_of, shown, whole_number
+from gemmwise.model import Calibration
+from gemmwise.types.checks import flag, one_of, shown, whole_number
 from gemmwise.types.errors import InputError
 from gemmwise.types.options import Callbacks
 from gemmwise.types.options.flags import read_flags
@@ -36,10 +37,11 @@ _NO_GPU = (
     "no GPU is named, and none was found; set GEMMWISE_GPU, as in GEMMWISE_GPU=h100, "
     "or give the interface a gpu"
 )
+_PHYSICS_ALONE = InProcess(Calibration.unfitted)
 
 
 class NvMatmulHeuristicsInterface(Objects):
-    """The arguments after `flags` are Gemmwise's own.
+    """One precision, and a GPU for each call. The arguments after `flags` are Gemmwise's own.
 
     Args:
         gpu: For calls without a descriptor, instead of `GEMMWISE_GPU` or the current device.
@@ -218,3 +220,84 @@ class NvMatmulHeuristicsInterface(Objects):
             if each and (gpu := state_of("hardware_descriptor", HardwareState, each).gpu):
                 return gpu
         return default_gpu()
+
+
+class NvMatmulHeuristicsInterfaceEx(NvMatmulHeuristicsInterface):
+    """One GPU, and a precision for each call: by default the attribute `precision`, at first HSS.
+
+    Without `load_discovery_implicitly`, uncalibrated physics answers for a precision and layout
+    until they are loaded or committed. The keyword-only arguments are those of the base class.
+    """
+
+    def __init__(
+        self,
+        backend: NvMatmulHeuristicsTarget = NvMatmulHeuristicsTarget.GENERIC,
+        path: str | None = None,
+        flags: int = NvMatmulHeuristicsFlags.NONE,
+        load_discovery_implicitly: bool = True,
+        gpu: NvMatmulHeuristicsNvidiaGpu | Gpu | str | None = None,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+        method: str = "profiler",
+        cache: str = "cold",
+    ) -> None:
+        super().__init__(
+            backend, "HSS", path, flags, gpu=gpu, url=url, token=token, method=method, cache=cache
+        )
+        self.load_discovery_implicitly = flag(
+            "load_discovery_implicitly", load_discovery_implicitly
+        )
+        self._loaded: set[tuple[str, str]] = set()
+
+    def resetLibraryState(self) -> None:
+        super().resetLibraryState()
+        self._loaded.clear()
+
+    def loadInternalDiscoverySet(
+        self, matmulLayout: NvMatmulHeuristicsMatmulLayout, precision: str | None = None
+    ) -> bool:
+        """False for a precision that is unknown."""
+        return self._load(matmulLayout, precision or self.precision)
+
+    def get(
+        self, problem: structs.nvmmhMatmulProblem, count: int, precision: str | None = None
+    ) -> Entries:
+        return self._get(problem, count, None, precision or self.precision, None)
+
+    def getEx(
+        self,
+        problem: structs.nvmmhMatmulProblem,
+        count: int,
+        backend: Any,
+        precision: str | None = None,
+    ) -> Entries:
+        state = state_of("backend", BackendState, backend)
+        return self._get(problem, count, state, precision or self.precision, None)
+
+    def estimateRuntime(
+        self,
+        problem: structs.nvmmhMatmulProblem,
+        kernel_config: structs.nvmmhKernelConfiguration,
+        precision: str | None = None,
+    ) -> float:
+        """In seconds."""
+        metric = NvMatmulHeuristicsSiliconMetric.RUNTIME_S
+        return self.estimateSiliconMetric(problem, kernel_config, metric, precision)
+
+    def estimateSiliconMetric(
+        self,
+        problem: structs.nvmmhMatmulProblem,
+        kernel_config: structs.nvmmhKernelConfiguration,
+        metric: NvMatmulHeuristicsSiliconMetric,
+        precision: str | None = None,
+    ) -> float:
+        return self._estimate(problem, kernel_config, metric, precision or self.precision, None)
+
+    def _note_loaded(self, like: Problem) -> None:
+        self._loaded.add((like.precision, like.layout))
+
+    def _source_for(self, problem: Problem) -> Answerer:
+        if self.load_discovery_implicitly or (problem.precision, problem.layout) in self._loaded:
+            return self._source
+        return _PHYSICS_ALONE

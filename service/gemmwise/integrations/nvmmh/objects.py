@@ -1,10 +1,13 @@
 """The methods of an interface that make and change descriptors, backends and problems."""
 
+import ctypes
+import sys
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 from gemmwise.hardware.gpus import Gpu, find_gpu
-from gemmwise.integrations.nvmmh import buffers, enums, structs
+from gemmwise.integrations.nvmmh import enums, structs
 from gemmwise.integrations.nvmmh.enums import (
     NvMatmulHeuristicsBackendProperty,
     NvMatmulHeuristicsBackendPropertyCallbackKind,
@@ -21,9 +24,12 @@ from gemmwise.integrations.nvmmh.handles import (
     handle_of,
     state_of,
 )
-from gemmwise.types.checks import whole_number
+from gemmwise.types.checks import shown, whole_number
+from gemmwise.types.errors import InputError
 
 _SUCCESS = 1
+_REFERENCE: Any = type(ctypes.byref(ctypes.c_int()))
+_WIDEST = 8
 
 
 class Objects:
@@ -80,7 +86,7 @@ class Objects:
         self, backend: Any, property: NvMatmulHeuristicsBackendProperty, value: Any, value_size: int
     ) -> bool:
         """`value` is an integer, or a buffer or pointer that holds one of `value_size` bytes."""
-        _state(backend).set(property, buffers.read_integer(value, value_size))
+        _state(backend).set(property, _read_integer(value, value_size))
         return True
 
     def getBackendProperty(
@@ -91,7 +97,7 @@ class Objects:
         buffer_size: int,
     ) -> int:
         """Write the value into `buffer`, and return the status 1."""
-        buffers.write_integer(buffer, buffer_size, _state(backend).number(property))
+        _write_integer(buffer, buffer_size, _state(backend).number(property))
         return _SUCCESS
 
     def getBackendStringProperty(
@@ -116,3 +122,42 @@ class Objects:
 
 def _state(backend: object) -> BackendState:
     return state_of("backend", BackendState, backend)
+
+
+def _read_integer(value: Any, size: int) -> int:
+    size = whole_number("value_size", size, high=_WIDEST)
+    if isinstance(value, Integral):
+        return int(value)
+    return int.from_bytes(_bytes_of("value", value, size), sys.byteorder, signed=True)
+
+
+def _write_integer(buffer: Any, size: int, number: int) -> None:
+    size = min(whole_number("buffer_size", size), _WIDEST)
+    room = _bytes_of("buffer", buffer, size)
+    if room.readonly:
+        raise InputError("buffer", "is immutable; give ctypes.create_string_buffer(4)")
+    try:
+        room[:] = number.to_bytes(size, sys.byteorder, signed=True)
+    except OverflowError:
+        raise InputError("buffer_size", f"is too small for {number}; give {_WIDEST}") from None
+
+
+def _bytes_of(field: str, value: Any, size: int) -> memoryview:
+    if isinstance(value, _REFERENCE):
+        value = value._obj
+    elif isinstance(value, ctypes._Pointer | ctypes.c_void_p | ctypes.c_char_p):
+        if not (address := ctypes.cast(value, ctypes.c_void_p).value):
+            raise InputError(field, "is a null pointer; give ctypes.byref(ctypes.c_int32())")
+        if isinstance(value, ctypes._Pointer) and ctypes.sizeof(value.contents) > 1:
+            value = value.contents
+        else:
+            value = (ctypes.c_char * size).from_address(address)
+    try:
+        view = memoryview(value).cast("B")
+    except TypeError:
+        raise InputError(
+            field, f"got {shown(value)}; give a buffer, such as ctypes.byref(ctypes.c_int32())"
+        ) from None
+    if len(view) < size:
+        raise InputError(f"{field}_size", f"is {size}, but the {field} has {len(view)} bytes")
+    return view[:size]

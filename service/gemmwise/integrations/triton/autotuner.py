@@ -1,15 +1,20 @@
-"""The `Autotuner` that is calling the pruner. All that relies on Triton's internals is here."""
+"""The calling `Autotuner` and its device. All that relies on Triton's internals is here."""
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
 import triton
 from triton.errors import TritonError
 from triton.runtime.autotuner import Autotuner, Heuristics
 
+from gemmwise.hardware.detection import INTERPRETER_DEVICE, detected_gpu, interpreter_gpu
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.notices import log, warn_once
+from gemmwise.types.errors import InputError
 
 _MAX_CALLERS = 8
 # Dynamo takes several frames for each one that it traces.
@@ -128,3 +133,20 @@ def _among_callers(local: str, depth: int) -> Iterator[Any]:
             break
         if local in frame.f_code.co_varnames + frame.f_code.co_cellvars:
             yield frame.f_locals.get(local)
+
+
+def is_interpreted() -> bool:
+    if knobs := getattr(triton, "knobs", None):
+        return bool(knobs.runtime.interpret)
+    return os.environ.get("TRITON_INTERPRET") == "1"  # Before Triton 3.4.
+
+
+def current_gpu() -> tuple[Gpu, str]:
+    """With the name that its driver gives it."""
+    if is_interpreted():
+        return interpreter_gpu(), INTERPRETER_DEVICE
+    # ROCm answers to `torch.cuda` too, with architectures that look like NVIDIA's.
+    if torch.version.hip or not torch.cuda.is_available():
+        raise InputError("gpu", "torch sees no NVIDIA GPU")
+    device = torch.cuda.get_device_properties(torch.cuda.current_device())
+    return detected_gpu(device), device.name

@@ -13,8 +13,7 @@ from gemmwise.integrations.notices import log, warn_once
 from gemmwise.integrations.ranker import Ranker
 from gemmwise.integrations.reporting import Reporter, toolchain
 from gemmwise.integrations.triton.arguments import described
-from gemmwise.integrations.triton.knobs import fields_of
-from gemmwise.integrations.triton.reading import Launch, UnreadError, read
+from gemmwise.integrations.triton.launch import Launch, MissingNamesError, fields_of, read
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
@@ -76,7 +75,7 @@ class Pruner:
     def _prune(
         self, configs: Sequence[Any], arguments: dict[str, Any], tuning: "Tuning | None"
     ) -> list[Any]:
-        from gemmwise.integrations.triton.device import is_interpreted
+        from gemmwise.integrations.triton.autotuner import is_interpreted
 
         launch = Launch(
             tuning.function if tuning else None,
@@ -108,8 +107,12 @@ class Pruner:
         self, launch: Launch, probe: Callable[[int], int | None] | None, *, is_final: bool = False
     ) -> Choice:
         """`is_final` says that without a `probe`, nothing will check what is kept."""
-        from gemmwise.integrations.triton.fitting import launchable, pipeline_bytes, with_spare
-        from gemmwise.integrations.triton.ordering import fastest_first
+        from gemmwise.integrations.triton.selection import (
+            fastest_first,
+            launchable,
+            pipeline_bytes,
+            with_spare,
+        )
 
         problem, configs, accumulators, is_plain = read(launch, self.names, self.kernel)
         gpu = self._gpu()
@@ -129,7 +132,7 @@ class Pruner:
         return Choice(problem, {index: configs[index] for index in kept})
 
     def _gpu(self) -> Gpu:
-        from gemmwise.integrations.triton.device import current_gpu
+        from gemmwise.integrations.triton.autotuner import current_gpu
 
         return current_gpu()[0] if self.gpu is None else find_gpu(self.gpu)
 
@@ -140,13 +143,13 @@ class Pruner:
             (self, name, field),
             f"{error if field else f'cannot prune ({error!r})'}. "
             f"Triton times every config of {name}.",
-            logging.ERROR if isinstance(error, UnreadError) else logging.WARNING,
+            logging.ERROR if isinstance(error, MissingNamesError) else logging.WARNING,
         )
 
     def _report(
         self, reporter: Reporter, choice: Choice, scale: tuple[str, str], times: Mapping[int, float]
     ) -> None:
-        from gemmwise.integrations.triton.device import current_gpu
+        from gemmwise.integrations.triton.autotuner import current_gpu
 
         try:
             # Timings belong to the device that took them, whichever `gpu` was asked about.

@@ -8,9 +8,8 @@ from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from gemmwise.integrations.notices import warn_once
 from gemmwise.integrations.triton.arguments import described
-from gemmwise.integrations.triton.knobs import fields_of
+from gemmwise.integrations.triton.launch import Launch, fields_of
 from gemmwise.integrations.triton.pruning import PRUNERS, Pruner
-from gemmwise.integrations.triton.reading import Launch
 
 F = TypeVar("F")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import gemmwise
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.integrations.notices import warn_once
+from gemmwise.integrations.notices import log, warn_once
 from gemmwise.integrations.ranker import Ranker
 from gemmwise.integrations.reporting import Reporter
 from gemmwise.types.checks import flag, one_of, shown, whole_number
@@ -25,7 +25,7 @@ MAX_TOP_K = 10_000
 _FIRST_COUNT = 64
 
 
-class Guide:
+class Policy:
     def __init__(
         self,
         top_k: int,
@@ -59,13 +59,13 @@ class Guide:
                     f"ranks the backend {shown(self._table.backend)}; "
                     f"export one with --backend {BACKEND}",
                 )
-        self._source = Ranker(
+        self._ranker = Ranker(
             BACKEND, url=url, token=token, timeout_s=timeout_s, method=method, revision=revision
         )
 
     def key(self, gpus: Iterable[Gpu]) -> str:
         """All that decides the choices. Which server gave a revision does not."""
-        revisions = sorted(f"{gpu.name}@{self._source.revision(gpu)}" for gpu in set(gpus))
+        revisions = sorted(f"{gpu.name}@{self._ranker.revision(gpu)}" for gpu in set(gpus))
         return (
             f"gemmwise {_version()} {'pin' if self.pins else f'top_k={self.top_k}'} tma={self.tma} "
             f"method={self._method} table={self._table_digest} {' '.join(revisions)}"
@@ -90,14 +90,14 @@ class Guide:
             usable = (entry for entry in ranking.configs if is_usable(entry.config))
             return tuple(itertools.islice(usable, count))
 
-        ranking = self._tabled(problem, gpu)
+        ranking = self._from_table(problem, gpu)
         if ranking is None or not best(ranking):
-            ranking = self._source.rank(problem, gpu, count=max(_FIRST_COUNT, count))
+            ranking = self._ranker.rank(problem, gpu, count=max(_FIRST_COUNT, count))
             if len(best(ranking)) < count and len(ranking.configs) >= _FIRST_COUNT:
-                ranking = self._source.rank(problem, gpu, count=None)
+                ranking = self._ranker.rank(problem, gpu, count=None)
         return dataclasses.replace(ranking, configs=best(ranking))
 
-    def _tabled(self, problem: Problem, gpu: Gpu) -> Ranking | None:
+    def _from_table(self, problem: Problem, gpu: Gpu) -> Ranking | None:
         if self._table is None:
             return None
         # Inductor splits a bias off when pointwise operations follow, and fuses it again later.
@@ -112,6 +112,11 @@ class Guide:
             return ranking
         warn_once((self, "table"), f"the table {fault}. The shipped model answers in its place.")
         return None
+
+
+def warn_of_failure(error: Exception) -> None:
+    log.debug("A hook into Inductor failed", exc_info=error)
+    warn_once("torch", f"cannot steer Inductor ({error!r}), so it tunes as usual.")
 
 
 def _version() -> str:
