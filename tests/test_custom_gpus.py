@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 import gemmwise
 from gemmwise import Conditions, ConflictError, InputError, Problem, custom_gpu, find_gpu
+from gemmwise.hardware.architectures import ARCHITECTURES
 from gemmwise.hardware.custom import (
     BOUNDS,
     FIGURES,
     RATES,
-    REFERENCES,
     as_environment,
     figures_of,
     from_environment,
@@ -87,7 +87,7 @@ def extreme_gpus(draw):
     sizes = {f: draw(st.sampled_from(BOUNDS[f])) for f in BOUNDS if f != "smem_per_block_kib"}
     if draw(st.booleans()):
         sizes["smem_per_block_kib"] = BOUNDS["smem_per_block_kib"][0]
-    sizes["arch"] = draw(st.sampled_from(list(REFERENCES)))
+    sizes["arch"] = draw(st.sampled_from(list(ARCHITECTURES)))
     usual, shares = custom_gpu("x", **sizes), st.sampled_from([1 / 127, 1, 3.9])
     rates = {f: getattr(usual, f) * draw(shares) for f in RATES if getattr(usual, f)}
     return custom_gpu("extreme", **sizes, **rates)

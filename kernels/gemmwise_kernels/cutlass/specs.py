@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gemmwise.backends.base import Backend
 from gemmwise.backends.table import ConfigTable
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
@@ -43,7 +44,7 @@ def kernels_of(
         return [_cutlass(problem, gpu, config) for config in configs]
     used = backend.footprint(problem, gpu, ConfigTable.of(backend.kernels, configs))
     return [
-        _cutlass3(problem, config, bool(by_tma))
+        _cutlass3(problem, gpu, config, bool(by_tma))
         for config, by_tma in zip(configs, used.tma_store, strict=True)
     ]
 
@@ -70,7 +71,7 @@ def call_of(
 def _obstacles(problem: Problem, gpu: Gpu, backend: Backend) -> Iterator[tuple[str, str]]:
     types = problem.types
     if backend.name == "cutlass3":
-        if gpu.arch != 90:
+        if gpu.architecture.wide_instruction != Instruction.WGMMA:
             yield "gpu", f"cutlass3 kernels are built only for sm90, and {gpu.name} is sm{gpu.arch}"
         if types.a.bits == 32 and problem.a.row_major and problem.b.row_major:
             yield "layout", "cutlass3 kernels are not built for tf32 as TT; give another layout"
@@ -81,7 +82,7 @@ def _obstacles(problem: Problem, gpu: Gpu, backend: Backend) -> Iterator[tuple[s
         yield "precision", "CUTLASS's kernels are built for a real D, and a C like it; give those"
 
 
-def _cutlass3(problem: Problem, config: Config, stores_by_tma: bool) -> Kernel:
+def _cutlass3(problem: Problem, gpu: Gpu, config: Config, stores_by_tma: bool) -> Kernel:
     is_fast = problem.types.is_fp8 and problem.fast_accum and "cp_async" not in config.kernel
     by_tma = "TmaWarpSpecialized" + "Cooperative" * (config.kernel == "cooperative")
     types = {
@@ -92,7 +93,7 @@ def _cutlass3(problem: Problem, config: Config, stores_by_tma: bool) -> Kernel:
     }
     numbers = _fields(config, "cluster_m", "cluster_n")
     numbers["divides_k"] = int(config.split_k_kind != "none")
-    kernel = _kernel("cutlass3", "90a", problem, config, types, numbers)
+    kernel = _kernel("cutlass3", f"{gpu.arch}a", problem, config, types, numbers)
     usual = next(width for width in _USUAL_WIDTHS if config.tile_n % width == 0)
     if config.instr_n == usual:
         return kernel

@@ -10,7 +10,6 @@ import torch
 import triton
 from torch._inductor.codecache import PyCodeCache
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from gemmwise.hardware.gpus import Gpu
@@ -19,7 +18,7 @@ from gemmwise.types.problem import Problem
 from gemmwise_kernels.inductor.pool import Subgraph, TemplateKernel, Unrendered
 from gemmwise_kernels.inductor.render import Lowering
 from gemmwise_kernels.processes.reasons import reason_for
-from gemmwise_kernels.triton.trial import ruling_out_the_toolchain
+from gemmwise_kernels.triton.trial import ruling_out_the_toolchain, target_of
 
 _lowering = functools.lru_cache(maxsize=4)(Lowering)
 
@@ -70,7 +69,7 @@ def compile_kernel(autotuner: Any, candidate: Any) -> Any:
     meta = autotuner._create_compile_meta(candidate)
     return triton.compile(
         ASTSource(autotuner.fn, meta["signature"], meta["constants"], meta["configs"][0]),
-        target=GPUTarget("cuda", meta["cc"], 32),
+        target=target_of(meta["cc"]),
         options=autotuner._create_compile_options(candidate, meta),
     )
 

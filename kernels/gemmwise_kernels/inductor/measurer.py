@@ -7,7 +7,6 @@ import torch
 
 from gemmwise.backends import find_backend
 from gemmwise.backends.inductor.releases import batch_obstacle, release_of
-from gemmwise.backends.triton.resources import TENSOR_MEMORY_COLUMNS
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError, InputError
@@ -87,7 +86,7 @@ class InductorMeasurer(BaseMeasurer):
         limit = self.gpu.smem_per_block_kib * 1024
         if artifact.smem_bytes > limit:
             return f"needs {artifact.smem_bytes:,} bytes of shared memory; {limit:,} fit"
-        if artifact.tensor_memory_columns > TENSOR_MEMORY_COLUMNS:
+        if artifact.tensor_memory_columns > self.gpu.architecture.tensor_memory_columns:
             return f"needs {artifact.tensor_memory_columns} columns of tensor memory"
         return load_template(artifact, checker.operands)
 

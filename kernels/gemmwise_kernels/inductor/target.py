@@ -16,9 +16,9 @@ from torch._inductor.codegen.cuda import cuda_env
 from torch._inductor.runtime import triton_helpers
 from torch._inductor.runtime.hints import DeviceProperties
 from torch.utils import _triton
-from triton.backends.compiler import GPUTarget
 
 from gemmwise.hardware.gpus import Gpu
+from gemmwise_kernels.triton.trial import target_of
 
 DEVICE = torch.device("cuda", 0)
 
@@ -35,20 +35,20 @@ _PROBES: tuple[Any, ...] = (
 
 @functools.lru_cache(maxsize=1)
 def impersonate(gpu: Gpu) -> None:
-    capability = divmod(gpu.arch, 10)
+    capability, arch = divmod(gpu.arch, 10), gpu.architecture
     properties = SimpleNamespace(
         name=gpu.device_name,
         gcnArchName=gpu.device_name,
         major=capability[0],
         minor=capability[1],
         multi_processor_count=gpu.sms,
-        regs_per_multiprocessor=65536,
-        max_threads_per_multi_processor=1536 if gpu.arch in (86, 89, 120) else 2048,
-        warp_size=32,
+        regs_per_multiprocessor=arch.registers_per_sm,
+        max_threads_per_multi_processor=arch.warps_per_sm * arch.warp_size,
+        warp_size=arch.warp_size,
         total_memory=int(gpu.memory_gb * 2**30),
     )
     caching_worker_device_properties["cuda"] = [properties]
-    target = GPUTarget("cuda", gpu.arch, 32)
+    target = target_of(gpu.arch)
     triton.runtime.driver.set_active(SimpleNamespace(get_current_target=lambda: target))
     for owner, name, answer in (
         (torch.cuda, "get_device_properties", properties),

@@ -125,8 +125,10 @@ class ProblemClass:
             accumulator=_TRITON_TYPES[accumulator_type(problem)],
             fast_accum=problem.fast_accum,
             # Up to a warp's width, the number of groups makes no difference.
-            group_slots=max(32, 1 << (len(problem.groups or ()) - 1).bit_length()),
-            dependent_launch=gpu.arch >= 90,
+            group_slots=max(
+                gpu.architecture.warp_size, 1 << (len(problem.groups or ()) - 1).bit_length()
+            ),
+            dependent_launch=gpu.architecture.has_dependent_launch,
             output=Output(
                 d_row_major=problem.d.row_major,
                 batched=problem.matrix_count("d") > 1,

@@ -4,16 +4,15 @@ from typing import Any
 
 import triton
 import triton.language as tl
-from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from gemmwise.backends.triton.resources import TENSOR_MEMORY_COLUMNS
+from gemmwise.hardware.architectures import architecture_of
 from gemmwise_kernels.triton.binary import Binary, ReduceSpec, Spec
 from gemmwise_kernels.triton.device.gemm import gemm, reduce_splits
 from gemmwise_kernels.triton.device.harness import OPTIONS
 from gemmwise_kernels.triton.pool import Compiled, usage_of
 from gemmwise_kernels.triton.releases import NEWEST_KNOWN_TRITON, release_of
-from gemmwise_kernels.triton.trial import ruling_out_the_toolchain
+from gemmwise_kernels.triton.trial import ruling_out_the_toolchain, target_of
 from gemmwise_kernels.triton.waits import CACHE_KEY, dropping_redundant_waits
 
 
@@ -54,7 +53,7 @@ def compile_binary(binary: Binary, arch: int) -> Any:
         "num_stages": binary.stages,
         "launch_pdl": isinstance(binary.spec, ReduceSpec) and binary.spec.dependent_launch,
     }
-    target = GPUTarget("cuda", arch, 32)
+    target = target_of(arch)
     try:
         with dropping_redundant_waits():
             return triton.compile(source, target=target, options=options)
@@ -70,6 +69,6 @@ def build(binary: Binary, arch: int, usage: bool) -> Compiled:
     with ruling_out_the_toolchain(arch):
         kernel = compile_binary(binary, arch)
     metadata = kernel.metadata
-    if (metadata.tmem_size or 0) > TENSOR_MEMORY_COLUMNS:
+    if (metadata.tmem_size or 0) > architecture_of(arch).tensor_memory_columns:
         return Compiled(failure=f"needs {metadata.tmem_size} columns of tensor memory")
     return Compiled(metadata.shared, usage=usage_of(kernel.asm["cubin"]) if usage else None)

@@ -7,9 +7,14 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from gemmwise.hardware.architectures import architecture_of
 from gemmwise_kernels.processes.compile_pool import CannotCompileError
 from gemmwise_kernels.processes.reasons import reason_for
 from gemmwise_kernels.triton.device.harness import square
+
+
+def target_of(arch: int) -> GPUTarget:
+    return GPUTarget("cuda", arch, architecture_of(arch).warp_size)
 
 
 @contextlib.contextmanager
@@ -28,7 +33,7 @@ def _compile_afresh(arch: int) -> None:
         triton.knobs.compilation.always_compile = True
         try:
             source = ASTSource(square, signature={"pointer": "*fp16"})
-            triton.compile(source, target=GPUTarget("cuda", arch, 32))
+            triton.compile(source, target=target_of(arch))
         except Exception as error:  # A broken toolchain raises any type.
             reason = reason_for("a known-good kernel failed to compile", error)
             raise CannotCompileError(reason) from None

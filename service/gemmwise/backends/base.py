@@ -1,7 +1,6 @@
 """What a backend tells the model: which configs are legal, and what they occupy."""
 
 from collections.abc import Sequence
-from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -27,17 +26,7 @@ WARPS_PER_GROUP = 4
 WGMMA_ROWS = 64
 MAX_WORKSPACE_SHARE = 0.25
 """Of the GPU's memory."""
-_SMEM_RESERVED_PER_CTA = 1024
-REGISTERS_PER_SM = 65536
-MAX_REGISTERS = 255
 MIN_ASYNC_COPY_BYTES = 4
-
-
-class Instruction(IntEnum):
-    FMA = 0
-    MMA_SYNC = 1
-    WGMMA = 2
-    TCGEN05 = 3
 
 
 class Footprint(NamedTuple):
@@ -175,24 +164,29 @@ def require_kernel(missing: str | None) -> None:
         )
 
 
-def register_limit(warps: Any) -> Any:
-    """The most that one thread of a CTA can have."""
-    return np.minimum(REGISTERS_PER_SM / (32 * warps), MAX_REGISTERS)
+def register_limit(sm: Any, warps: Any) -> Any:
+    """The most that one thread of a CTA can have. `sm` is an Architecture, or the model's terms."""
+    return np.minimum(sm.registers_per_sm / (sm.warp_size * warps), sm.registers_per_thread)
 
 
 def resident_ctas(gpu: Gpu, warps: Ints, smem_bytes: Ints, registers: Ints) -> Ints:
     """How many CTAs an SM holds. The compiler spills sooner than take too many registers."""
-    by_smem = gpu.smem_per_sm_kib * 1024 // (smem_bytes + _SMEM_RESERVED_PER_CTA)
-    allocated = (np.minimum(registers, MAX_REGISTERS) + 7) // 8 * 8
-    by_registers = np.maximum(REGISTERS_PER_SM // (allocated * 32 * warps), 1)
-    by_warps = np.minimum((48 if gpu.arch in (86, 89, 120) else 64) // warps, 16)
+    arch = gpu.architecture
+    by_smem = gpu.smem_per_sm_kib * 1024 // (smem_bytes + arch.reserved_smem_kib * 1024)
+    allocated = (np.minimum(registers, arch.registers_per_thread) + 7) // 8 * 8
+    by_registers = np.maximum(arch.registers_per_sm // (allocated * arch.warp_size * warps), 1)
+    by_warps = np.minimum(arch.warps_per_sm // warps, arch.ctas_per_sm)
     resident: Ints = np.minimum(np.minimum(by_smem, by_registers), by_warps)
     return resident
 
 
+def count_threads(gpu: Gpu, table: ConfigTable) -> Ints:
+    return table.warps * gpu.architecture.warp_size
+
+
 def smem_share(gpu: Gpu, ctas_per_sm: Any) -> Any:
     """The most shared memory that each of so many CTAs on an SM can have."""
-    share = gpu.smem_per_sm_kib * 1024 // ctas_per_sm - _SMEM_RESERVED_PER_CTA
+    share = gpu.smem_per_sm_kib * 1024 // ctas_per_sm - gpu.architecture.reserved_smem_kib * 1024
     return np.minimum(share, gpu.smem_per_block_kib * 1024)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gemmwise.backends.base import LINE_BYTES, Instruction
+from gemmwise.backends.base import LINE_BYTES, count_threads
 from gemmwise.backends.cuda.backend import CudaBackend, Refusal
 from gemmwise.backends.cuda.kernels import (
     MULTISTAGE,
@@ -23,7 +23,9 @@ from gemmwise.backends.table import (
     UNSPLIT,
     Bools,
     ConfigTable,
+    Ints,
 )
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.precision import Precision
 from gemmwise.types.problem import Problem
@@ -76,7 +78,7 @@ class CutlassBackend(CudaBackend):
         return warp_shapes("simt" if is_simt else "multistage", instr, sliced=not is_simt)
 
     def rules(self, problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
-        g = t.geometry
+        g, threads = t.geometry, count_threads(gpu, t)
         yield (
             np.bitwise_count(t.tile_m * t.tile_n * t.tile_k) > 1,
             "the tile's sides must be powers of two",
@@ -84,9 +86,9 @@ class CutlassBackend(CudaBackend):
         yield g.warp_k // g.instr_k % 2 > 0, "warp_k must be an even multiple of instr_k"
         yield ~is_among(t.swizzle, 1, 2, 4, 8), "swizzle must be 1, 2, 4 or 8"
         on_tensor_cores = d.instruction == Instruction.MMA_SYNC
-        for broken, reason in _tensor_core_rules(problem, t):
+        for broken, reason in _tensor_core_rules(problem, t, threads):
             yield broken & on_tensor_cores, reason
-        for broken, reason in _simt_rules(t):
+        for broken, reason in _simt_rules(t, threads):
             yield broken & ~on_tensor_cores, reason
 
     def has_fixed_order(self, t: ConfigTable) -> Bools:
@@ -103,13 +105,13 @@ class CutlassBackend(CudaBackend):
             )
 
 
-def _tensor_core_rules(problem: Problem, t: ConfigTable) -> Iterator[Rule]:
+def _tensor_core_rules(problem: Problem, t: ConfigTable, threads: Ints) -> Iterator[Rule]:
     """The maps from threads to elements must give every thread a whole access."""
     g, size = t.geometry, problem.a.dtype.bits // 8
     yield g.instr_n != 8, "instr_n must be 8"
     access = 8 if size == 8 else 16
     yield (
-        np.minimum(t.tile_m, t.tile_n) * t.tile_k * size < access * 32 * t.warps,
+        np.minimum(t.tile_m, t.tile_n) * t.tile_k * size < access * threads,
         f"each thread must load {access} bytes of A and of B in a step; "
         "use fewer warps or a larger tile",
     )
@@ -119,7 +121,7 @@ def _tensor_core_rules(problem: Problem, t: ConfigTable) -> Iterator[Rule]:
         ("tile_n", t.tile_n, problem.b, not problem.b.row_major),
     ):
         yield (
-            side * step_bytes > _MAX_ACCESSES * min(operand.line_alignment, access) * 32 * t.warps,
+            side * step_bytes > _MAX_ACCESSES * min(operand.line_alignment, access) * threads,
             f"a thread can load an operand in at most {_MAX_ACCESSES} accesses a step; "
             "use more warps or a smaller tile",
         )
@@ -143,11 +145,11 @@ def _tensor_core_rules(problem: Problem, t: ConfigTable) -> Iterator[Rule]:
     yield tile // warp * slices > 8, f"at most 8 warps may lie along {axis} and k together"
 
 
-def _simt_rules(t: ConfigTable) -> Iterator[Rule]:
+def _simt_rules(t: ConfigTable, threads: Ints) -> Iterator[Rule]:
     g = t.geometry
     yield g.warp_k != t.tile_k, "simt's warps do not divide K; set warp_k to tile_k"
     yield np.minimum(g.warp_m, g.warp_n) < 32, "simt's warp tile must be at least 32x32"
     yield (
-        np.minimum(t.tile_m, t.tile_n) * t.tile_k < 32 * t.warps,
+        np.minimum(t.tile_m, t.tile_n) * t.tile_k < threads,
         "each thread must load an element of A and of B in a step; use fewer warps",
     )

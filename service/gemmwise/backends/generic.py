@@ -48,7 +48,7 @@ class GenericBackend(CudaBackend):
     clusters = ((1, 1), (2, 1), (1, 2), (2, 2), (1, 3), (4, 1))
 
     def refusals(self, problem: Problem, gpu: Gpu) -> Iterator[Refusal]:
-        if kernels.is_fp4(problem) and gpu.arch < 120:
+        if kernels.is_fp4(problem) and not gpu.architecture.has_fp4_mma_sync:
             obstacle = tma_obstacle(problem, gpu)
             yield "problem", obstacle, f"{gpu.name} loads fp4 by TMA, and {obstacle}"
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gemmwise.backends.base import Instruction
 from gemmwise.backends.cuda.backend import CudaBackend, Refusal
 from gemmwise.backends.cuda.kernels import (
     MULTISTAGE,
@@ -17,6 +16,7 @@ from gemmwise.backends.cuda.kernels import (
 from gemmwise.backends.cuda.rules import Rule
 from gemmwise.backends.problems import tma_obstacle
 from gemmwise.backends.table import IN_PLACE, ConfigTable
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
@@ -37,7 +37,7 @@ class NvfuserBackend(CudaBackend):
         types = problem.types
         yield (
             "gpu",
-            gpu.arch > 90,
+            gpu.architecture.has_tma and not _is_hopper(gpu),
             f"the nvfuser backend is for sm80 to sm90, but {gpu.name} is sm{gpu.arch}; "
             "use the generic backend",
         )
@@ -48,12 +48,12 @@ class NvfuserBackend(CudaBackend):
             "and sums in fp32; use the generic backend",
         )
         yield "groups", problem.groups, "nvFuser's scheduler has none; use generic or triton"
-        if gpu.arch == 90:
+        if _is_hopper(gpu):
             obstacle = tma_obstacle(problem, gpu)
             yield "problem", obstacle, f"nvFuser loads by TMA on Hopper, and {obstacle}; pad it"
 
     def obstacle(self, kernel: str, problem: Problem, gpu: Gpu) -> str | None:
-        if kernel == "ampere" and gpu.arch == 90:
+        if kernel == "ampere" and _is_hopper(gpu):
             return f"nvFuser schedules for Hopper on {gpu.name}"
         return super().obstacle(kernel, problem, gpu)
 
@@ -81,3 +81,7 @@ class NvfuserBackend(CudaBackend):
             "the cluster must divide the number of tiles along m and n",
         )
         yield is_clustered & (t.split_k > 1), "nvFuser replaces the cluster of a split; give 1x1"
+
+
+def _is_hopper(gpu: Gpu) -> bool:
+    return gpu.architecture.wide_instruction == Instruction.WGMMA

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import Backend, Footprint, Instruction
+from gemmwise.backends.base import Backend, Footprint
 from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.cuda.schedule import count_slots, schedule
 from gemmwise.backends.table import ConfigTable, Ints
 from gemmwise.backends.triton import resources
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.checks import whole_number
 from gemmwise.types.config import Config

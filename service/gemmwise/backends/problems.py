@@ -30,7 +30,7 @@ def access_bytes(problem: Problem, operand: str) -> int:
 
 def tma_obstacle(problem: Problem, gpu: Gpu) -> str | None:
     """Why TMA cannot load A and B, if it cannot."""
-    if gpu.arch < 90:
+    if not gpu.architecture.has_tma:
         return f"{gpu.name} has no TMA"
     for operand in "ab":
         if getattr(problem, operand).pitch_alignment < 16:

@@ -1,19 +1,16 @@
 """GPUs that `gpus.csv` does not list, described by their figures."""
 
 import contextlib
+import dataclasses
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gemmwise.hardware.architectures import ARCHITECTURES, Architecture
 from gemmwise.hardware.gpus import Gpu, find_gpu, listed_spellings, spelling_of
 from gemmwise.types.checks import SHORT_NAME, nearest, shown, whole_number
 from gemmwise.types.errors import ConflictError, InputError
 
-# A full-rate part of each architecture that the physics knows, which supplies the defaults.
-REFERENCES = {
-    80: "A100_SXM_80GB", 86: "RTX_A6000", 89: "L40S", 90: "H100_SXM",
-    100: "B200", 103: "GB300_NVL", 120: "RTX_PRO_6000",
-}  # fmt: skip
 BOUNDS = {
     "sms": (1, 1024),
     "clock_mhz": (100, 5000),
@@ -77,6 +74,16 @@ def custom_gpu(
         **settled,
         unconfirmed=tuple(field for field in FIGURES if field in derived),
         custom=True,
+    )
+
+
+def reference_gpu(arch: Architecture, is_geforce: bool = False) -> Gpu:
+    """What a GPU of this architecture is taken to be like, until its own figures say otherwise."""
+    return dataclasses.replace(
+        find_gpu((is_geforce and arch.geforce) or arch.reference),
+        arch=arch.number,
+        smem_per_sm_kib=arch.smem_per_sm_kib,
+        smem_per_block_kib=arch.smem_per_sm_kib - arch.reserved_smem_kib,
     )
 
 
@@ -152,23 +159,25 @@ def _parent(like: Gpu | str | int | None, given: Mapping[str, Any]) -> Gpu:
         for field in ("arch", *_REQUIRED):
             if field not in given:
                 raise InputError(field, "is missing; give it, or name a GPU that this one is like")
-        return find_gpu(REFERENCES[arch or 0])
+        return reference_gpu(_architecture(given["arch"]))
     try:
         parent = find_gpu(like)
     except InputError as error:
         raise InputError("like", error.reason) from None
-    if arch not in (None, parent.arch):
-        raise InputError("arch", f"is {arch}, but {parent.name} is sm_{parent.arch}; omit one")
+    if arch and arch != parent.architecture:
+        raise InputError(
+            "arch", f"is {arch.number}, but {parent.name} is sm_{parent.arch}; omit one"
+        )
     return parent
 
 
-def _architecture(value: object) -> int:
-    if isinstance(value, numbers.Real) and value in REFERENCES:
-        return whole_number("arch", value)
+def _architecture(value: object) -> Architecture:
+    if isinstance(value, numbers.Real) and value in ARCHITECTURES:
+        return ARCHITECTURES[whole_number("arch", value)]
     raise InputError(
         "arch",
         f"got {shown(value)}, but the physics knows the tensor cores and shared memory of only "
-        f"{', '.join(map(str, REFERENCES))}; give one of these, where 90 means sm_90",
+        f"{', '.join(map(str, ARCHITECTURES))}; give one of these, where 90 means sm_90",
     )
 
 
@@ -177,8 +186,7 @@ def _sizes(parent: Gpu, given: Mapping[str, Any]) -> dict[str, Any]:
     for field, (low, high) in BOUNDS.items():
         default = getattr(parent, field)
         if field == "smem_per_block_kib":
-            # CUDA keeps 1 KiB of an SM for each block.
-            default = high = sizes["smem_per_sm_kib"] - 1
+            default = high = sizes["smem_per_sm_kib"] - parent.architecture.reserved_smem_kib
             if "smem_per_sm_kib" not in given:
                 default = parent.smem_per_block_kib
         elif field == "tdp_w":
@@ -193,7 +201,7 @@ def _sizes(parent: Gpu, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _rates(parent: Gpu, given: Mapping[str, Any], sm_mhz: float) -> dict[str, float | None]:
-    reference = find_gpu(REFERENCES[parent.arch])
+    reference = reference_gpu(parent.architecture)
     rates: dict[str, Any] = {}
     for field in RATES:
         full, value = getattr(reference, field), given.get(field)

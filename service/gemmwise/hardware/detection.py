@@ -4,12 +4,10 @@ import ctypes
 import re
 from typing import Any
 
-from gemmwise.hardware.custom import BOUNDS, REFERENCES, custom_gpu
-from gemmwise.hardware.gpus import Gpu, find_gpu, listed_spellings, spelling_of
-from gemmwise.types.errors import InputError
+from gemmwise.hardware.architectures import Architecture, architecture_of
+from gemmwise.hardware.custom import BOUNDS, custom_gpu, reference_gpu
+from gemmwise.hardware.gpus import Gpu, listed_spellings, spelling_of
 
-# GeForce parts accumulate in fp32 at half the rate.
-_GEFORCE = {86: "RTX_3090", 89: "RTX_4090", 120: "RTX_5090"}
 _LONGEST_MODEL = 64
 # A reported figure over the listed one, and its unit in a name. ECC and the driver take up to a
 # tenth of the memory, and drivers have differed by 7% on the width of a bus.
@@ -26,7 +24,8 @@ def interpreter_gpu() -> Gpu:
 
 def detected_gpu(device: Any) -> Gpu:
     """The listed GPU that torch's device properties describe, or else a custom one."""
-    arch, sms = _architecture(device), device.multi_processor_count
+    arch = architecture_of(10 * device.major + device.minor, device.name)
+    sms = device.multi_processor_count
     listed = listed_spellings().get(spelling_of(device.name))
     reported = {
         "clock_mhz": getattr(device, "clock_rate", 0) / 1000,
@@ -38,7 +37,7 @@ def detected_gpu(device: Any) -> Gpu:
     figures = {key: x for key, x in reported.items() if BOUNDS[key][0] <= x <= BOUNDS[key][1]}
     name = _model(device.name)
     if listed:
-        is_same_chip = (listed.arch, listed.sms) == (arch, sms)
+        is_same_chip = (listed.architecture, listed.sms) == (arch, sms)
         if not (differences := _differences(listed, figures) if is_same_chip else [f"{sms}SM"]):
             return listed
         name = "_".join([listed.name, *differences])
@@ -88,28 +87,17 @@ def _differences(listed: Gpu, figures: dict[str, float]) -> list[str]:
     ]
 
 
-def _architecture(device: Any) -> int:
-    """Minor revisions such as sm_121 run the kernels of the one before."""
-    arch = 10 * device.major + device.minor
-    if family := [known for known in REFERENCES if known // 10 == device.major and known <= arch]:
-        return max(family)
-    known = ", ".join(f"sm_{each}" for each in REFERENCES)
-    raise InputError("gpu", f"{device.name} is sm_{arch}, but Gemmwise knows only {known}")
-
-
 def _bytes_per_s(device: Any) -> float:
     transfers_per_s = 2 * 1000 * getattr(device, "memory_clock_rate", 0)
     return float(transfers_per_s * getattr(device, "memory_bus_width", 0) / 8)
 
 
-def _relative(device_name: str, arch: int) -> Gpu:
+def _relative(device_name: str, arch: Architecture) -> Gpu:
     """The GPU that this one is a slice or an edition of, or else its architecture's reference."""
     whole = listed_spellings().get(spelling_of(device_name.partition(" MIG ")[0]))
-    if whole and whole.arch == arch:
+    if whole and whole.architecture == arch:
         return whole
-    if "geforce" in device_name.lower() and arch in _GEFORCE:
-        return find_gpu(_GEFORCE[arch])
-    return find_gpu(REFERENCES[arch])
+    return reference_gpu(arch, "geforce" in device_name.lower())
 
 
 def _model(device_name: str) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
+from gemmwise.hardware.architectures import Architecture, architecture_of
 from gemmwise.types.checks import nearest, shown
 from gemmwise.types.errors import InputError
 from gemmwise.types.precision import Precision
@@ -45,6 +46,10 @@ class Gpu:
     unconfirmed: tuple[str, ...] = ()
     """The fields whose figures are derived, or disputed between sources."""
     custom: bool = False
+
+    @property
+    def architecture(self) -> Architecture:
+        return architecture_of(self.arch, self.name)
 
     def peak_flops(self, precision: Precision) -> float:
         """Operations a second; raises InputError if this GPU cannot compute in that precision."""
@@ -120,7 +125,7 @@ def spelling_of(gpu: object) -> str:
 
 @functools.cache
 def listed_spellings() -> Mapping[str, Gpu]:
-    # OptionHistory share a number, which names the first of them.
+    # Editions of a GPU share a number, which names the first of them.
     return {
         spelling_of(spelling): gpu
         for gpu in reversed(list_gpus())

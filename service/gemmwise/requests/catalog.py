@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
-from gemmwise.hardware.custom import BOUNDS, REFERENCES
+from gemmwise.hardware.architectures import ARCHITECTURES
+from gemmwise.hardware.custom import BOUNDS
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.requests import fields
 from gemmwise.requests.base import Field, Request, Route
@@ -60,7 +61,9 @@ class PutGpuRequest(Request[Gpu]):
     name: Annotated[str, _name("H100_HALF")]
     like: Annotated[str | int | None, fields.GPU.about("The GPU whose figures it inherits.")] = None
     device_name: Annotated[str | None, Field(doc="What CUDA calls it.")] = None
-    arch: Annotated[int | None, Field(doc="90 means sm_90.", schema={"enum": [*REFERENCES]})] = None
+    arch: Annotated[int | None, Field(doc="90 means sm_90.", schema={"enum": [*ARCHITECTURES]})] = (
+        None
+    )
     sms: Annotated[int | None, _figure("sms", "Streaming multiprocessors.")] = None
     clock_mhz: Annotated[float | None, _figure("clock_mhz", "The boost clock.")] = None
     memory_gb: Annotated[float | None, _figure("memory_gb", "Device memory.")] = None

@@ -38,6 +38,7 @@ class Outcome:
     stated_smem: int
     allocated_smem: int
     stated_registers: int
+    register_limit: float
     registers: int
     spilled_bytes: int
     failure: str | None
@@ -55,7 +56,7 @@ class Outcome:
 
     @property
     def stated_to_spill(self) -> bool:
-        excess = self.stated_registers - register_limit(self.config.warps)
+        excess = self.stated_registers - self.register_limit
         return bool(4 * excess > _NOTABLE_SPILL_BYTES)
 
 
@@ -63,8 +64,7 @@ def summary(outcomes: Sequence[Outcome]) -> str:
     fitting = sum(not outcome.fault for outcome in outcomes)
     known = [outcome for outcome in outcomes if outcome.registers]
     errors = [
-        abs(min(each.stated_registers, register_limit(each.config.warps)) / each.registers - 1)
-        for each in known
+        abs(min(each.stated_registers, each.register_limit) / each.registers - 1) for each in known
     ]
     unforeseen = sum(each.spills and not each.stated_to_spill for each in known)
     false_alarms = sum(each.stated_to_spill and not each.spills for each in known)
@@ -141,6 +141,7 @@ def _outcome(
         stated_smem=int(used.smem_bytes[0]),
         allocated_smem=results[0].smem_bytes,
         stated_registers=int(used.registers[0]),
+        register_limit=register_limit(gpu.architecture, config.warps),
         registers=registers,
         spilled_bytes=spilled_bytes,
         failure=next((result.failure for result in results if result.failure), None),

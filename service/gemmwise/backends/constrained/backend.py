@@ -21,6 +21,7 @@ from gemmwise.backends.constrained.space import space
 from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.custom import CustomBackend, base_of
 from gemmwise.backends.table import GEOMETRY, ConfigTable
+from gemmwise.hardware.architectures import ARCHITECTURES
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.backends import check_property
 from gemmwise.types.config import Config
@@ -52,11 +53,15 @@ class Constrained:
 
     def check_problem(self, problem: Problem, gpu: Gpu) -> None:
         self.plain.check_problem(problem, gpu)
-        if self.options.get("supports_fallback_cluster") and gpu.arch // 10 != 10:
+        if (
+            self.options.get("supports_fallback_cluster")
+            and not gpu.architecture.has_fallback_clusters
+        ):
+            having = (f"sm{n}" for n, each in ARCHITECTURES.items() if each.has_fallback_clusters)
             raise InputError(
                 "properties.supports_fallback_cluster",
-                f"only sm100 and sm103 have fallback clusters, and {gpu.name} is sm{gpu.arch}; "
-                "give false, or omit it",
+                f"only {' and '.join(having)} have fallback clusters, and {gpu.name} is "
+                f"sm{gpu.arch}; give false, or omit it",
             )
 
     def missing_kernel(self, problem: Problem) -> str | None:
@@ -99,7 +104,7 @@ class Constrained:
     def runs_as_timed(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> list[bool]:
         """Whether a timing of each legal config still says how long it takes."""
         now, then = (each.footprint(problem, gpu, table) for each in (self, self.timed))
-        limit = register_limit(table.warps)
+        limit = register_limit(gpu.architecture, table.warps)
         spills_alike = np.maximum(now.registers, limit) == np.maximum(then.registers, limit)
         return list(spills_alike & (now.ctas_per_sm == then.ctas_per_sm) & (now.ctas == then.ctas))
 

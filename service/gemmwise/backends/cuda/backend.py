@@ -138,7 +138,7 @@ class CudaBackend(ABC):
         d = self.designs_of(table)
         tma_store, persistent = self.stores_by_tma(problem, table, d), d.persistent > 0
         smem = resources.smem_bytes(problem, table, d, self.epilogue_bytes(problem, table, d))
-        registers = resources.registers(problem, table, d)
+        registers = resources.registers(problem, gpu, table, d)
         ctas_per_sm = resources.ctas_per_sm(gpu, table, d, smem, registers)
         slots = count_slots(gpu, table, ctas_per_sm)
         return Footprint(

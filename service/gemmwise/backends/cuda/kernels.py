@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import WARPS_PER_GROUP, WGMMA_ROWS, Instruction
+from gemmwise.backends.base import WARPS_PER_GROUP, WGMMA_ROWS
 from gemmwise.backends.table import ConfigTable
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
@@ -74,19 +75,19 @@ def warp_instruction(problem: Problem) -> Triple:
 
 def obstacle(design: Design, problem: Problem, gpu: Gpu) -> str | None:
     """Why the GPU has no such instruction for the problem's types, if it has none."""
-    dtype = problem.types.multiplied
+    dtype, arch = problem.types.multiplied, gpu.architecture
     if design.instruction == Instruction.FMA:
         is_float = dtype.name in ("fp32", "fp64", "complex64", "complex128")
         return None if is_float else f"{dtype.name} runs on tensor cores"
     if warp_instruction(problem) == (1, 1, 1):
         return f"tensor cores do not multiply {dtype.name}"
     if design.instruction == Instruction.MMA_SYNC:
-        lacks_it = is_fp4(problem) and gpu.arch < 120
+        lacks_it = is_fp4(problem) and not arch.has_fp4_mma_sync
         return f"{gpu.name}'s mma.sync does not multiply fp4" if lacks_it else None
-    name, generation = ("wgmma", 9) if design.instruction == Instruction.WGMMA else ("tcgen05", 10)
-    if gpu.arch // 10 != generation:
+    name = design.instruction.name.lower()
+    if design.instruction != arch.wide_instruction:
         return f"{gpu.name} has no {name}"
-    if dtype.bits >= 64 or (dtype.name, gpu.arch) == ("int8", 103):
+    if dtype.name in arch.wide_instruction_lacks:
         return f"{gpu.name}'s {name} does not multiply {dtype.name}"
     return None
 

@@ -2,15 +2,10 @@
 
 import numpy as np
 
-from gemmwise.backends.base import (
-    MAX_REGISTERS,
-    REGISTERS_PER_SM,
-    Instruction,
-    register_limit,
-    resident_ctas,
-)
+from gemmwise.backends.base import register_limit, resident_ctas
 from gemmwise.backends.cuda.kernels import Design, is_fp4
 from gemmwise.backends.table import ConfigTable, Ints
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
@@ -80,27 +75,31 @@ def stored_part(problem: Problem, table: ConfigTable, design: Design) -> tuple[I
     return rows, np.where(is_tcgen05, from_tensor_memory, np.where(is_wider, 64, 32))
 
 
-def accumulator_registers(problem: Problem, table: ConfigTable, design: Design) -> Ints:
+def accumulator_registers(problem: Problem, gpu: Gpu, table: ConfigTable, design: Design) -> Ints:
     """For each thread. Blackwell's accumulators have a memory of their own."""
-    g = table.geometry
-    words = g.warp_m * g.warp_n * sum_bytes(problem) // (4 * 32 * design.unit_warps)
+    g, threads = table.geometry, gpu.architecture.warp_size * design.unit_warps
+    words = g.warp_m * g.warp_n * sum_bytes(problem) // (4 * threads)
     return np.where(design.instruction == Instruction.TCGEN05, 0, words)
 
 
-def registers(problem: Problem, table: ConfigTable, design: Design) -> Ints:
-    g, size = table.geometry, problem.types.multiplied.bytes
-    sums = accumulator_registers(problem, table, design) * (1 if problem.fast_accum else 2)
+def registers(problem: Problem, gpu: Gpu, table: ConfigTable, design: Design) -> Ints:
+    g, size, arch = table.geometry, problem.types.multiplied.bytes, gpu.architecture
+    lanes = arch.warp_size
+    sums = accumulator_registers(problem, gpu, table, design) * (1 if problem.fast_accum else 2)
     # A warp holds the operands of one instruction's depth, and those of the next.
     operands = np.select(
         [design.instruction == Instruction.FMA, design.instruction == Instruction.MMA_SYNC],
-        [np.sqrt(g.warp_m * g.warp_n / 32) * size, (g.warp_m + g.warp_n) * g.instr_k * size / 64],
+        [
+            np.sqrt(g.warp_m * g.warp_n / lanes) * size,
+            (g.warp_m + g.warp_n) * g.instr_k * size / (2 * lanes),
+        ],
     )
     # The loaders' registers count against the limit of the warps that compute.
     share = np.minimum(
-        (REGISTERS_PER_SM / 32 - _LOADER_REGISTERS * design.loader_warps) / table.warps,
-        MAX_REGISTERS,
+        (arch.registers_per_sm / lanes - _LOADER_REGISTERS * design.loader_warps) / table.warps,
+        arch.registers_per_thread,
     )
-    count = sums + operands + _ADDRESS_REGISTERS + register_limit(table.warps) - share
+    count = sums + operands + _ADDRESS_REGISTERS + register_limit(arch, table.warps) - share
     whole: Ints = count.astype(np.int64)
     return whole
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gemmwise.backends.base import MAX_REGISTERS, MIN_ASYNC_COPY_BYTES, Instruction
+from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES
 from gemmwise.backends.cuda.kernels import Design, instruction_depth, is_fp4, warp_instruction
 from gemmwise.backends.cuda.resources import accumulator_registers
 from gemmwise.backends.problems import MAX_TILE, narrowest_load
 from gemmwise.backends.table import STREAM_K, UNSPLIT, Bools, ConfigTable, Ints
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
@@ -19,9 +20,8 @@ MAX_STAGES = 64
 MAX_SPLIT_K = 256
 MAX_GRID_SIDE = 65535
 """Of a launch's second and third axes."""
-_MAX_CLUSTER = 16
 _MAX_TMA_SIDE = 256
-_MAX_WARPS = 32
+_MAX_THREADS = 1024
 
 
 def is_among(values: Ints, *choices: int) -> Bools:
@@ -40,7 +40,7 @@ def grid_rule(problem: Problem, columns_per_cta: Ints, is_plain_grid: Bools) -> 
 
 def hardware_rules(problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
     yield t.swap_operands, "these kernels do not swap operands; ask for the transposed product"
-    yield from _tile_rules(problem, t, d)
+    yield from _tile_rules(problem, gpu, t, d)
     yield from _instruction_rules(problem, t, d)
     yield from _cluster_rules(gpu, t, d)
     yield (t.stages < 2) | (t.stages > MAX_STAGES), f"stages must be from 2 to {MAX_STAGES}"
@@ -58,7 +58,8 @@ def hardware_rules(problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Ite
     yield t.split_k > MAX_SPLIT_K, f"split_k must be at most {MAX_SPLIT_K}"
 
 
-def _tile_rules(problem: Problem, t: ConfigTable, d: Design) -> Iterator[Rule]:
+def _tile_rules(problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
+    arch = gpu.architecture
     g, longest = t.geometry, np.maximum(np.maximum(t.tile_m, t.tile_n), t.tile_k)
     yield longest > MAX_TILE, f"a tile's sides must be at most {MAX_TILE}"
     yield (
@@ -74,10 +75,11 @@ def _tile_rules(problem: Problem, t: ConfigTable, d: Design) -> Iterator[Rule]:
         "warps must be the number of warp tiles in the CTA's tile, times 4 with wgmma or tcgen05, "
         "and twice that for ping-pong",
     )
-    yield t.warps + d.loader_warps > _MAX_WARPS, "a CTA has at most 1024 threads; use fewer warps"
+    threads = (t.warps + d.loader_warps) * arch.warp_size
+    yield threads > _MAX_THREADS, f"a CTA has at most {_MAX_THREADS} threads; use fewer warps"
     yield (
-        accumulator_registers(problem, t, d) > MAX_REGISTERS,
-        f"the accumulators need more than a thread's {MAX_REGISTERS} registers; "
+        accumulator_registers(problem, gpu, t, d) > arch.registers_per_thread,
+        f"the accumulators need more than a thread's {arch.registers_per_thread} registers; "
         "use a smaller warp tile",
     )
 
@@ -131,6 +133,6 @@ def _cluster_rules(gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
     g = t.geometry
     size = g.cluster_m * g.cluster_n
     yield (size > 1) & (d.tma == 0), "only TMA multicasts; give this kernel a 1x1 cluster"
-    most = min(_MAX_CLUSTER, gpu.sms) if gpu.arch < 120 else 1
+    most = min(gpu.architecture.max_cluster, gpu.sms)
     yield size > most, f"on {gpu.name}, cluster_m times cluster_n must be at most {most}"
     yield g.cluster_m % d.ctas > 0, "a pair of CTAs needs an even cluster_m"

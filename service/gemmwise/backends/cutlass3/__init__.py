@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gemmwise.backends.base import Instruction
 from gemmwise.backends.cuda.backend import CudaBackend, Refusal
 from gemmwise.backends.cuda.kernels import Design, Shape, instruction_depth, is_fp4, wide_shapes
 from gemmwise.backends.cuda.rules import MAX_STAGES, Rule, grid_rule
@@ -13,6 +12,7 @@ from gemmwise.backends.cutlass3 import rules
 from gemmwise.backends.cutlass3.designs import DESIGNS, SM120_WARP_ROWS, sm120_shape
 from gemmwise.backends.problems import narrowest_load, tma_obstacle
 from gemmwise.backends.table import OUT_OF_PLACE, STREAM_K, Bools, ConfigTable, Floats, Ints
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
@@ -47,7 +47,7 @@ class Cutlass3Backend(CudaBackend):
         return rules.refusals(problem, gpu)
 
     def obstacle(self, kernel: str, problem: Problem, gpu: Gpu) -> str | None:
-        if kernel in SM120_WARP_ROWS and gpu.arch < 120:
+        if kernel in SM120_WARP_ROWS and not gpu.architecture.has_fp4_mma_sync:
             return f"{gpu.name} is not sm120"
         obstacle = super().obstacle(kernel, problem, gpu)
         if not obstacle and DESIGNS[kernel].tma and narrowest_load(problem) < 16:
@@ -75,12 +75,13 @@ class Cutlass3Backend(CudaBackend):
 
     def rules(self, problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
         yield from rules.scheduler_rules(t)
-        if gpu.arch == 90:
-            yield from rules.hopper_rules(problem, t)
-        elif gpu.arch >= 120:
-            yield from rules.sm120_rules(problem, t)
-        else:
-            yield from rules.sm100_rules(problem, t, d)
+        match gpu.architecture.wide_instruction:
+            case Instruction.WGMMA:
+                yield from rules.hopper_rules(problem, t)
+            case Instruction.TCGEN05:
+                yield from rules.sm100_rules(problem, t, d)
+            case _:
+                yield from rules.sm120_rules(problem, t)
 
     def size_rules(self, problem: Problem, t: ConfigTable) -> Iterator[Rule]:
         yield grid_rule(problem, t.tile_n, self.has_fixed_order(t))

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from gemmwise.backends.base import WGMMA_ROWS, Instruction
+from gemmwise.backends.base import WGMMA_ROWS
 from gemmwise.backends.cuda import kernels
 from gemmwise.backends.cuda.kernels import Shape, Triple, instruction_depth, warp_instruction
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.types.problem import Problem
 
 DESIGNS = {

@@ -13,6 +13,7 @@ from gemmwise.backends.cuda.rules import Rule, is_among
 from gemmwise.backends.cutlass3.designs import SM120_WARP_ROWS
 from gemmwise.backends.problems import narrowest_load
 from gemmwise.backends.table import ConfigTable
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
@@ -20,22 +21,22 @@ _INPUTS = ("HHS", "HHH", "TTS", "SSF", "BBI", "QQS", "QRS", "RQS", "RRS", "OOS")
 
 
 def refusals(problem: Problem, gpu: Gpu) -> Iterator[Refusal]:
-    types = problem.types
+    types, wide = problem.types, gpu.architecture.wide_instruction
     instead = f"use the {'cutlass' if cutlass.has_kernel(types) else 'generic'} backend"
     yield (
         "gpu",
-        gpu.arch // 10 not in (9, 10, 12),
+        not gpu.architecture.has_tma,
         f"the cutlass3 backend is for Hopper and Blackwell, but {gpu.name} is sm{gpu.arch}; "
         + instead,
     )
     cause = _missing_precision(problem, gpu)
     yield "precision", cause, f"the cutlass3 backend has no kernel for {types}: {cause}; {instead}"
     yield "groups", problem.groups, "CUTLASS has other kernels for them; use generic or triton"
-    if is_fp4(problem) or (gpu.arch // 10 != 10 and types.a.bits == 8):
+    if is_fp4(problem) or (wide != Instruction.TCGEN05 and types.a.bits == 8):
         is_tn = problem.a.row_major and not problem.b.row_major
         reason = f"{gpu.name} takes {types.a.bits}-bit inputs only as TN; give that"
         yield "layout", not is_tn, reason
-    least = MIN_ASYNC_COPY_BYTES if gpu.arch == 90 else 16
+    least = MIN_ASYNC_COPY_BYTES if wide == Instruction.WGMMA else 16
     yield (
         "problem",
         narrowest_load(problem) < least,
@@ -46,13 +47,13 @@ def refusals(problem: Problem, gpu: Gpu) -> Iterator[Refusal]:
 
 
 def _missing_precision(problem: Problem, gpu: Gpu) -> str | None:
-    types = problem.types
+    types, arch = problem.types, gpu.architecture
+    wide, name = arch.wide_instruction, types.multiplied.name
     letters = cutlass.input_letters(types)
-    if gpu.arch >= 120 and not (types.is_fp8 or is_fp4(problem)):
+    if wide is None and not (types.is_fp8 or is_fp4(problem)):
         return f"on {gpu.name} it multiplies only fp8 and fp4"
-    if (types.multiplied.name, gpu.arch) == ("int8", 103) or types.multiplied.bits >= 64:
-        instruction = "wgmma" if gpu.arch == 90 else "tcgen05"
-        return f"{gpu.name}'s {instruction} does not multiply {types.multiplied.name}"
+    if wide and (name in arch.wide_instruction_lacks or types.multiplied.bits >= 64):
+        return f"{gpu.name}'s {wide.name.lower()} does not multiply {name}"
     if letters in _INPUTS:
         return None
     if letters == "SSS":

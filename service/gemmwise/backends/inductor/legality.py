@@ -18,7 +18,7 @@ from gemmwise.backends.problems import MAX_TILE
 from gemmwise.backends.table import Bools, ConfigTable, Ints
 from gemmwise.backends.triton import legality as shared
 from gemmwise.backends.triton.legality import FOREIGN_FIELDS
-from gemmwise.backends.triton.resources import TENSOR_MEMORY_COLUMNS, instruction
+from gemmwise.backends.triton.resources import instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
@@ -108,7 +108,7 @@ def is_legal(problem: Problem, gpu: Gpu, table: ConfigTable) -> Bools:
 
 
 def _smem_bytes(problem: Problem, gpu: Gpu, table: ConfigTable) -> Ints:
-    return resources.smem_bytes(problem, table, instruction(problem, gpu, table))
+    return resources.smem_bytes(problem, gpu, table, instruction(problem, gpu, table))
 
 
 def _split_fault(problem: Problem, gpu: Gpu, config: Config) -> str | None:
@@ -142,20 +142,13 @@ def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Boo
             persistent & (side > _MAX_TMA_SIDE),
             f"TMA copies at most {_MAX_TMA_SIDE} elements a side; use a smaller {name}",
         )
-    yield (np.bitwise_count(table.warps) > 1) | (table.warps > 16), "warps must be 1, 2, 4, 8 or 16"
-    area = table.tile_m * table.tile_n
-    yield (
-        area > _MAX_ACCUMULATORS_PER_THREAD * 32 * table.warps,
-        "the accumulator is far too large for the registers; use more warps or a smaller tile",
-    )
-    yield (
-        (table.warps == 16) & (area >= 128 * 32 * 16),
-        "with 16 warps a thread has only 128 registers; use 8 warps or a smaller tile",
-    )
-    if gpu.arch // 10 == 10:
-        columns = resources.tensor_memory_columns(problem, table, instruction(problem, gpu, table))
+    yield from shared.register_rules(gpu, table, _MAX_ACCUMULATORS_PER_THREAD)
+    if most := gpu.architecture.tensor_memory_columns:
+        columns = resources.tensor_memory_columns(
+            problem, gpu, table, instruction(problem, gpu, table)
+        )
         yield (
-            columns > TENSOR_MEMORY_COLUMNS,
+            columns > most,
             "the accumulators do not fit in tensor memory; use a smaller tile",
         )
     yield table.stages > shared.MAX_STAGES, f"stages must be at most {shared.MAX_STAGES}"

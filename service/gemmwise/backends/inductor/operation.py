@@ -10,6 +10,7 @@ import numpy as np
 
 from gemmwise.backends.inductor.releases import NEWEST_TESTED_TORCH, Release, longest_part
 from gemmwise.backends.problems import access_bytes
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
@@ -40,7 +41,7 @@ def operation(problem: Problem) -> str:
 def persistent_obstacle(problem: Problem, gpu: Gpu) -> str | None:
     """Why the persistent template cannot run this problem, if it cannot."""
     name = operation(problem)
-    if gpu.arch < 90:
+    if not gpu.architecture.has_tma:
         return f"{gpu.name} has no TMA"
     if name not in ("mm", "addmm", "scaled_mm"):
         return f"Inductor has no persistent template for {name}"
@@ -64,7 +65,7 @@ def persistent_obstacle(problem: Problem, gpu: Gpu) -> str | None:
 
 def offers_persistent(problem: Problem, gpu: Gpu) -> bool:
     """On data-centre Blackwell, Inductor puts a warp-specialised template in its place."""
-    replaced = gpu.arch // 10 == 10 and not problem.types.is_fp8
+    replaced = gpu.architecture.wide_instruction == Instruction.TCGEN05 and not problem.types.is_fp8
     return not replaced and persistent_obstacle(problem, gpu) is None
 
 

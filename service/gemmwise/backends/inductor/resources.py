@@ -8,11 +8,12 @@ import math
 
 import numpy as np
 
-from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Footprint, Instruction
+from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Footprint, count_threads
 from gemmwise.backends.problems import access_bytes, count_tiles
 from gemmwise.backends.table import Bools, ConfigTable, Ints
 from gemmwise.backends.triton import resources as shared
 from gemmwise.backends.triton.resources import buffers
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Matrix, Problem
 
@@ -23,19 +24,19 @@ def footprint(problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
     persistent, decomposed = table.is_kernel("persistent"), table.is_kernel("decompose_k")
     splits = table.split_k
     instruction = shared.instruction(problem, gpu, table)
-    load_a, load_b = (load_bytes(problem, table, instruction, name) for name in "ab")
+    load_a, load_b = (load_bytes(problem, gpu, table, instruction, name) for name in "ab")
     tma_loads = persistent
     if decomposed.any():
         load_a, load_b = _within_parts(problem, splits, load_a, load_b)
         # cuBLAS has TMA and the wide instructions only in its kernels for aligned operands.
         is_aligned = np.minimum(load_a, load_b) == 16
-        tma_loads = persistent | (decomposed & is_aligned & (gpu.arch // 10 in (9, 10)))
+        tma_loads = persistent | (decomposed & is_aligned & bool(gpu.architecture.wide_instruction))
         older = np.minimum(instruction, Instruction.MMA_SYNC)
         instruction = np.where(decomposed & ~is_aligned, older, instruction)
 
-    smem = smem_bytes(problem, table, instruction)
+    smem = smem_bytes(problem, gpu, table, instruction)
     smem = np.where(decomposed, np.minimum(smem, gpu.smem_per_block_kib * 1024), smem)
-    registers = shared.registers(problem, table, instruction)
+    registers = shared.registers(problem, gpu, table, instruction)
     ctas_per_sm = shared.ctas_per_sm(gpu, table, smem, registers, instruction)
 
     tiles = count_tiles(problem, table.tile_m, table.tile_n)
@@ -82,10 +83,12 @@ def widest_load(problem: Problem, operand: str) -> int:
     return access_bytes(problem, operand)
 
 
-def load_bytes(problem: Problem, table: ConfigTable, instructions: Ints, operand: str) -> Ints:
+def load_bytes(
+    problem: Problem, gpu: Gpu, table: ConfigTable, instructions: Ints, operand: str
+) -> Ints:
     element = problem.a.dtype.bits // 8
     # A small panel leaves each thread less than a whole vector.
-    share = _panel_bytes(problem, table, operand) // (32 * table.warps)
+    share = _panel_bytes(problem, table, operand) // count_threads(gpu, table)
     width = np.clip(share, element, widest_load(problem, operand))
     if element == 4:
         # Copying one element at a time transposes it on the way.
@@ -93,13 +96,13 @@ def load_bytes(problem: Problem, table: ConfigTable, instructions: Ints, operand
     return np.where(table.is_kernel("persistent"), 16, width)
 
 
-def smem_bytes(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints:
+def smem_bytes(problem: Problem, gpu: Gpu, table: ConfigTable, instructions: Ints) -> Ints:
     persistent = table.is_kernel("persistent")
     # A loop of one step is no loop. A persistent kernel then pipelines its tiles instead.
     one_step = problem.k <= table.tile_k
     depth = np.where(one_step & ~persistent, 1, buffers(table, instructions))
-    pipeline = sum(_operand_bytes(problem, table, instructions, name, depth) for name in "ab")
-    epilogue = _epilogue_bytes(problem, table, instructions)
+    pipeline = sum(_operand_bytes(problem, gpu, table, instructions, name, depth) for name in "ab")
+    epilogue = _epilogue_bytes(problem, gpu, table, instructions)
     # A pipeline over tiles may fetch the addend ahead too.
     prefetched = problem.beta | (problem.bias & (instructions == Instruction.TCGEN05))
     tile_bytes = table.tile_m * table.tile_n * (problem.d.dtype.bits // 8)
@@ -115,20 +118,22 @@ def smem_bytes(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints
     return total
 
 
-def tensor_memory_columns(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints:
+def tensor_memory_columns(
+    problem: Problem, gpu: Gpu, table: ConfigTable, instructions: Ints
+) -> Ints:
     """Of Blackwell's 128 lanes. Only the fp8 persistent template keeps a second accumulator."""
     copies = 1 + (table.is_kernel("persistent") & problem.types.is_fp8)
     # An A that passes through registers may end up there too.
-    a_is_synchronous = load_bytes(problem, table, instructions, "a") < MIN_ASYNC_COPY_BYTES
+    a_is_synchronous = load_bytes(problem, gpu, table, instructions, "a") < MIN_ASYNC_COPY_BYTES
     a_columns = a_is_synchronous * table.tile_k * problem.a.dtype.bits // 32
     used = np.maximum(table.tile_m // 128, 1) * (table.tile_n * copies + a_columns)
     return np.where(instructions == Instruction.TCGEN05, used, 0)
 
 
 def _operand_bytes(
-    problem: Problem, table: ConfigTable, instructions: Ints, operand: str, depth: Ints
+    problem: Problem, gpu: Gpu, table: ConfigTable, instructions: Ints, operand: str, depth: Ints
 ) -> Ints:
-    is_async = load_bytes(problem, table, instructions, operand) >= MIN_ASYNC_COPY_BYTES
+    is_async = load_bytes(problem, gpu, table, instructions, operand) >= MIN_ASYNC_COPY_BYTES
     transposed = _needs_transposing(problem, instructions, operand)
     if problem.a.dtype.bits == 8:
         # Blackwell's instruction reads bytes in either order.
@@ -145,7 +150,7 @@ def _operand_bytes(
     return size
 
 
-def _epilogue_bytes(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints:
+def _epilogue_bytes(problem: Problem, gpu: Gpu, table: ConfigTable, instructions: Ints) -> Ints:
     """Before it is stored, the tile is rearranged in shared memory, a slice at a time."""
     is_wide = instructions >= Instruction.WGMMA
     # Where the rearranging comes before the epilogue's arithmetic, it moves fp32.
@@ -157,7 +162,9 @@ def _epilogue_bytes(problem: Problem, table: ConfigTable, instructions: Ints) ->
     element = np.where(scales_late | adds_late, 4, problem.d.dtype.bits // 8)
     narrow = np.where(access_bytes(problem, "d") == 16, 128, 512)
     per_thread = np.where(is_wide | scales_late, np.where(element == 4, 512, narrow), 256)
-    size: Ints = np.minimum(table.tile_m * table.tile_n * element, per_thread * 32 * table.warps)
+    size: Ints = np.minimum(
+        table.tile_m * table.tile_n * element, per_thread * count_threads(gpu, table)
+    )
     return size
 
 

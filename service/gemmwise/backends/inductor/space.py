@@ -80,7 +80,7 @@ def exhaustive(problem: Problem, gpu: Gpu) -> ConfigTable:
         (kernel, m, n, k, stages, warps, 1, False, _SWIZZLE)
         for kernel, variants in lists.items()
         for m, n, k, stages, warps in clamped(problem, variants)
-        if m * n <= _MOST_ACCUMULATORS_PER_THREAD * 32 * warps
+        if m * n <= _MOST_ACCUMULATORS_PER_THREAD * gpu.architecture.warp_size * warps
     ]
     return ConfigTable(KERNELS, np.array(rows, dtype=np.int64).T.copy())
 

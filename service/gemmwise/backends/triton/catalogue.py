@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import Instruction
+from gemmwise.backends.base import count_threads
 from gemmwise.backends.problems import tma_obstacle
 from gemmwise.backends.table import Bools, ConfigTable, Ints
 from gemmwise.backends.triton.footprint import KERNELS, footprint
 from gemmwise.backends.triton.legality import is_legal
 from gemmwise.backends.triton.resources import instruction
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
@@ -60,7 +61,7 @@ def catalogue(problem: Problem, gpu: Gpu) -> Catalogue:
     if not problem.b.row_major:
         # FMA transposes what TMA loads of such a B in registers, and spills heavily.
         is_fma = used.instruction == Instruction.FMA
-        chosen &= ~(is_fma & used.tma_loads & (area >= 16 * 32 * table.warps))
+        chosen &= ~(is_fma & used.tma_loads & (area >= 16 * count_threads(gpu, table)))
 
     has_tma = tma_obstacle(problem, gpu) is None
     may_split = np.select(

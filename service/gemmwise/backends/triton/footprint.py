@@ -19,7 +19,7 @@ def footprint(problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
     tma_store = persistent & tma_can_store(problem)
     instruction = resources.instruction(problem, gpu, table)
     smem = resources.smem_bytes(problem, table, instruction)
-    registers = resources.registers(problem, table, instruction)
+    registers = resources.registers(problem, gpu, table, instruction)
     ctas_per_sm = resources.ctas_per_sm(gpu, table, smem, registers, instruction)
 
     tiles = count_tiles(problem, table.tile_m, table.tile_n)

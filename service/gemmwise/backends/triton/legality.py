@@ -7,7 +7,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gemmwise.backends.base import MAX_WORKSPACE_SHARE, Work, require_kernel, smem_faults
+from gemmwise.backends.base import (
+    MAX_WORKSPACE_SHARE,
+    Work,
+    count_threads,
+    register_limit,
+    require_kernel,
+    smem_faults,
+)
 from gemmwise.backends.problems import (
     MAX_TILE,
     Kind,
@@ -22,7 +29,6 @@ from gemmwise.backends.problems import (
 from gemmwise.backends.table import COLUMNS, Bools, ConfigTable, Ints
 from gemmwise.backends.triton.footprint import KERNELS, MAX_ACCUMULATORS
 from gemmwise.backends.triton.resources import (
-    TENSOR_MEMORY_COLUMNS,
     instruction,
     mma_tile,
     smem_bytes,
@@ -206,18 +212,10 @@ def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Boo
         uses_tma & (np.maximum(np.maximum(rows, table.tile_k), columns // 2 + 1) > 256),
         "TMA copies at most 256 elements a side; use a smaller tile",
     )
-    yield ~_is_power_of_two(table.warps, 1, 16), "warps must be 1, 2, 4, 8 or 16"
-    yield (
-        rows * columns > _MAX_ACCUMULATORS_PER_THREAD * 32 * table.warps,
-        "the accumulator is far too large for the registers; use more warps or a smaller tile",
-    )
-    yield (
-        (table.warps == 16) & (rows * columns >= 128 * 32 * 16),
-        "with 16 warps a thread has only 128 registers; use 8 warps or a smaller tile",
-    )
-    if gpu.arch // 10 == 10:
+    yield from register_rules(gpu, table, _MAX_ACCUMULATORS_PER_THREAD)
+    if most := gpu.architecture.tensor_memory_columns:
         yield (
-            tensor_memory_columns(table, instruction(problem, gpu, table)) > TENSOR_MEMORY_COLUMNS,
+            tensor_memory_columns(table, instruction(problem, gpu, table)) > most,
             "the accumulators do not fit in tensor memory; use a smaller tile",
         )
         yield (
@@ -244,6 +242,21 @@ def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Boo
         )
     if is_near_size_limit(problem):
         yield np.bitwise_count(columns) > 1, "sizes this near 2^31 need power-of-two tiles"
+
+
+def register_rules(gpu: Gpu, table: ConfigTable, most_sums: int) -> Iterator[tuple[Bools, str]]:
+    """For any Triton kernel, whose threads may hold so many sums each, spills included."""
+    area, threads = table.tile_m * table.tile_n, count_threads(gpu, table)
+    yield ~_is_power_of_two(table.warps, 1, 16), "warps must be 1, 2, 4, 8 or 16"
+    yield (
+        area > most_sums * threads,
+        "the accumulator is far too large for the registers; use more warps or a smaller tile",
+    )
+    limit = int(register_limit(gpu.architecture, 16))
+    yield (
+        (table.warps == 16) & (area >= limit * threads),
+        f"with 16 warps a thread has only {limit} registers; use 8 warps or a smaller tile",
+    )
 
 
 def _is_power_of_two(values: Ints, low: int, high: int) -> Bools:

@@ -6,7 +6,12 @@ here also launches. Registers are a fit to the compiler's counts.
 
 import numpy as np
 
-from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Instruction, register_limit, resident_ctas
+from gemmwise.backends.base import (
+    MIN_ASYNC_COPY_BYTES,
+    count_threads,
+    register_limit,
+    resident_ctas,
+)
 from gemmwise.backends.problems import (
     access_bytes,
     converts_operands,
@@ -14,10 +19,9 @@ from gemmwise.backends.problems import (
     tma_can_store,
 )
 from gemmwise.backends.table import Bools, ConfigTable, Ints
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
-
-TENSOR_MEMORY_COLUMNS = 512
 
 _STAGING_BYTES = 32768
 _BARRIER_BYTES = 512
@@ -33,10 +37,9 @@ def instruction(problem: Problem, gpu: Gpu, table: ConfigTable) -> Ints:
     dtype = problem.types.multiplied.name
     if dtype in ("fp32", "complex64"):
         return np.full(len(table), Instruction.FMA)
-    wide = {9: Instruction.WGMMA, 10: Instruction.TCGEN05}.get(gpu.arch // 10)
-    is_double = dtype in ("fp64", "complex128")
-    # sm103 has no tcgen05 for int8. sm100 has, and Triton uses it from 3.8 on.
-    if wide is None or is_double or (dtype == "int8" and gpu.arch > 100):
+    # Triton uses tcgen05 for int8 from 3.8 on.
+    wide = gpu.architecture.wide_instruction
+    if wide is None or dtype in gpu.architecture.wide_instruction_lacks:
         return np.full(len(table), Instruction.MMA_SYNC)
     fits: Bools = (mma_tile(table)[0] >= 64) & (table.warps >= 4)
     return np.where(fits, wide, Instruction.MMA_SYNC)
@@ -113,9 +116,9 @@ def _pipeline_bytes(problem: Problem, table: ConfigTable, instructions: Ints) ->
     return total
 
 
-def registers(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints:
+def registers(problem: Problem, gpu: Gpu, table: ConfigTable, instructions: Ints) -> Ints:
     rows, columns = mma_tile(table)
-    threads = 32 * table.warps
+    threads = count_threads(gpu, table)
     words = problem.types.compute.bits // 32 * (1 if problem.fast_accum else 2)
     accumulator = rows * columns * words / threads
     # Blackwell's accumulators pass through registers only in the epilogue, a part at a time.
@@ -139,7 +142,7 @@ def registers(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints:
     if words == 1:
         # Rather than spill, the assembler fetches fewer operands ahead.
         needed = count - np.where(instructions == Instruction.MMA_SYNC, 0.35 * accumulator, 0)
-        count = np.maximum(needed, np.minimum(count, register_limit(table.warps)))
+        count = np.maximum(needed, np.minimum(count, register_limit(gpu.architecture, table.warps)))
     whole: Ints = count.astype(np.int64)
     return whole
 
@@ -159,7 +162,7 @@ def ctas_per_sm(
     # This sizes a persistent grid, so it must hold however many registers the compiler takes.
     guaranteed = np.where(table.warps <= 4, 2, 1)
     resident = np.where(table.is_kernel("persistent"), np.minimum(resident, guaranteed), resident)
-    if gpu.arch // 10 == 10:
+    if most := gpu.architecture.tensor_memory_columns:
         columns = np.maximum(tensor_memory_columns(table, instructions), 1)
-        resident = np.minimum(resident, TENSOR_MEMORY_COLUMNS // columns)
+        resident = np.minimum(resident, most // columns)
     return resident

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from gemmwise.backends import find_backend
-from gemmwise.backends.base import Instruction
 from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.cuda.kernels import Triple, warp_instruction
 from gemmwise.backends.cutlass3.designs import derived_fields
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.integrations.nvmmh.enums import NvMatmulHeuristicsMatmulLayout, layoutToStr, member
 from gemmwise.integrations.nvmmh.structs import (
     Origin,

@@ -109,7 +109,7 @@ class Explanation:
             case "spill_s":
                 return (
                     f"Register spills limit it: a thread needs about {f.registers:.0f} registers "
-                    f"but may have {register_limit(c.warps):.0f}, which costs {share}"
+                    f"but may have {register_limit(s, c.warps):.0f}, which costs {share}"
                 )
             case "fill_s":
                 steps = _count(float(w.steps / w.items), "K step")

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import Candidates, Footprint, Instruction
+from gemmwise.backends.base import Candidates, Footprint
 from gemmwise.backends.table import NO_KNOB, ConfigTable, Floats, Geometry, Tiling, remainder
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.model.physics.cluster_costs import team_features
 from gemmwise.model.physics.constants import Constants
 from gemmwise.model.physics.problem_terms import ProblemTerms

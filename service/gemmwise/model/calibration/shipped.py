@@ -56,7 +56,7 @@ def nearest(calibrations: Sequence[Calibration], gpu: Gpu, backend: Backend) -> 
             calibration.backend != family,
             calibration.backend != OUR_KERNELS,
             source != gpu,
-            abs(source.arch - gpu.arch),
+            source.architecture.distance(gpu.architecture),
             abs(math.log(_balance(source) / _balance(gpu))),
         )
 
@@ -83,7 +83,7 @@ def carried_over(source: Calibration, gpu: Gpu, bare: Calibration) -> Calibratio
     same_kernels = (source.backend, source.kernel_version) == (bare.backend, bare.kernel_version)
     if origin == gpu and same_kernels:
         return source
-    if origin.arch != gpu.arch:
+    if origin.architecture != gpu.architecture:
         return dataclasses.replace(bare, constants=source.constants)
     return dataclasses.replace(
         source,

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import WARPS_PER_GROUP, Footprint, Instruction
+from gemmwise.backends.base import WARPS_PER_GROUP, Footprint
 from gemmwise.backends.cuda.schedule import adds_in_turn, clustered_sms
 from gemmwise.backends.table import ALONG_M, IN_PLACE, STREAM_K, Bools, Floats, Geometry, Tiling
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.model.physics.problem_terms import ProblemTerms
 
 _LEAST_SUM_BYTES = 4

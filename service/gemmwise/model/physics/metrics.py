@@ -17,14 +17,12 @@ _DRAM_POWER = 0.53
 _FEED_POWER = 0.89
 _PEAK_FEED_BYTES_PER_CYCLE = 64
 
-_GENERATIONS_THAT_MERGE_READS = (90, 100, 103)
 _UNMERGED_IN_STEP = 0.46
 """SMs that ask for a line at the same moment share one read of L2. This share remain their own."""
 _UNMERGED_PER_DOUBLING = 0.07
 """Over more waves, the SMs drift apart."""
 _MOST_UNMERGED = 0.7
 
-_GENERATIONS_WITH_SPLIT_L2 = (80, 90, 100, 103)
 _FAR_WITH_ONE_READER = 0.5
 """Half the lines belong to the other partition. Each crosses once, and is then kept."""
 _FAR_WITH_MANY_READERS = 0.87
@@ -68,14 +66,14 @@ def silicon_metrics(gpu: Gpu, s: ProblemTerms, w: Work, b: Breakdown, runtime_s:
         smem_load_bytes=float(w.steps * w.step_smem_reads),
         smem_store_bytes=float(w.steps * w.step_smem_writes),
         energy_joules=energy,
-        l2_far_load_bytes=once * far_share * (gpu.arch in _GENERATIONS_WITH_SPLIT_L2),
+        l2_far_load_bytes=once * far_share * gpu.architecture.has_split_l2,
         edp=energy * runtime_s,
         runtime_relative_fast_s=runtime_s,
     )
 
 
 def _unmerged(gpu: Gpu, items_per_sm: float) -> float:
-    if gpu.arch not in _GENERATIONS_THAT_MERGE_READS:
+    if not gpu.architecture.merges_l2_reads:
         return 1.0
     drift = _UNMERGED_PER_DOUBLING * math.log2(max(items_per_sm, 1))
     return min(_UNMERGED_IN_STEP + drift, _MOST_UNMERGED)

@@ -5,11 +5,6 @@ from typing import NamedTuple
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
-_WIDE_INSTRUCTION_GENERATIONS = (9, 10)
-_FIRST_ARCH_WITH_DEPENDENT_LAUNCH = 90
-_L2_WIDTHS = {80: 0.7, 86: 0.4, 89: 0.4, 120: 0.45}
-"""What L2 gives an SM in a cycle, relative to Hopper's. Rough: no datasheet has it."""
-
 
 class ProblemTerms(NamedTuple):
     """Flags are 0 or 1, and a `size` is the bytes of one element."""
@@ -20,6 +15,9 @@ class ProblemTerms(NamedTuple):
     l2_bytes: float
     l2_width: float
     smem_bytes_per_sm: float
+    warp_size: float
+    registers_per_sm: float
+    registers_per_thread: float
     products_per_s: float
     """Multiplications with their additions, at the peak rate."""
     mma_sync_superseded: float
@@ -77,7 +75,7 @@ class ProblemTerms(NamedTuple):
 
 def terms_of(problem: Problem, gpu: Gpu, cache: str = "cold") -> ProblemTerms:
     p, types, order = problem, problem.types, problem.order
-    axis, multiplied = p.group_axis, types.multiplied
+    axis, multiplied, arch = p.group_axis, types.multiplied, gpu.architecture
     a_size, b_size, d_size = types.a.bytes, types.b.bytes, types.d.bytes
     occupied = len(p.groups) - p.groups.count(0) if p.groups else 1
     products, outputs = p.batch * p.m * p.n * p.k, p.matrix_count("d")
@@ -87,11 +85,14 @@ def terms_of(problem: Problem, gpu: Gpu, cache: str = "cold") -> ProblemTerms:
         gpu.clock_mhz * 1e6,
         gpu.bandwidth_gbs * 1e9,
         gpu.l2_mib * 2**20,
-        _L2_WIDTHS.get(gpu.arch, 1.0),
+        arch.l2_width,
         gpu.smem_per_sm_kib * 1024,
+        arch.warp_size,
+        arch.registers_per_sm,
+        arch.registers_per_thread,
         gpu.peak_flops(types) * (products / p.flops),
-        gpu.arch // 10 in _WIDE_INSTRUCTION_GENERATIONS and multiplied.bits < 64,
-        gpu.arch >= _FIRST_ARCH_WITH_DEPENDENT_LAUNCH,
+        arch.wide_instruction is not None and multiplied.bits < 64,
+        arch.has_dependent_launch,
         cache == "warm",
         p.m / occupied if axis == "m" else p.m,
         p.n / occupied if axis == "n" else p.n,

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import Footprint, Instruction
+from gemmwise.backends.base import Footprint
 from gemmwise.backends.table import Floats, Geometry, Tiling
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.model.physics.constants import Constants
 from gemmwise.model.physics.problem_terms import ProblemTerms
 from gemmwise.model.physics.work import Work, count_work

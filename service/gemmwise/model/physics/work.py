@@ -12,14 +12,13 @@ from gemmwise.backends.base import (
     MIN_ASYNC_COPY_BYTES,
     WGMMA_ROWS,
     Footprint,
-    Instruction,
     register_limit,
 )
 from gemmwise.backends.table import Bools, Floats, Geometry, Tiling
+from gemmwise.hardware.architectures import Instruction
 from gemmwise.model.physics.cluster_costs import ClusterCosts, count_cluster_costs, usable_sms, walk
 from gemmwise.model.physics.problem_terms import ProblemTerms
 
-WARP_THREADS = 32
 _SCHEDULERS_PER_SM = 4
 _REGISTER_BYTES = 4
 _TCGEN05_ROWS = 128
@@ -106,8 +105,8 @@ def count_work(s: ProblemTerms, c: Tiling, f: Footprint, g: Geometry | None = No
     cycles_per_product = s.sms * s.clock_hz / s.products_per_s
     busy_schedulers = np.minimum(c.warps * resident / _SCHEDULERS_PER_SM, 1)
     wide = f.instruction >= Instruction.WGMMA.value
-    threads = c.warps * WARP_THREADS
-    spilled_registers = np.maximum(f.registers - register_limit(c.warps), 0)
+    threads = c.warps * s.warp_size
+    spilled_registers = np.maximum(f.registers - register_limit(s, c.warps), 0)
 
     # Rows and columns past the edge of the problem are multiplied, but never fetched.
     tiles_m, tiles_n = np.ceil(s.m / c.tile_m), np.ceil(s.n / c.tile_n)
@@ -150,10 +149,10 @@ def count_work(s: ProblemTerms, c: Tiling, f: Footprint, g: Geometry | None = No
         step_math_cycles=area * c.tile_k * cycles_per_product / busy_schedulers,
         step_instructions=c.tile_k * s.multiplied_size / _INSTRUCTION_DEPTH_BYTES,
         conflicts=as_the_kernel_sees(c, s.a_k_major, s.b_k_major)[1],
-        step_smem_reads=_operand_reads(c, f, wide) * (c.tile_k * s.multiplied_size),
+        step_smem_reads=_operand_reads(s, c, f, wide) * (c.tile_k * s.multiplied_size),
         step_smem_writes=step_a + step_b,
         step_copies=(step_a / f.load_bytes_a + step_b / f.load_bytes_b)
-        * ((1 - f.tma_loads) / WARP_THREADS),
+        * ((1 - f.tma_loads) / s.warp_size),
         step_restaged=elements_a * _restaged(s, s.a_size, s.a_k_major, wide)
         + elements_b * _restaged(s, s.b_size, s.b_k_major, wide),
         step_spilled_bytes=spilled_registers * threads * _REGISTER_BYTES,
@@ -166,7 +165,7 @@ def count_work(s: ProblemTerms, c: Tiling, f: Footprint, g: Geometry | None = No
         sweep_reread_bytes=column_bytes * (bands - 1),
         sweep_reuse_distance=band_bytes + swept_bytes,
         item_stored_bytes=(direct_bytes * (1 + s.reads_c) + partial_bytes) / items,
-        item_stores=area * (1 - f.tma_store) * (s.d_size / WARP_THREADS) / f.store_bytes,
+        item_stores=area * (1 - f.tma_store) * (s.d_size / s.warp_size) / f.store_bytes,
         item_fused_operations=area * s.fused_operations,
         partial_bytes=partial_bytes,
         reduced_splits=np.where(chunks > 0, f.splits, 0.0),
@@ -185,7 +184,7 @@ def _with_geometry(s: ProblemTerms, c: Tiling, f: Footprint, g: Geometry, w: Wor
     rows = np.where(is_wide, g.instr_m / team.pair, g.warp_m)
     columns = np.where(is_wide, g.instr_n, g.warp_n)
     reads = c.tile_m * c.tile_n * (1 / (rows * team.pair) + 1 / columns)
-    reads = reads * np.where(f.instruction == Instruction.FMA.value, WARP_THREADS**0.5, 1)
+    reads = reads * np.where(f.instruction == Instruction.FMA.value, np.sqrt(s.warp_size), 1)
     depth_bytes = np.where(
         f.instruction == Instruction.FMA.value,
         _INSTRUCTION_DEPTH_BYTES,
@@ -231,7 +230,7 @@ def _line_waste(run_bytes: Floats, alignment: float) -> Floats:
     return waste
 
 
-def _operand_reads(c: Tiling, f: Footprint, wide: Bools) -> Floats:
+def _operand_reads(s: ProblemTerms, c: Tiling, f: Footprint, wide: Bools) -> Floats:
     """Elements read from shared memory for each unit of K."""
     rows, columns = f.mma_rows, f.mma_columns
     # Each block of 64 rows reads all columns; warps beyond those the rows need divide the columns.
@@ -240,7 +239,7 @@ def _operand_reads(c: Tiling, f: Footprint, wide: Bools) -> Floats:
     by_block = rows * (f.accumulators + columns / np.minimum(rows, _TCGEN05_ROWS))
     by_warpgroup = np.where(f.instruction == Instruction.TCGEN05.value, by_block, by_warpgroup)
     # Otherwise each warp, or for FMA each thread, reads the two sides of its own square part.
-    readers = c.warps * np.where(f.instruction == Instruction.FMA.value, WARP_THREADS, 1)
+    readers = c.warps * np.where(f.instruction == Instruction.FMA.value, s.warp_size, 1)
     return np.where(wide, by_warpgroup, 2 * np.sqrt(rows * columns * readers))
 
 

@@ -1,0 +1,83 @@
+"""What the SMs of each architecture can do. Other code asks for an ability, never for a number."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from gemmwise.types.errors import InputError
+
+
+class Instruction(IntEnum):
+    FMA = 0
+    MMA_SYNC = 1
+    WGMMA = 2
+    TCGEN05 = 3
+
+
+class Architecture(NamedTuple):
+    number: int
+    """Compute capability as in `sm_90`."""
+    reference: str
+    """A full-rate GPU of `gpus.csv` with the same units. Custom GPUs take their rates from it."""
+    smem_per_sm_kib: int
+    geforce: str | None = None
+    """The reference for GeForce parts, which accumulate in fp32 at half the rate."""
+
+    warp_size: int = 32
+    warps_per_sm: int = 64
+    ctas_per_sm: int = 16
+    registers_per_sm: int = 65536
+    registers_per_thread: int = 255
+    reserved_smem_kib: int = 1
+    """What CUDA keeps of an SM's shared memory for each CTA."""
+
+    wide_instruction: Instruction | None = None
+    """What reaches the peak rate, where mma.sync does not."""
+    wide_instruction_lacks: tuple[str, ...] = ("fp64", "complex128")
+    has_fp4_mma_sync: bool = False
+    tensor_memory_columns: int = 0
+    has_tma: bool = False
+    has_dependent_launch: bool = False
+    max_cluster: int = 1
+    has_fallback_clusters: bool = False
+
+    l2_width: float = 1.0
+    """What L2 gives an SM in a cycle, relative to Hopper's. Rough: no datasheet has it."""
+    has_split_l2: bool = False
+    merges_l2_reads: bool = False
+    """Whether SMs that ask for a line at the same moment share one read."""
+
+    def distance(self, other: "Architecture") -> int:
+        return abs(self.number - other.number)
+
+
+_ROWS = (
+    Architecture(80, "A100_SXM_80GB", 164, l2_width=0.7, has_split_l2=True),
+    Architecture(86, "RTX_A6000", 100, "RTX_3090", warps_per_sm=48, l2_width=0.4),
+    Architecture(89, "L40S", 100, "RTX_4090", warps_per_sm=48, l2_width=0.4),
+    _HOPPER := Architecture(
+        90, "H100_SXM", 228, wide_instruction=Instruction.WGMMA, has_tma=True,
+        has_dependent_launch=True, max_cluster=16, has_split_l2=True, merges_l2_reads=True,
+    ),
+    _BLACKWELL := _HOPPER._replace(
+        number=100, reference="B200", wide_instruction=Instruction.TCGEN05,
+        tensor_memory_columns=512, has_fallback_clusters=True,
+    ),
+    _BLACKWELL._replace(
+        number=103, reference="GB300_NVL", wide_instruction_lacks=("fp64", "complex128", "int8")
+    ),
+    Architecture(
+        120, "RTX_PRO_6000", 100, "RTX_5090", warps_per_sm=48, has_fp4_mma_sync=True,
+        has_tma=True, has_dependent_launch=True, l2_width=0.45,
+    ),
+)  # fmt: skip
+ARCHITECTURES = {row.number: row for row in _ROWS}
+
+
+def architecture_of(number: int, device: str = "this GPU") -> Architecture:
+    """A minor revision without a row, such as sm_121, runs the kernels of the one before."""
+    if listed := ARCHITECTURES.get(number):
+        return listed
+    if family := [known for known in ARCHITECTURES if number // 10 * 10 <= known < number]:
+        return ARCHITECTURES[max(family)]
+    names = ", ".join(f"sm_{known}" for known in ARCHITECTURES)
+    raise InputError("gpu", f"{device} is sm_{number}, but Gemmwise knows only {names}")
