@@ -75,8 +75,13 @@ def _obstacles(problem: Problem, gpu: Gpu, backend: Backend) -> Iterator[tuple[s
             yield "gpu", f"cutlass3 kernels are built only for sm90, and {gpu.name} is sm{gpu.arch}"
         if types.a.bits == 32 and problem.a.row_major and problem.b.row_major:
             yield "layout", "cutlass3 kernels are not built for tf32 as TT; give another layout"
-    for field in ("bias", "activation", "scaling"):
-        if getattr(problem, field):
+    is_scaled = problem.a.quantisation.scale or problem.b.quantisation.scale
+    for field, is_given in {
+        "bias": problem.bias,
+        "activation": problem.activation,
+        "scaling": is_scaled,
+    }.items():
+        if is_given:
             yield field, "CUTLASS's kernels are built without it; leave it out"
     if types.d.name not in _ELEMENTS or (problem.beta and types.c != types.d):
         yield "precision", "CUTLASS's kernels are built for a real D, and a C like it; give those"

@@ -146,7 +146,7 @@ def _inputs(problem: Problem) -> dict[str, torch.Tensor]:
         added = {"bias": empty(problem.d.dtype.name, problem.n)}
     if not problem.types.is_fp8:
         return added | factors
-    by_row = problem.scaling == "row"
+    by_row = problem.has_scale_vectors
     scales = {
         "scale_a": empty("fp32", *((problem.m, 1) if by_row else ())),
         "scale_b": empty("fp32", *((1, problem.n) if by_row else ())),

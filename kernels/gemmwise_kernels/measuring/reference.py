@@ -138,7 +138,7 @@ def _product(problem: Problem, operands: Operands) -> torch.Tensor:
     scale_b = _scales(operands.scale_b, problem.n, b)
     if problem.groups is None:
         product = a @ b
-        if problem.scaling:
+        if problem.has_epilogue_scales:
             product = product.view(-1, problem.m, problem.n)
             product.mul_(scale_a[:, :, None]).mul_(scale_b[:, None, :])
         return product.view(operands.d.shape)

@@ -9,7 +9,10 @@ from gemmwise.backends.triton.footprint import MAX_ACCUMULATORS
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.problem import AXES, Problem
+from gemmwise.types.quantisation import PER_LINE, PER_TENSOR, UNSCALED
 
+_SCALE_KINDS = {UNSCALED: "", PER_TENSOR: "tensor", PER_LINE: "row"}
+"""The scales that the kernels can apply, under their names in `device/epilogue.py`."""
 _TRITON_TYPES = {
     "fp16": "fp16", "bf16": "bf16", "fp32": "fp32", "fp64": "fp64",
     "int8": "i8", "int32": "i32", "e4m3": "fp8e4nv", "e5m2": "fp8e5",
@@ -138,8 +141,8 @@ class ProblemClass:
                 from_integers=accumulator_type(problem) == "int32" != problem.d.dtype.name,
                 bias=problem.bias,
                 activation=problem.activation or "",
-                scale_a=scale_kind(problem, "a"),
-                scale_b=scale_kind(problem, "b"),
+                scale_a=_SCALE_KINDS[problem.a.quantisation],
+                scale_b=_SCALE_KINDS[problem.b.quantisation],
             ),
         )
 
@@ -149,10 +152,6 @@ class ProblemClass:
 
 def accumulator_type(problem: Problem) -> str:
     return "fp32" if problem.types.compute.name == "tf32" else problem.types.compute.name
-
-
-def scale_kind(problem: Problem, operand: str) -> str:
-    return (problem.scaling or "") if getattr(problem, operand).dtype.bits == 8 else ""
 
 
 def gemm_binary(kind: ProblemClass, config: Config, store_width: int, split: bool) -> Binary:

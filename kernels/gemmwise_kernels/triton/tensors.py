@@ -7,7 +7,6 @@ from typing import NamedTuple
 import torch
 
 from gemmwise.types.problem import Matrix, Problem
-from gemmwise_kernels.triton.binary import scale_kind
 
 TORCH_DTYPES = {
     "fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32, "fp64": torch.float64,
@@ -74,10 +73,7 @@ def view_as(problem: Problem, operand: str, storage: torch.Tensor) -> torch.Tens
 
 def scale_elements(problem: Problem, operand: str) -> int:
     """How many scales `a` or `b` takes: 0, 1, or one for each of its rows of the product."""
-    kind = scale_kind(problem, operand)
-    if kind != "row":
-        return int(kind == "tensor")
-    axis = "m" if operand == "a" else "n"
-    sets = 1 if problem.group_axis == axis else len(problem.groups or ()) or problem.batch
-    size: int = getattr(problem, axis)
-    return sets * size
+    matrix, axis = (problem.a, "m") if operand == "a" else (problem.b, "n")
+    is_shared = matrix.quantisation.lines is None or problem.group_axis == axis
+    sets = 1 if is_shared else len(problem.groups or ()) or problem.batch
+    return sets * matrix.quantisation.scale_count(getattr(problem, axis), problem.k)

@@ -1,6 +1,6 @@
 """What every backend asks of a problem: how its operands can be reached, its tiles and its size."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,8 +10,10 @@ from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.checks import MAX_SIZE
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import AXES, Matrix, Problem
+from gemmwise.types.quantisation import PER_LINE, PER_TENSOR, UNSCALED, Quantisation
 
 MAX_TILE = 512
+EPILOGUE_SCALES = (UNSCALED, PER_TENSOR, PER_LINE)
 
 
 def ragged_along_lines(problem: Problem, operand: str) -> bool:
@@ -66,7 +68,7 @@ def kind_of(problem: Problem, gpu: Gpu) -> Kind:
     a, b, d = problem.a, problem.b, problem.d
     traits = (
         *(problem.precision, problem.layout, problem.fast_accum, problem.group_axis),
-        *(problem.bias, problem.beta, problem.scaling, is_near_size_limit(problem)),
+        *(problem.bias, problem.beta, a.quantisation, b.quantisation, is_near_size_limit(problem)),
         # These settle the width of every access, and whether TMA can make it.
         *(min(a.pitch_alignment, 16), min(b.pitch_alignment, 16)),
         *(a.line_alignment, b.line_alignment, d.line_alignment),
@@ -100,6 +102,13 @@ def count_tiles(problem: Problem, tile_m: Numbers, tile_n: Numbers) -> Floats:
         return counts
 
     return along("m", tile_m) * along("n", tile_n) * float(problem.matrix_count("d"))
+
+
+def check_scales(problem: Problem, backend: str, known: Collection[Quantisation]) -> None:
+    if problem.a.quantisation not in known or problem.b.quantisation not in known:
+        raise InputError(
+            "scaling", f"the {backend} backend has no kernel for {problem.scaling} scales"
+        )
 
 
 def check_size(problem: Problem, gpu: Gpu) -> None:

@@ -9,7 +9,8 @@ from gemmwise.types import sweeps, workloads
 from gemmwise.types.checks import MAX_SIZE
 from gemmwise.types.config import MAX_KNOBS, MAX_VALUE, RASTERS, SPLIT_K_KINDS
 from gemmwise.types.options import constraints, flags, formula, properties
-from gemmwise.types.problem import ACTIVATIONS, MAX_GROUPS, SCALINGS
+from gemmwise.types.problem import ACTIVATIONS, MAX_GROUPS
+from gemmwise.types.quantisation import SCALINGS
 from gemmwise.types.timing import MAX_FAILURE_LENGTH
 
 
@@ -41,7 +42,7 @@ class Problem(Closed):
     bias: bool = Field(False, description="Whether a row vector is added.")
     beta: bool | float = Field(False, description="Whether a full C is read; 0 means no.")
     activation: Annotated[str, one_of(ACTIVATIONS, "A fused function.")] | None = None
-    scaling: Annotated[str, one_of(SCALINGS, "The scales of 8-bit inputs.")] | None = None
+    scaling: Annotated[str, one_of((*SCALINGS,), "The scales of 8-bit inputs.")] | None = None
     fast_accum: bool = Field(True, description="Fast accumulation, for fp8.")
     groups: list[int] | None = Field(
         None, max_length=MAX_GROUPS, description="The group sizes of a grouped mm."

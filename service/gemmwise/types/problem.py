@@ -11,9 +11,9 @@ from gemmwise.types.checks import cached_property
 from gemmwise.types.errors import InputError
 from gemmwise.types.layout import Layout, parse_layout
 from gemmwise.types.precision import DType, Precision, parse_precision
+from gemmwise.types.quantisation import SCALINGS, UNSCALED, Quantisation
 
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
-SCALINGS = ("tensor", "row")
 MAX_GROUPS = 1024
 # Each operand's axes: rows, then columns.
 AXES = {"a": "mk", "b": "kn", "d": "mn"}
@@ -28,6 +28,7 @@ class Matrix(NamedTuple):
     columns: int
     row_major: bool
     ld: int
+    quantisation: Quantisation = UNSCALED
 
     @property
     def contiguous_extent(self) -> int:
@@ -106,15 +107,35 @@ class Problem:
 
     @cached_property
     def a(self) -> Matrix:
-        return _matrix(self.types.a, self.m, self.k, self.order.a_row_major, self.lda)
+        return _matrix(
+            self.types.a, self.m, self.k, self.order.a_row_major, self.lda, self._scales[0]
+        )
 
     @cached_property
     def b(self) -> Matrix:
-        return _matrix(self.types.b, self.k, self.n, self.order.b_row_major, self.ldb)
+        return _matrix(
+            self.types.b, self.k, self.n, self.order.b_row_major, self.ldb, self._scales[1]
+        )
 
     @cached_property
     def d(self) -> Matrix:
         return _matrix(self.types.d, self.m, self.n, self.order.d_row_major, self.ldd)
+
+    @property
+    def _scales(self) -> tuple[Quantisation, Quantisation]:
+        return SCALINGS[self.scaling] if self.scaling else (UNSCALED, UNSCALED)
+
+    @property
+    def has_epilogue_scales(self) -> bool:
+        return self.a.quantisation.is_in_epilogue or self.b.quantisation.is_in_epilogue
+
+    @property
+    def has_scale_vectors(self) -> bool:
+        return self.a.quantisation.is_epilogue_vector or self.b.quantisation.is_epilogue_vector
+
+    @property
+    def has_block_scales(self) -> bool:
+        return bool(self.a.quantisation.depth or self.b.quantisation.depth)
 
     def is_per_group(self, operand: str) -> bool:
         """Whether `a`, `b` or `d` has a matrix for each group: so, if groups do not divide it."""
@@ -191,8 +212,16 @@ class Problem:
         self._set("group_axis", axis)
 
 
-def _matrix(dtype: DType, rows: int, columns: int, row_major: bool, ld: int | None) -> Matrix:
-    return Matrix(dtype, rows, columns, row_major, ld or (columns if row_major else rows))
+def _matrix(
+    dtype: DType,
+    rows: int,
+    columns: int,
+    row_major: bool,
+    ld: int | None,
+    scales: Quantisation = UNSCALED,
+) -> Matrix:
+    ld = ld or (columns if row_major else rows)
+    return Matrix(dtype, rows, columns, row_major, ld, scales if dtype.bits <= 8 else UNSCALED)
 
 
 _extras = operator.itemgetter(

@@ -13,8 +13,10 @@ from gemmwise.backends.cuda.kernels import Design, Shape
 from gemmwise.backends.cuda.rules import Rule, hardware_rules, is_among
 from gemmwise.backends.cuda.schedule import count_slots, schedule, workspace_bytes
 from gemmwise.backends.problems import (
+    EPILOGUE_SCALES,
     Kind,
     access_bytes,
+    check_scales,
     check_size,
     count_tiles,
     kind_of,
@@ -36,6 +38,7 @@ from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import SPLIT_K_KINDS, Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
+from gemmwise.types.quantisation import Quantisation
 
 Refusal = tuple[str, object, str]
 """A field, whether it is refused, and why."""
@@ -51,6 +54,7 @@ class CudaBackend(ABC):
     clusters: ClassVar[tuple[tuple[int, int], ...]] = ((1, 1),)
     """Those that it proposes, like `most_stages`."""
     most_stages: ClassVar[int] = 8
+    scales: ClassVar[tuple[Quantisation, ...]] = EPILOGUE_SCALES
     sums_in_output: ClassVar[bool] = True
     """Whether `in_place` keeps its running sum in D, or in a buffer of the accumulator's type."""
 
@@ -109,6 +113,7 @@ class CudaBackend(ABC):
 
     def check_problem(self, problem: Problem, gpu: Gpu) -> None:
         gpu.peak_flops(problem.types)
+        check_scales(problem, self.name, self.scales)
         for field, is_refused, reason in self.refusals(problem, gpu):
             if is_refused:
                 raise InputError(field, reason)

@@ -7,14 +7,16 @@ from gemmwise.backends.cuda.kernels import Design, is_fp4
 from gemmwise.backends.table import ConfigTable, Ints
 from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.precision import DTYPES
 from gemmwise.types.problem import Problem
+from gemmwise.types.quantisation import Quantisation
 
 _BOOKKEEPING_BYTES = 2048
 """The barriers of a kernel with loader warps, and the padding that aligns its buffers."""
 _ADDRESS_REGISTERS = 36
 _LOADER_REGISTERS = 40
-_SCALED_BLOCK = 16
-"""NVFP4's elements along K for each byte of scale. MXFP4 has 32, and so needs less memory."""
+_NVFP4 = Quantisation(DTYPES["Q"], lines=1, depth=16)
+"""Assumed of fp4 that names no block. MXFP4's blocks are twice as deep, and need less memory."""
 SCALE_ROWS = 128
 """Scale factors are laid out for so many rows of A, or columns of B, at a time."""
 
@@ -35,10 +37,12 @@ def smem_bytes(problem: Problem, table: ConfigTable, design: Design, epilogue: I
 
 def _scale_bytes(problem: Problem, table: ConfigTable) -> Ints | int:
     """Of one stage. Each CTA of a pair holds all of B's."""
-    if not is_fp4(problem):
-        return 0
-    blocks = -(-table.tile_m // SCALE_ROWS) - (-table.tile_n // SCALE_ROWS)
-    return blocks * SCALE_ROWS * table.tile_k // _SCALED_BLOCK
+    total: Ints | int = 0
+    for operand, side in ((problem.a, table.tile_m), (problem.b, table.tile_n)):
+        if size := operand.quantisation.loop_bytes or _NVFP4.loop_bytes * is_fp4(problem):
+            lines = -(-side // SCALE_ROWS) * SCALE_ROWS
+            total += np.ceil(lines * table.tile_k * size).astype(np.int64)
+    return total
 
 
 def epilogue_bytes(problem: Problem, table: ConfigTable, design: Design) -> Ints:
@@ -55,7 +59,7 @@ def epilogue_bytes(problem: Problem, table: ConfigTable, design: Design) -> Ints
     bits = d_parts * types.d.bits + c_parts * types.c.bits
     if problem.beta and types.c.bits == types.d.bits > 8:  # D then reuses C's buffers.
         bits = np.maximum(c_parts, d_parts + 1) * types.d.bits
-    vectors = (problem.bias + (problem.scaling == "row")) * 4 * (table.tile_m + table.tile_n)
+    vectors = (problem.bias + problem.has_scale_vectors) * 4 * (table.tile_m + table.tile_n)
     return np.where(design.loader_warps, part * bits // 8 + vectors, by_warps)
 
 

@@ -14,7 +14,7 @@ from gemmwise.backends.inductor.operation import (
     operation,
     persistent_obstacle,
 )
-from gemmwise.backends.problems import MAX_TILE
+from gemmwise.backends.problems import EPILOGUE_SCALES, MAX_TILE, check_scales
 from gemmwise.backends.table import Bools, ConfigTable, Ints
 from gemmwise.backends.triton import legality as shared
 from gemmwise.backends.triton.legality import FOREIGN_FIELDS
@@ -31,6 +31,7 @@ _MAX_ACCUMULATORS_PER_THREAD = 1024
 
 def check_problem(problem: Problem, gpu: Gpu) -> None:
     gpu.peak_flops(problem.types)
+    check_scales(problem, "inductor", EPILOGUE_SCALES)
     for field, is_refused, reason in _refusals(problem):
         if is_refused:
             raise InputError(field, reason)
@@ -67,8 +68,11 @@ def _refusals(problem: Problem) -> Iterator[tuple[str, object, str]]:
         yield "batch", problem.batch > 1, f"Inductor's {name} has no batches; set it to 1"
         yield "beta", problem.beta, f"Inductor's {name} reads no C; omit it"
         if name == "int_mm":
-            for field in ("bias", "scaling"):
-                yield field, getattr(problem, field), "Inductor fuses it after tuning; omit it"
+            for field, is_given in (
+                ("bias", problem.bias),
+                ("scaling", problem.has_epilogue_scales),
+            ):
+                yield field, is_given, "Inductor fuses it after tuning; omit it"
         else:
             is_tn = problem.a.row_major and not problem.b.row_major
             yield "layout", not is_tn, "scaled_mm takes only TN (x @ w.T); give that"

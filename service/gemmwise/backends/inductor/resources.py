@@ -154,7 +154,7 @@ def _epilogue_bytes(problem: Problem, gpu: Gpu, table: ConfigTable, instructions
     """Before it is stored, the tile is rearranged in shared memory, a slice at a time."""
     is_wide = instructions >= Instruction.WGMMA
     # Where the rearranging comes before the epilogue's arithmetic, it moves fp32.
-    scales_late = table.is_kernel("tiled") & (problem.scaling == "row")
+    scales_late = table.is_kernel("tiled") & problem.has_scale_vectors
     may_add_late = (instructions == Instruction.TCGEN05) | (
         table.is_kernel("persistent") & ~is_wide
     )

@@ -49,7 +49,7 @@ def candidates(problem: Problem, gpu: Gpu) -> Candidates:
 def propose(problem: Problem, gpu: Gpu) -> ConfigTable:
     traits = (
         *(problem.precision, problem.layout, problem.batch > 1, problem.bias, problem.beta),
-        *(problem.scaling, problem.fast_accum, offers_persistent(problem, gpu)),
+        *(problem.has_scale_vectors, problem.fast_accum, offers_persistent(problem, gpu)),
         *(widest_load(problem, "a"), widest_load(problem, "b"), access_bytes(problem, "d")),
         _limits(problem),
     )

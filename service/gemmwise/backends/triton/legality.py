@@ -16,9 +16,11 @@ from gemmwise.backends.base import (
     smem_faults,
 )
 from gemmwise.backends.problems import (
+    EPILOGUE_SCALES,
     MAX_TILE,
     Kind,
     ceil_div,
+    check_scales,
     check_size,
     converts_operands,
     count_whole_tiles,
@@ -75,6 +77,7 @@ def check_kernels_exist(problem: Problem, gpu: Gpu) -> None:
 def _check_precision(problem: Problem, gpu: Gpu) -> None:
     types = problem.types
     gpu.peak_flops(types)
+    check_scales(problem, "triton", EPILOGUE_SCALES)
     letters = types.a.letter + types.b.letter + types.compute.letter
     outputs = _OUTPUTS.get(letters) or _ESTIMATED_OUTPUTS.get(letters, "")
     if types.d.letter not in outputs or types.c != types.d:
@@ -84,7 +87,9 @@ def _check_precision(problem: Problem, gpu: Gpu) -> None:
             "HSS), tf32, fp32, fp64, int8 (BII, BIT), fp8 (QQTST, QRHSH and the like) and int8 "
             "weights (TBTST, HBHSH), and estimates fp4 (OOTST) and complex (CCC, ZZZ)",
         )
-    if types.d.name == "int32" and (problem.scaling or problem.activation not in (None, "relu")):
+    if types.d.name == "int32" and (
+        problem.has_epilogue_scales or problem.activation not in (None, "relu")
+    ):
         raise InputError(
             "precision", "an int32 output allows no scaling and only relu; give BIT, BIH or BIS"
         )

@@ -79,7 +79,7 @@ def smem_bytes(problem: Problem, table: ConfigTable, instructions: Ints) -> Ints
             problem.beta | (is_transposed & (instructions == Instruction.FMA)) | (table.warps > 8)
         )
         epilogue = np.where(persistent, staged + both * rearranged, rearranged)
-    if problem.bias or problem.scaling == "row":
+    if problem.bias or problem.has_scale_vectors:
         epilogue = epilogue + 8 * np.maximum(rows, columns)
 
     # Only a persistent kernel stores one tile while it loads the next.

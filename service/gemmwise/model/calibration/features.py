@@ -39,7 +39,7 @@ class Features(NamedTuple):
 
 def precision_class(problem: Problem) -> str:
     """Precisions that run alike share a class, and timings of one calibrate them all."""
-    return _precision_class(problem.precision)
+    return _precision_class(problem.precision) + " in scaled blocks" * problem.has_block_scales
 
 
 @functools.lru_cache(maxsize=256)
@@ -83,7 +83,7 @@ def problem_features(problem: Problem, s: ProblemTerms) -> dict[str, float]:
         "output_alignment": math.log(problem.d.pitch_alignment),
         "k_alignment": math.log(math.gcd(problem.k, _LONGEST_PERIOD)) / 2,
         "reads_c": s.reads_c,
-        "fused_vectors": problem.bias + (problem.scaling == "row"),
+        "fused_vectors": problem.bias + problem.has_scale_vectors,
         "activation": problem.activation not in (None, "relu"),
         "batched": problem.batch > 1,
         "grouped": problem.groups is not None,

@@ -32,7 +32,7 @@ class ProblemTerms(NamedTuple):
     grouped_along_m: float
     grouped_along_n: float
     a_bytes: float
-    """What a kernel touches: the inputs of empty groups are never read."""
+    """What the main loop loads, with any block scales. Empty groups are never read."""
     b_bytes: float
     d_bytes: float
     epilogue_bytes: float
@@ -100,8 +100,8 @@ def terms_of(problem: Problem, gpu: Gpu, cache: str = "cold") -> ProblemTerms:
         products,
         axis == "m",
         axis == "n",
-        (occupied if axis == "n" else p.batch) * p.m * p.k * a_size,
-        (occupied if axis == "m" else p.batch) * p.k * p.n * b_size,
+        (occupied if axis == "n" else p.batch) * p.m * p.k * (a_size + p.a.quantisation.loop_bytes),
+        (occupied if axis == "m" else p.batch) * p.k * p.n * (b_size + p.b.quantisation.loop_bytes),
         outputs * p.m * p.n * d_size,
         (p.beta * outputs * p.m + p.bias) * p.n * types.c.bytes,
         a_size,
@@ -115,6 +115,6 @@ def terms_of(problem: Problem, gpu: Gpu, cache: str = "cold") -> ProblemTerms:
         p.a.pitch_alignment,
         p.b.pitch_alignment,
         p.beta,
-        p.bias + p.beta + bool(p.scaling) + bool(p.activation),
+        p.bias + p.beta + p.has_epilogue_scales + bool(p.activation),
         not p.fast_accum,
     )
