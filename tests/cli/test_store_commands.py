@@ -1,3 +1,4 @@
+import functools
 import json
 
 import pytest
@@ -47,3 +48,32 @@ def test_a_range_takes_its_ends_or_a_list(run_gemmwise, m, sizes):
     printed = run_gemmwise("range", m, 512, 256, "-g", "h100", "--bias", "--json").stdout
     expected = gemmwise.cover_range({"n": 512, "k": 256, "bias": True}, "h100", **sizes)
     assert from_json(gemmwise.RangeCover, json.loads(printed)) == expected
+
+
+def test_questions_use_the_default_database_once_it_holds_something(run_gemmwise, tmp_path):
+    def rank(*more):
+        result = run("rank", "64x64x64", "--json", "-n", 1, *more)
+        return result.returncode or json.loads(result.stdout)["configs"][0]["basis"], result.stderr
+
+    run = functools.partial(run_gemmwise, XDG_DATA_HOME=str(tmp_path / "data"))
+    assert rank("-g", "h100") == ("calibrated", "")
+    assert not (tmp_path / "data").exists()
+    run("gpus", "add", "half", "--like", "h100", "sms=66")
+    best = gemmwise.rank((64, 64, 64), "h100").configs[0]
+    row = {"m": 64, "n": 64, "k": 64, "config": best.config.to_dict(), "precision": "bf16"}
+    (tmp_path / "t.json").write_text(json.dumps([row | {"runtime_s": 0.95 * best.runtime_s}]))
+    run("import", "t.json", "-g", "h100", "--backend", "triton", "--layout", "TN")
+    basis, note = rank("-g", "h100")
+    assert basis == "measured" and "gemmwise.db" in note and "--shipped" in note
+    assert rank("-g", "half")[0] == "transferred"
+    assert rank("-g", "h100", "--shipped") == ("calibrated", "")
+
+
+def test_a_database_that_cannot_be_used_is_named_with_the_way_round(run_gemmwise, tmp_path):
+    (tmp_path / "bad.db").write_text("no database")
+    rank = functools.partial(run_gemmwise, "rank", "64x64x64", "-g", "h100")
+    refused = rank(GEMMWISE_DATABASE_URL="bad.db")
+    assert refused.returncode and "bad.db" in refused.stderr and "--shipped" in refused.stderr
+    assert rank("--shipped", GEMMWISE_DATABASE_URL="bad.db").returncode == 0
+    assert rank(GEMMWISE_DATABASE_URL="sqlite:///new.db").returncode == 0
+    assert "no file" in rank("--database", "new.db").stderr

@@ -47,7 +47,7 @@ def backup(
     destination: Annotated[Path, typer.Argument(help="A file that does not exist yet.")],
     database: options.Database = None,
 ) -> None:
-    """Save the database as an SQLite file. Safe while servers run."""
+    """Save the database as an SQLite file that only you can read. Safe while servers run."""
     from gemmwise.store.backups import back_up
     from gemmwise.store.sources import open_source
 
@@ -61,7 +61,11 @@ def copy(
     source: Annotated[str, typer.Argument(help="An SQLite file, a backup or a database URL.")],
     target: Annotated[str, typer.Argument(help="A new file, or the URL of an empty database.")],
 ) -> None:
-    """Copy a whole database: to move to PostgreSQL or back, or to restore a backup."""
+    """Copy a whole database: to move to PostgreSQL or back, or to restore a backup.
+
+    An SQLite source may be read-only, or from an earlier release, for which TMPDIR needs room. A
+    PostgreSQL source must have this release's schema.
+    """
     from gemmwise.store.copying import copy_database
     from gemmwise.store.sources import open_source
 

@@ -49,7 +49,10 @@ def add_gpu(
     database: options.Database = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Register a GPU by its figures, or correct those of one that has no timings."""
+    """Register a GPU by its figures, or correct those of one that has no timings.
+
+    Without --like, it needs arch, sms, clock_mhz, memory_gb, bandwidth_gbs and l2_mib.
+    """
     given: dict[str, Any] = _figures(figures or []) | {"device_name": device_name}
     with options.opened(context) as to:
         parent: Gpu | str | None = like

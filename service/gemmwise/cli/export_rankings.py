@@ -85,7 +85,10 @@ def triton_configs(
     shipped: options.Shipped = False,
     revision: questions.Revision = None,
 ) -> None:
-    """Write a list for @triton.autotune that holds the best configs of each GEMM."""
+    """Write a list for @triton.autotune that holds the best configs of each GEMM.
+
+    With --kernel tma or persistent, add any pre_hook yourself.
+    """
     names = parse_names("--name", ",".join(name or ()))
     checked_names({field: knob for field, knob in names.items() if knob or field != "swizzle"})
     kernel = one_of("--kernel", kernel, KERNELS)

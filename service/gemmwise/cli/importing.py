@@ -47,12 +47,15 @@ def import_files(
     method: Annotated[str | None, _fact("profiler, events, graph or inductor.")] = None,
     cache: Annotated[str | None, _fact("The L2 at each run: cold or warm.")] = None,
     kernel: Annotated[str | None, _fact("The kernel's family, such as tiled.")] = None,
-    key: Annotated[str | None, _fact("The values of a Triton cache's key: m,n,k.")] = None,
+    key: Annotated[
+        str | None, _fact("What a Triton key holds, in order: m,n,k; or m,_,n=4096,k=4096.")
+    ] = None,
     names: Annotated[
         list[str] | None, _fact("A knob's unusual name, as in tile_m=ROWS.", "--name")
     ] = None,
     columns: Annotated[
-        list[str] | None, _fact("What a column means, as in B=batch or type=ignore.", "--column")
+        list[str] | None,
+        _fact("What a column means, as in B=batch, 2=m or type=ignore.", "--column"),
     ] = None,
     tokens: Annotated[str | None, _fact("A model's tokens in a forward pass: 1,512.")] = None,
     tensor_parallel: Annotated[int, _fact("How many GPUs share a model's layers.")] = 1,
@@ -67,7 +70,11 @@ def import_files(
     database: options.Database = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Commit the timings in files, or list their shapes. Nothing is stored twice."""
+    """Commit the timings in files, or list their shapes. Nothing is stored twice.
+
+    If a file is refused or holds nothing usable, it goes on with the others and exits with 2.
+    Times from Triton's cache are taken as events and cold, unless --method and --cache differ.
+    """
     given: dict[str, Any] = {
         "gpu": gpu, "backend": backend, "precision": precision, "layout": layout, "bias": bias,
         "unit": unit, "method": method, "cache": cache, "kernel": kernel, "key": key,

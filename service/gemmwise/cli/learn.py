@@ -54,7 +54,7 @@ def rollback(
     database: options.Database = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Serve an earlier calibration again."""
+    """Serve an earlier calibration again, and pause automatic refits until `calibrate`."""
     with options.opened(context) as to:
         done = to.roll_back(gpu, revision, backend=backend)
     if as_json:

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from gemmwise.requests.api import Api
 
 Gpu = Annotated[str, typer.Option("--gpu", "-g", help="h100, a100, 4090, a CUDA device name, ...")]
-Backend = Annotated[str, typer.Option(help="Whose kernels the configs are for.")]
+Backend = Annotated[
+    str, typer.Option(help="Whose kernels the configs are for; see `gemmwise backends list`.")
+]
 Precision = Annotated[
     str, typer.Option("--precision", "--dtype", "-p", help="bf16, fp16, fp8, ... or letters: TST.")
 ]
@@ -26,7 +28,10 @@ Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", help="The file to write.", show_default="standard output"),
 ]
-Url = Annotated[str | None, typer.Option(envvar="GEMMWISE_URL", help="Use this Gemmwise server.")]
+Url = Annotated[
+    str | None,
+    typer.Option(envvar="GEMMWISE_URL", help="Use this server, with the token in GEMMWISE_TOKEN."),
+]
 ServerUrl = Annotated[
     str | None,
     typer.Option(envvar="GEMMWISE_URL", help="The server.", show_default="http://127.0.0.1:8000"),
@@ -38,7 +43,7 @@ Database = Annotated[
     str | None,
     typer.Option(
         envvar="GEMMWISE_DATABASE_URL",
-        help="An SQLite file or a database URL.",
+        help="An SQLite file or a database URL. It outranks GEMMWISE_URL only when it is typed.",
         show_default="gemmwise.db in your data folder",
     ),
 ]

@@ -66,12 +66,14 @@ def serve(
         typer.Option(
             envvar="GEMMWISE_ALLOWED_HOSTS",
             metavar="NAME",
-            help="A proxy's name, which a server without tokens then answers to. May be repeated.",
+            help="A proxy's name, with its port if that is unusual, which a server without tokens "
+            "then answers to. May be repeated; the variable takes names between spaces.",
         ),
     ] = None,
     log_format: options.LogFormat = "text",
     access_log: Annotated[
-        bool, typer.Option(envvar="GEMMWISE_ACCESS_LOG", help="Log every request.")
+        bool,
+        typer.Option(envvar="GEMMWISE_ACCESS_LOG", help="Log every request, not only each 500."),
     ] = False,
 ) -> None:
     """Start the HTTP service. Listening beyond loopback needs a token to exist."""

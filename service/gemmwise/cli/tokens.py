@@ -9,7 +9,9 @@ from gemmwise.cli import options, output
 from gemmwise.types.serialization import to_json
 
 app = typer.Typer(help="Make, list and revoke access tokens.", no_args_is_help=True)
-Name = Annotated[str, typer.Argument(help="Timings that it sends are recorded as token:NAME.")]
+Name = Annotated[
+    str, typer.Argument(help="Up to 64 letters, digits, _, - and ., and never used before.")
+]
 
 
 @app.command()

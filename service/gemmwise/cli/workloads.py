@@ -62,7 +62,11 @@ def workload(
     flags: kernel_options.Flags = None,
     constraints: kernel_options.Constraints = None,
 ) -> None:
-    """Show the best config of each of many GEMMs, and their total time."""
+    """Show the best config of each of many GEMMs, and their total time.
+
+    It takes up to 1,000 distinct problems. Those that the backend cannot run are skipped with a
+    note, and listed under `skipped` in --json.
+    """
     layers = sources.read_layers(context, shapes)
     with questions.answering(context) as (answerer, question):
         rank = functools.partial(answerer.rank_workload, **question, count=count)

@@ -9,7 +9,6 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
-import gemmwise
 from gemmwise.engine.stored import StoreEngine
 from gemmwise.server import dashboard, errors, openapi, operating, routes
 from gemmwise.server.access import Access
@@ -26,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        return openapi.completed(super().openapi(), self.state.engine.tokens.is_required)
+        return openapi.document(self.state.engine.tokens.is_required)
 
     def build_middleware_stack(self) -> ASGIApp:
         # Outside even the handler of bugs, so that a 500 carries its request's id.
@@ -45,17 +44,7 @@ def create_app(
     With `refit_after_s`, new timings start a refit once they have paused for that long. Until
     there is a token, it answers only to loopback's names and to `allowed_hosts`.
     """
-    app = _Api(
-        title="Gemmwise",
-        summary="Ranked GEMM kernel configs from a performance model, instead of autotuning.",
-        description="Times are seconds and sizes are elements. Errors follow RFC 9457.",
-        version=gemmwise.__version__,
-        lifespan=_watching,
-        generate_unique_id_function=lambda route: route.name,
-        separate_input_output_schemas=False,
-        docs_url=None,
-        redoc_url=None,
-    )
+    app = _Api(lifespan=_watching, docs_url=None, redoc_url=None)
     capacity = Capacity()
     app.state.engine = engine
     app.state.spool = Spool()
@@ -65,7 +54,7 @@ def create_app(
     app.state.metrics = Metrics(engine.store, capacity)
     app.add_middleware(Gate, access=app.state.access, capacity=capacity)
     errors.install_handlers(app)
-    routes.add_to(app)
+    app.router.routes += routes.routes()
     app.include_router(operating.router)
     app.router.routes += dashboard.routes()
     return app

@@ -1,21 +1,25 @@
-"""The OpenAPI document. Answers are described from the dataclasses that produce them."""
+"""The OpenAPI document. It is made from the requests, the answers' dataclasses and reference.md."""
 
-import copy
+import ast
 import dataclasses
 import functools
 import inspect
+import itertools
 import types
 import typing
+from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, create_model
+from fastapi import FastAPI
+from pydantic import BaseModel, Field, create_model
 from pydantic.json_schema import models_json_schema
 
+import gemmwise
 from gemmwise.requests.files import FileRequest
 from gemmwise.requests.timings import CommitRequest
-from gemmwise.server import limits, schemas
+from gemmwise.server import limits, operating, schemas
 from gemmwise.server.errors import ProblemDocument, documented_errors
-from gemmwise.server.reading import Reader
+from gemmwise.server.reading import Reader, readers
 from gemmwise.server.rules import RULES, Rule
 from gemmwise.types.checks import defaults_of
 from gemmwise.types.config import Config
@@ -23,8 +27,6 @@ from gemmwise.types.problem import Problem
 from gemmwise.types.serialization import field_types
 
 _REFERENCE = "#/components/schemas/{model}"
-_bodies: dict[str, type[BaseModel]] = {}
-"""Those that routes have declared, in order."""
 _SECURITY_SCHEME = {
     "type": "http",
     "scheme": "bearer",
@@ -45,7 +47,39 @@ _LINKS = {
 """The field of an operation's answer that other operations take in their paths."""
 
 
-def documentation(reader: Reader) -> dict[str, Any]:
+@functools.cache
+def document(needs_token: bool) -> dict[str, Any]:
+    """FastAPI's, with what it cannot see: the bodies, and the gate before the routes."""
+    text = Path(__file__).with_name("reference.md").read_text(encoding="utf-8")
+    introduction, *sections = text.split("\n## ")
+    details = dict(section.split("\n", 1) for section in sections)
+    described = FastAPI(
+        title="Gemmwise",
+        summary="Ranked GEMM kernel configs from a performance model, instead of autotuning.",
+        description=introduction,
+        version=gemmwise.__version__,
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+    )
+    for reader in readers():
+        described.add_api_route(reader.route.path, lambda: None, **_operation(reader))
+    described.include_router(operating.router)
+    document = described.openapi()
+    document["components"]["schemas"] |= _request_components()
+    document["components"]["securitySchemes"] = {"token": _SECURITY_SCHEME}
+    for route, operations in document["paths"].items():
+        for method, operation in operations.items():
+            operation["description"] += "\n" + details.get(operation["operationId"], "").rstrip()
+            _describe_gate(operation, RULES[method.upper(), route], needs_token)
+            if link := _LINKS.get(operation["operationId"]):
+                field, names = link
+                parameters = {field: f"$response.body#/{field}"}
+                links = {name: {"operationId": name, "parameters": parameters} for name in names}
+                operation["responses"]["200"]["links"] = links
+    return document
+
+
+def _operation(reader: Reader) -> dict[str, Any]:
     """The arguments that describe a route to FastAPI."""
     kind, route = reader.kind, reader.route
     parameters = [*_parameters(reader.path, "path"), *_parameters(reader.query, "query")]
@@ -59,7 +93,6 @@ def documentation(reader: Reader) -> dict[str, Any]:
         content = {kind.content_type: file}
         extra["requestBody"] = {"required": True, "description": kind.file_doc, "content": content}
     elif reader.body.model_fields:
-        _bodies[reader.body.__name__] = reader.body
         schema = {"$ref": _REFERENCE.format(model=reader.body.__name__)}
         content = {"application/json": {"schema": schema}}
         extra["requestBody"] = {"required": reader.needs_body, "content": content}
@@ -72,6 +105,7 @@ def documentation(reader: Reader) -> dict[str, Any]:
         listed: dict[str, Any] = {route.key: (answer, ...)}
         answer = create_model(kind.__name__.removesuffix("Request"), **listed)
     return {
+        "methods": [route.method],
         "name": reader.name,
         "description": route.doc or inspect.cleandoc(kind.__doc__ or ""),
         "tags": [route.tag],
@@ -79,22 +113,6 @@ def documentation(reader: Reader) -> dict[str, Any]:
         "responses": responses,
         "openapi_extra": extra,
     }
-
-
-def completed(generated: dict[str, Any], needs_token: bool) -> dict[str, Any]:
-    """FastAPI's document, with what it cannot see: the bodies, and the gate before the routes."""
-    document = copy.deepcopy(generated)
-    document["components"]["schemas"] |= _request_components()
-    document["components"]["securitySchemes"] = {"token": _SECURITY_SCHEME}
-    for route, operations in document["paths"].items():
-        for method, described in operations.items():
-            _describe_gate(described, RULES[method.upper(), route], needs_token)
-            if link := _LINKS.get(described["operationId"]):
-                field, names = link
-                parameters = {field: f"$response.body#/{field}"}
-                links = {name: {"operationId": name, "parameters": parameters} for name in names}
-                described["responses"]["200"]["links"] = links
-    return document
 
 
 def _describe_gate(described: dict[str, Any], rule: Rule, needs_token: bool) -> None:
@@ -110,9 +128,9 @@ def _describe_gate(described: dict[str, Any], rule: Rule, needs_token: bool) -> 
 
 
 def _request_components() -> dict[str, Any]:
-    models: list[type[BaseModel]] = [*_bodies.values(), ProblemDocument]
+    models: list[type[BaseModel]] = [each.body for each in readers() if each.body.model_fields]
     _, schema = models_json_schema(
-        [(model, "validation") for model in models], ref_template=_REFERENCE
+        [(model, "validation") for model in (*models, ProblemDocument)], ref_template=_REFERENCE
     )
     return dict(schema["$defs"])
 
@@ -122,9 +140,12 @@ def answer_schema(kind: Any) -> Any:
     if kind in (Problem, Config):
         return getattr(schemas, kind.__name__)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        defaults = defaults_of(kind)
+        defaults, docs = defaults_of(kind), _field_docs(kind)
         fields: dict[str, Any] = {
-            name: (answer_schema(hint), None if defaults[name] is None else ...)
+            name: (
+                answer_schema(hint),
+                Field(None if defaults[name] is None else ..., description=docs.get(name)),
+            )
             for name, hint in field_types(kind).items()
         }
         # A dataclass without a docstring is given its signature as one.
@@ -134,6 +155,17 @@ def answer_schema(kind: Any) -> Any:
     if origin is list or (origin is tuple and arguments[-1] is ...):
         return types.GenericAlias(list, answer_schema(arguments[0]))
     return answer_schema(arguments[0]) | None if origin is types.UnionType else kind
+
+
+def _field_docs(kind: type) -> dict[str, str]:
+    """The docstrings that follow a dataclass's fields."""
+    bases = filter(dataclasses.is_dataclass, kind.__mro__)
+    classes: list[Any] = [ast.parse(inspect.getsource(base)).body[0] for base in bases]
+    return {
+        ast.unparse(field.target): inspect.cleandoc(ast.literal_eval(doc.value))
+        for field, doc in itertools.pairwise(node for each in classes for node in each.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(doc, ast.Expr)
+    }
 
 
 def _parameters(model: type[BaseModel], place: str) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ input and refuse it in the same words.
 """
 
 import dataclasses
+import functools
 import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ import pydantic
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError
 
 from gemmwise.formats.typed import problem_fields
+from gemmwise.requests import REQUESTS
 from gemmwise.requests.base import Declared, Request, Route, in_query
 from gemmwise.requests.fields import within
 from gemmwise.requests.files import FileRequest
@@ -72,6 +74,11 @@ class Reader:
             __config__=ConfigDict(extra="forbid", json_schema_extra=examples),
             **fields,
         )
+
+
+@functools.cache
+def readers() -> list[Reader]:
+    return [Reader(kind, route) for kind in REQUESTS for route in kind.routes]
 
 
 def _field(name: str, declared: Declared, is_required: bool) -> tuple[Any, Any]:

@@ -2,19 +2,19 @@
 
 import asyncio
 import contextlib
-import functools
 import time
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
+from starlette.routing import Route
 
 from gemmwise.backends.constrained.budget import search_budget
 from gemmwise.engine.stored import StoreEngine
-from gemmwise.requests import REQUESTS, base
+from gemmwise.requests import base
 from gemmwise.requests.files import FileRequest, ImportFileRequest
 from gemmwise.requests.jobs import JobRequest
 from gemmwise.requests.queries import RankRequest
@@ -23,8 +23,7 @@ from gemmwise.server import limits
 from gemmwise.server.access import caller_of
 from gemmwise.server.bodies import body_chunks
 from gemmwise.server.errors import Json
-from gemmwise.server.openapi import documentation
-from gemmwise.server.reading import Reader
+from gemmwise.server.reading import Reader, readers
 from gemmwise.types.checks import printable
 
 _READ_AT_ONCE_BYTES = 4096
@@ -32,20 +31,12 @@ _READ_AT_ONCE_BYTES = 4096
 _POLL_S = 0.2
 
 
-def add_to(app: FastAPI) -> None:
-    for endpoint in _endpoints():
-        route = endpoint.reader.route
-        if (route.method, route.path) == ("GET", "/v1/configs"):
-            # Shadows the documented route, to spare the commonest request FastAPI's own work.
-            app.add_route(route.path, endpoint.answer, ["GET"], include_in_schema=False)
-        app.add_api_route(
-            route.path, endpoint.answer, methods=[route.method], **documentation(endpoint.reader)
-        )
-
-
-@functools.cache
-def _endpoints() -> list["_Endpoint"]:
-    return [_Endpoint(Reader(kind, route)) for kind in REQUESTS for route in kind.routes]
+def routes() -> list[Route]:
+    """Plain ones, since FastAPI's own reading of a request would only repeat ours."""
+    return [
+        Route(reader.route.path, _Endpoint(reader).answer, methods=[reader.route.method])
+        for reader in readers()
+    ]
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,12 @@ class Problem(Closed):
 
 
 class Config(Closed):
-    """One way to run a GEMM. Tiles lie along the problem's own m and n, swapped or not."""
+    """One way to run a GEMM. Tiles lie along the problem's own m and n, swapped or not.
+
+    The fields from `warp_m` to `split_k_kind` are for CUDA C++ kernels. There, a tile is one CTA's,
+    even where a pair of CTAs runs one instruction, and a `warp_k` under `tile_k` divides K among
+    warps. `swizzle` is then the number of clusters side by side.
+    """
 
     kernel: str = Field(description="For Triton: `tiled`, `tma` or `persistent`.")
     tile_m: Size

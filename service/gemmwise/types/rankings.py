@@ -40,6 +40,8 @@ class RankedConfig:
     runtime_range_s: tuple[float, float]
     """A 90% interval."""
     basis: Basis
+    """`measured` is a timing of this very problem and config. `calibrated` was fitted on this GPU,
+    `transferred` on another GPU, kernel or precision, and `analytic` on none."""
     index: int | None = None
     """The config's place among the caller's candidates, if it came from there."""
     matmul_params: MatmulParams | None = None
@@ -68,8 +70,10 @@ class Ranking:
     method: str
     cache: str
     revision: str
+    """It changes when a refit is promoted or rolled back, or a custom backend's options change."""
     configs: tuple[RankedConfig, ...]
     vendor: VendorTime | None
+    """cuBLAS's time."""
     rejected: tuple[Rejection, ...] = ()
     prefer_vendor: bool = False
     """Whether cuBLAS is the better choice than the first config."""
@@ -118,6 +122,7 @@ class Roofline:
     flops_per_byte: float
     """Of DRAM traffic."""
     peak_tflops: float
+    """The datasheet's, or the rate of a stored timing that beats it."""
     bandwidth_gbs: float
 
 
@@ -134,12 +139,15 @@ class Estimate:
     runtime_range_s: tuple[float, float]
     metrics: Metrics
     bottleneck: str
+    """The largest term of the breakdown, or arithmetic if that term is less than 15% larger."""
     waves: float
+    """`tiles` over `sms` times `ctas_per_sm`."""
     ctas_per_sm: int
     tflops: float
     limit: str
     """The bottleneck in a sentence, for people. Its wording may change."""
     breakdown: TimeBreakdown
+    """The model's account, even where the time was measured."""
     tiles: int
     """Work items: a tile that is split along k counts once for each part."""
     sms: int

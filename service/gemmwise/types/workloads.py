@@ -46,6 +46,7 @@ class WorkloadTotals:
     runtime_range_s: tuple[float, float]
     """The sums of the ranges' ends, which does not count on errors cancelling."""
     vendor_runtime_s: float | None
+    """Null if a problem has no time for cuBLAS."""
     mixed_runtime_s: float
     """With cuBLAS for each problem on which it is faster."""
     flops: float
