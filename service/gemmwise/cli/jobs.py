@@ -144,8 +144,7 @@ def cancel(job_id: JobId, url: options.ServerUrl = None, as_json: options.AsJson
 
 
 def _reported(client: gemmwise.Client, job: Job, wait: bool, as_json: bool) -> Job:
-    from gemmwise.cli.following import follow
-    from gemmwise.cli.progress import console
+    from gemmwise.cli.progress import console, follow
 
     if not (job.ended_at or job.workers):
         console.print(

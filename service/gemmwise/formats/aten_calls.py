@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-from gemmwise.formats._listing import Listing
+from gemmwise.formats.listing import Listing
 from gemmwise.formats.operands import placement, precision_from
 from gemmwise.types.errors import InputError
 from gemmwise.types.precision import parse_precision

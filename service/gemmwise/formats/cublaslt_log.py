@@ -3,7 +3,7 @@
 import functools
 import re
 
-from gemmwise.formats._listing import Listing
+from gemmwise.formats.listing import Listing
 from gemmwise.formats.operands import placement, precision_from
 from gemmwise.formats.source import Source
 from gemmwise.formats.typed import read_count

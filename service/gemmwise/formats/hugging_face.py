@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from gemmwise.formats._listing import Listing
 from gemmwise.formats.architectures import ModelConfig
+from gemmwise.formats.listing import Listing
 from gemmwise.formats.source import MissingFactError
 from gemmwise.formats.tables.json_rows import LISTS
 from gemmwise.types.checks import MAX_SIZE, whole_number

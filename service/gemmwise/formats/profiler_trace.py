@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import ijson
 
 from gemmwise.formats import aten_calls
-from gemmwise.formats._listing import Listing
+from gemmwise.formats.listing import Listing
 from gemmwise.formats.source import MAX_LINE_CHARACTERS, MissingFactError, Source
 from gemmwise.types.errors import InputError, TooLargeError
 from gemmwise.types.problem import Problem

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gemmwise.formats._listing import HOLDS_TIMES, UNNAMED, Listing
+from gemmwise.formats.listing import HOLDS_TIMES, UNNAMED, Listing
 from gemmwise.formats.operands import precision_from
 from gemmwise.formats.source import MissingFactError, Source
 from gemmwise.formats.tables.cells import is_setting, to_config

@@ -18,8 +18,8 @@ from gemmwise.formats import (
     triton_cache,
     tunableop,
 )
-from gemmwise.formats._listing import UNNAMED, Listing, Work
 from gemmwise.formats.cutlass import profiler
+from gemmwise.formats.listing import UNNAMED, Listing, Work
 from gemmwise.formats.recognition import INDUCTOR_LOG, format_of
 from gemmwise.formats.source import Facts, Source, parse_json
 from gemmwise.types.checks import MAX_SIZE, shown

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gemmwise.formats._listing import Listing
+from gemmwise.formats.listing import Listing
 from gemmwise.formats.source import Facts, Finding, Found, MissingFactError, Note, Source, lacking
 from gemmwise.formats.triton_knobs import LAUNCH_OPTIONS, to_config
 from gemmwise.formats.typed import SIZE_FIELDS, read_extent

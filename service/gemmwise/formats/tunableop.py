@@ -7,7 +7,7 @@ BLAS's first operand is our B, and its m is our n.
 import re
 from typing import Any
 
-from gemmwise.formats._listing import Listing
+from gemmwise.formats.listing import Listing
 from gemmwise.formats.operands import placement, precision_from
 from gemmwise.formats.source import Source
 from gemmwise.types.checks import shown

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from gemmwise.formats._listing import HOLDS_TIMES, Listing
 from gemmwise.formats.cutlass import profiler_rows as rows
 from gemmwise.formats.headings import plain_name
+from gemmwise.formats.listing import HOLDS_TIMES, Listing
 from gemmwise.formats.source import Facts, Finding, Found, Note, QuestionError, Source, lacking
 from gemmwise.formats.tables.decimals import Decimals
 from gemmwise.formats.tables.rows import Row, text_rows

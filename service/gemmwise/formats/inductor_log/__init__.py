@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from gemmwise.formats._listing import HOLDS_TIMES, Listing
 from gemmwise.formats.cutlass.profiler_rows import config_named
 from gemmwise.formats.inductor_log import lines
 from gemmwise.formats.inductor_log.blocks import MIXED, Block, Choice, blocks
 from gemmwise.formats.inductor_log.problems import problem_of
+from gemmwise.formats.listing import HOLDS_TIMES, Listing
 from gemmwise.formats.source import Facts, Finding, Found, Note, Source, lacking
 from gemmwise.formats.triton_knobs import to_config
 from gemmwise.types.checks import shown
