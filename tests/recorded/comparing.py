@@ -11,7 +11,7 @@ from pathlib import Path
 
 TOLERANCE = 1e-3
 LONG = 24
-WORDING = {"wording", "reason", "detail", "advice", "notes"}
+WORDING = {"wording", "reason", "detail", "advice", "notes", "note"}
 MASKS = {
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?": "<time>",
     r"127\.0\.0\.1:\d+": "<server>",

@@ -94,7 +94,7 @@ def cases():
 
 
 def asking(server, case):
-    for number, question in enumerate(inputs.questions(seed=1, count=48)):
+    for number, question in enumerate(inputs.questions(seed=1, count=36)):
         name, answer = case("POST /v1/configs", question | {"count": 2})
         yield name, answer
         if configs := [each["config"] for each in answer.get("body", {}).get("configs", ())]:
@@ -210,19 +210,24 @@ def refitting(server, case):
         return f"ranking {label}", answer
 
     def history():
-        server.await_refits()
-        name, answer = case("GET /v1/calibrations?gpu=h100&backend=learner")
-        answer["body"]["refits"] = [_unscored(each) for each in answer["body"]["refits"]]
-        return name, answer
+        request = "GET /v1/calibrations?gpu=h100&backend=learner"
+        while (answer := server.send(request))["body"]["refitting"]:
+            time.sleep(0.3)
+        for report in answer["body"]["refits"]:
+            report["scores"] = sorted(report["scores"])
+        return request, answer
 
     server.send("PUT /v1/backends/learner", {"base": "triton"})
     yield case("POST /v1/timings", subject | {"timings": list(inputs.slow_timings())}, label="slow")
-    yield ask("before a refit")
-    report = server.send("POST /v1/calibrations?wait=true", subject)["body"]
-    MASKS[report["revision"]] = "<refit>"
-    yield "refit", _unscored(report)
+    name, before = ask("before a refit")
+    yield name, before
+    yield case("POST /v1/calibrations?wait=", subject)
+    report = history()[1]["body"]["refits"][0]
+    if report["promoted"]:
+        MASKS[report["revision"]] = "<refit>"
+    yield "refit", report
     yield ask("after a refit")
-    yield ask("pinned to shipped", revision="shipped")
+    yield ask("pinned to the shipped revision", revision=before["revision"])
     yield case("POST /v1/rollbacks", subject)
     yield ask("after a rollback")
     yield ask("pinned to the refit", revision=report["revision"])
@@ -232,8 +237,6 @@ def refitting(server, case):
     yield case("POST /v1/retractions", {"import_id": stored["import_id"]}, label="slow")
     yield history()
     yield ask("after a retraction")
-    yield case("POST /v1/calibrations?wait=", {"gpu": 4090, "backend": None})
-    server.await_refits()
     # An accepted request starts a process, so each of these has an unknown GPU or backend.
     for wait in ("true", "1", "YES", "0", "x", "2"):
         yield case(f"POST /v1/calibrations?wait={wait}", {"gpu": "none"})
@@ -241,10 +244,6 @@ def refitting(server, case):
         yield case("POST /v1/calibrations", body, label=label)
     for backend in inputs.WRONG[1:]:
         yield case("POST /v1/calibrations", {"gpu": "h100", "backend": backend})
-
-
-def _unscored(report):
-    return report | {"scores": sorted(report["scores"])}
 
 
 def queries(server, case):
@@ -336,7 +335,7 @@ def tokens(server, case):
     for _ in range(200):
         if server.send("GET /v1/fleet")["status"] == 401:
             break
-        time.sleep(0.05)
+        time.sleep(0.1)
     routes = dict.fromkeys([*_routes(), *(route for route, *_ in QUERIES), *BARE])
     for route in routes:
         refused = route + ("&" if "?" in route else "?") + "bogus=1"

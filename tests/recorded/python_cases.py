@@ -35,7 +35,7 @@ SHARED = [
     ("accuracy", {"gpu": "l4", "backend": "generic"}, "gpu"),
     ("list_accuracy", {"backend": "generic"}, ""),
     ("read_shapes", {"content": inputs.SHAPES}, "content precision layout columns key"),
-    ("read_shapes", {"content": inputs.MODEL}, "tokens tensor_parallel"),
+    ("read_shapes", {"content": inputs.MODEL, "tokens": [1]}, "tokens tensor_parallel"),
 ]
 LOCAL = [
     ("Problem", PROBLEM, inputs.PROBLEM_FIELDS), ("Config", CONFIG, inputs.CONFIG_FIELDS),
@@ -152,7 +152,7 @@ def shared_calls():
         ("scored", "accuracy", lambda: {"gpu": gemmwise.find_gpu("h100"), "backend": "inductor"}),
         ("unknown", "list_accuracy", lambda: {"backend": "none"}),
         ("a generator", "read_shapes", lambda: {"tokens": iter([1, 8])}),
-        ("a path", "read_shapes", lambda: {"content": Path("shapes.csv")}),
+        ("a path", "read_shapes", lambda: {"content": Path("shapes.csv"), "tokens": None}),
         ("no file", "read_shapes", lambda: {"content": Path("none.csv")}),
     ]:
         yield f"with {label}", name, lambda name=name, more=more: bases[name] | more()
@@ -239,8 +239,6 @@ def served(client):
     yield "settled", client.job(1).settled
     yield call("jobs")
     yield call("retract", import_id="none")
-    import_id = client.timings("h200").timings[0].import_id
-    yield "client.retract", outcome(client.retract, import_id=import_id)
     yield call("calibrate", "h200")
     yield call("roll_back", "h200", "shipped")
     for name, arguments, fields in SERVED:
@@ -249,6 +247,9 @@ def served(client):
             if name in ("validate", "discover") and isinstance(answer, gemmwise.Job):
                 answer = dataclasses.replace(answer, id=0)
             yield f"client.{name} {label}", answer
+    # Last, since the refit that it starts would race with other cases.
+    import_id = client.timings("h200").timings[0].import_id
+    yield "client.retract", outcome(client.retract, import_id=import_id)
 
 
 def connecting(server):

@@ -56,10 +56,6 @@ class Server:
             answer["body"] = " ".join(sorted(re.findall(r"# TYPE (gemmwise\S+)", data.decode())))
         return answer
 
-    def await_refits(self):
-        while self.send("GET /v1/calibrations")["body"]["refitting"]:
-            time.sleep(0.2)
-
     def stored_keys(self):
         with contextlib.closing(sqlite3.connect(self.database)) as database:
             for table in ("problems", "configs"):
