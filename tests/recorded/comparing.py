@@ -16,6 +16,7 @@ MASKS = {
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?": "<time>",
     r"127\.0\.0\.1:\d+": "<server>",
     r"\b[0-9a-f]{32}\b": "<id>",
+    r"x[0-9a-f]{8,}>": ">",
 }
 """Cases add what only they can know, such as secrets and the revisions of refits."""
 

@@ -202,7 +202,6 @@ def served(client):
 
     def call(name, *arguments, **keywords):
         label = " ".join(shown(each) for each in (*arguments, keywords))
-        label = re.sub("0x[0-9a-f]+", "", label)
         return f"client.{name} {label}", outcome(getattr(client, name), *arguments, **keywords)
 
     for key in (None, "k", "k", "", " k", "é", 2):
@@ -231,7 +230,7 @@ def served(client):
         yield call("gpu", name)
     yield call("delete_gpu", "half")
     yield call("delete_backend", "mine")
-    yield call("validate", iter([(PROBLEM, 2)]), "l4", count=2)
+    yield "client.validate a generator", outcome(client.validate, iter([(PROBLEM, 2)]), "l4")
     yield call("discover", "l4", count=4, precision="fp16", layout="TT")
     yield call("job", 1, wait=0.01)
     yield call("fleet")
