@@ -73,6 +73,10 @@ def postgres_engine(url: sa.URL) -> sa.Engine:
 
 
 def _prepare_postgres(connection: Any, _: Any) -> None:
+    from psycopg.types.array import ListBinaryDumper  # Psycopg is optional.
+
+    # Rows travel as arrays. As text, a commit of timings took about 1.5 times the CPU.
+    connection.adapters.register_dumper(list, ListBinaryDumper)
     settings = {f"tcp_{name}": value for name, value in _KEEPALIVES.items()} | {
         "tcp_user_timeout": 1000 * SILENCE_TIMEOUT_S,
         # Frees the locks of a server that has frozen, or whose machine has vanished.

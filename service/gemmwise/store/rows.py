@@ -1,6 +1,5 @@
 """Inserts and finds many rows at once, without the cost that SQLAlchemy has for each."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -59,20 +58,4 @@ def _insert_arrays(
 
 
 def _array(column: sa.Column[Any], values: Sequence[Any]) -> sa.ColumnElement[Any]:
-    kind = postgresql.ARRAY(column.type, dimensions=1)
-    # Psycopg spells an array slowly. JSON spells numbers and hex the same way, and in C.
-    if isinstance(column.type, sa.Text):
-        spelled = ",".join(map(_quoted, values))
-    elif isinstance(column.type, sa.LargeBinary):
-        spelled = json.dumps([None if each is None else f"\\x{each.hex()}" for each in values])[
-            1:-1
-        ]
-    elif isinstance(column.type, sa.Integer | sa.Float):
-        spelled = json.dumps(values)[1:-1]
-    else:
-        return sa.bindparam(None, list(values), kind)
-    return sa.cast(sa.literal(f"{{{spelled}}}", sa.types.NullType()), kind)
-
-
-def _quoted(text: str | None) -> str:
-    return "NULL" if text is None else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    return sa.bindparam(None, list(values), postgresql.ARRAY(column.type, dimensions=1))
