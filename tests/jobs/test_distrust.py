@@ -10,7 +10,7 @@ import gemmwise
 from gemmwise import Conditions, Problem, RefitReport, Timing, TimingBatch
 from gemmwise.engine.in_process import InProcess
 from gemmwise.engine.stored import StoreEngine
-from gemmwise.store import Store, StoredCalibration, Target, refit_turns
+from gemmwise.store import Store, StoredCalibration, Target, refits
 
 PROBLEM = Problem(4096, 4096, 4096)
 NEIGHBOUR = Problem(4096, 4096, 4160)
@@ -153,7 +153,7 @@ def test_the_timings_of_a_refit_that_died_are_due_again(database, monkeypatch):
             assert store.refit_turns.running() == [TARGET]
             assert not store.refit_turns._take(TARGET, "other")
         assert store.pending.claim(0, 0) is None
-        monkeypatch.setattr(refit_turns, "TURN_S", -1)
+        monkeypatch.setattr(refits, "TURN_S", -1)
         assert store.refit_turns._take(TARGET, "dead")
         store.refit_turns.recover()
         assert store.pending.claim(0, 0) == TARGET

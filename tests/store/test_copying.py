@@ -24,7 +24,7 @@ from gemmwise import (
 from gemmwise.cli import app
 from gemmwise.engine.in_process import InProcess
 from gemmwise.engine.stored import StoreEngine
-from gemmwise.store import Horizon, Store, StoredCalibration, Target, copying, schema
+from gemmwise.store import Horizon, Store, StoredCalibration, Target, backups, schema
 from gemmwise.store.database import Database
 
 pytestmark = pytest.mark.both_databases
@@ -93,7 +93,7 @@ def fill_every_table(url):
 
 
 def test_every_value_of_every_table_is_copied(database, target, monkeypatch):
-    monkeypatch.setattr(copying, "_ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(backups, "_ROWS_AT_ONCE", 2)
     fill_every_table(database)
     assert f"Copied {3 * len(schema.metadata.tables)} rows" in gemmwise_db("copy", database, target)
     assert contents(target) == contents(database)
@@ -147,12 +147,12 @@ def test_a_copy_answers_alike_and_takes_up_the_work(database, target):
 
 
 def test_a_copy_of_a_live_database_is_of_one_moment(database, target, monkeypatch):
-    insert = copying.insert_columns
+    insert = backups.insert_columns
     with closing(Store(database)) as store:
         commit(store, 1e-5)
         before = contents(database)
         monkeypatch.setattr(
-            copying, "insert_columns", lambda *given: (commit(store, 1.0, 2.0), insert(*given))
+            backups, "insert_columns", lambda *given: (commit(store, 1.0, 2.0), insert(*given))
         )
         gemmwise_db("copy", database, target)
     assert contents(target) == before != contents(database)
@@ -160,10 +160,10 @@ def test_a_copy_of_a_live_database_is_of_one_moment(database, target, monkeypatc
 
 @pytest.mark.sqlite
 def test_a_copy_that_loses_rows_is_undone(database, target, monkeypatch):
-    insert = copying.insert_columns
+    insert = backups.insert_columns
     fill_every_table(database)
     monkeypatch.setattr(
-        copying, "insert_columns", lambda *given: given[1] is schema.timings or insert(*given)
+        backups, "insert_columns", lambda *given: given[1] is schema.timings or insert(*given)
     )
     with pytest.raises(UnavailableError, match="wrong number of timings"):
         gemmwise_db("copy", database, target)
@@ -210,7 +210,7 @@ def test_a_backup_has_what_was_committed_and_never_overwrites(database, tmp_path
 @pytest.mark.postgresql
 @pytest.mark.parametrize("mishap", ["outage", "rival"])
 def test_a_backup_that_cannot_finish_leaves_no_file(database, tmp_path, monkeypatch, mishap):
-    insert, backup = copying.insert_columns, tmp_path / "backup.db"
+    insert, backup = backups.insert_columns, tmp_path / "backup.db"
     others = """SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity
         WHERE datname = current_database() AND pid <> pg_backend_pid()"""
 
@@ -223,7 +223,7 @@ def test_a_backup_that_cannot_finish_leaves_no_file(database, tmp_path, monkeypa
         insert(*given)
 
     fill_every_table(database)
-    monkeypatch.setattr(copying, "insert_columns", disturbed)
+    monkeypatch.setattr(backups, "insert_columns", disturbed)
     expected = "exists" if mishap == "rival" else "^the database postgresql.* cannot be used"
     with (
         closing(Database(database)) as live,

@@ -14,7 +14,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from gemmwise import InputError, UnavailableError
-from gemmwise.store import Store, engines, schema
+from gemmwise.store import Store, connections, schema
 from gemmwise.store.database import Database
 
 pytestmark = pytest.mark.both_databases
@@ -116,7 +116,7 @@ print([os.waitpid(child, 0)[1] for child in children])
 
 
 def test_waiting_writers_leave_connections_for_readers(database, monkeypatch):
-    monkeypatch.setattr(engines, "POOL_SIZE", 2)
+    monkeypatch.setattr(connections, "POOL_SIZE", 2)
     arrived = threading.Barrier(9)
 
     def write():
@@ -136,7 +136,7 @@ def test_waiting_writers_leave_connections_for_readers(database, monkeypatch):
 
 def test_a_writer_gives_up_on_a_lock_that_stays_taken(database, monkeypatch):
     with closing(Database(database)) as holder, holder.writing():
-        monkeypatch.setattr(engines, "LOCK_TIMEOUT_S", 0.1)
+        monkeypatch.setattr(connections, "LOCK_TIMEOUT_S", 0.1)
         with closing(Database(database)) as other:
             for waiting in (holder, other):
                 with pytest.raises(UnavailableError, match=r"busy|lock"), waiting.writing():
@@ -148,10 +148,11 @@ def test_a_writer_gives_up_on_a_lock_that_stays_taken(database, monkeypatch):
 def test_a_server_that_dies_or_freezes_loses_the_write_lock(database, fate):
     program = f"""
 import os
-from gemmwise.store import Store, Target, engines, pending
-engines.SILENCE_TIMEOUT_S = 2
+from gemmwise.store import Store, Target, connections
+from gemmwise.store.refits import mark_pending
+connections.SILENCE_TIMEOUT_S = 2
 with Store(input()).database.writing() as connection:
-    pending.mark(connection, Target("H100_SXM", "triton", "1"))
+    mark_pending(connection, Target("H100_SXM", "triton", "1"))
     print("holding", flush=True)
     os.kill(os.getpid(), {fate:d})
 """

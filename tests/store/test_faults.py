@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 
 from gemmwise import UnavailableError
 from gemmwise.cli import app
-from gemmwise.store import Store, sources
+from gemmwise.store import Store, backups
 from gemmwise.store import database as database_module
 from gemmwise.store.database import Database
 
@@ -239,7 +239,7 @@ def test_a_source_that_cannot_be_written_is_read_whole(sealed, tmp_path, monkeyp
 def test_such_a_source_must_hold_still(sealed, tmp_path, monkeypatch):
     copy = shutil.copyfileobj
     monkeypatch.setattr(
-        sources.shutil, "copyfileobj", lambda *files: (copy(*files), os.utime(sealed, (1, 1)))
+        backups.shutil, "copyfileobj", lambda *files: (copy(*files), os.utime(sealed, (1, 1)))
     )
     with pytest.raises(UnavailableError, match="changed while it was being read"):
         gemmwise_db("backup", tmp_path / "backup.db", "--database", sealed)

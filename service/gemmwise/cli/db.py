@@ -16,8 +16,7 @@ app = typer.Typer(help="Inspect, upgrade, back up and copy the database.", no_ar
 @app.command()
 def status(database: options.Database = None) -> None:
     """Show the schema's version and each table's rows. Changes nothing."""
-    from gemmwise.store.copying import count_rows
-    from gemmwise.store.sources import open_source
+    from gemmwise.store.backups import count_rows, open_source
 
     with open_source(database, "database") as opened:
         versions = opened.versions()
@@ -48,8 +47,7 @@ def backup(
     database: options.Database = None,
 ) -> None:
     """Save the database as an SQLite file that only you can read. Safe while servers run."""
-    from gemmwise.store.backups import back_up
-    from gemmwise.store.sources import open_source
+    from gemmwise.store.backups import back_up, open_source
 
     with open_source(database, "database") as source:
         back_up(source, destination)
@@ -66,8 +64,7 @@ def copy(
     An SQLite source may be read-only, or from an earlier release, for which TMPDIR needs room. A
     PostgreSQL source must have this release's schema.
     """
-    from gemmwise.store.copying import copy_database
-    from gemmwise.store.sources import open_source
+    from gemmwise.store.backups import copy_database, open_source
 
     for field, text in (("source", source), ("target", target)):
         # As from an unset variable, which must not come to mean the default database.

@@ -5,8 +5,7 @@ from gemmwise.store.database import Database
 from gemmwise.store.definitions import Definitions
 from gemmwise.store.jobs import Jobs
 from gemmwise.store.leases import Leases
-from gemmwise.store.pending import PendingRefits
-from gemmwise.store.refit_turns import RefitTurns
+from gemmwise.store.refits import PendingRefits, RefitTurns
 from gemmwise.store.retractions import Retractions
 from gemmwise.store.samples import Samples
 from gemmwise.store.schema import Horizon, Target

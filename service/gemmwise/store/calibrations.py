@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from gemmwise.store import pending
-from gemmwise.store.database import Database
+from gemmwise.store.database import Repository
+from gemmwise.store.refits import mark_pending
 from gemmwise.store.samples import of_target
 from gemmwise.store.schema import (
     Horizon,
@@ -40,7 +40,7 @@ def _saw_retracted(target: Iterable[Any], seen: Iterable[Any]) -> sa.ColumnEleme
     )
 
 
-_IS_TAINTED = _saw_retracted(calibrations.c[Target._fields], calibrations.c[Horizon._fields])
+_SAW_RETRACTED = _saw_retracted(calibrations.c[Target._fields], calibrations.c[Horizon._fields])
 
 
 class StoredCalibration(NamedTuple):
@@ -51,15 +51,11 @@ class StoredCalibration(NamedTuple):
     scorecard: bytes | None = None
 
 
-class Calibrations:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Calibrations(Repository):
     def served(self) -> dict[Target, str]:
         """The served revision of each target that the shipped calibration does not serve."""
         query = sa.select(*calibrations.c[(*Target._fields, "revision")]).join(served_calibrations)
-        with self._database.reading() as connection:
-            return {Target(*row[:-1]): row.revision for row in connection.execute(query)}
+        return {Target(*row[:-1]): row.revision for row in self._database.read(query)}
 
     def find(self, target: Target, revision: str) -> StoredCalibration | None:
         query = sa.select(*calibrations.c[("data", "scorecard", *Horizon._fields)]).where(
@@ -103,13 +99,13 @@ class Calibrations:
             ):
                 objection = "a rollback came while the refit ran; ask for the refit again"
             else:
-                objection = _objection(connection, target, fit, report) if fit else ""
+                objection = _reason_not_to_serve(connection, target, fit, report) if fit else ""
             if objection:
                 report = dataclasses.replace(
                     report, promoted=False, revision=served, reason=objection
                 )
             elif fit and report.promoted:
-                kept = None if fit.revision == shipped else _kept(connection, target, fit, report)
+                kept = None if fit.revision == shipped else _save(connection, target, fit, report)
                 _serve(connection, target, kept, held=False)
             if rollback == last_rollback and not report.automatic:
                 released = served_calibrations.update().values(held=False)
@@ -123,8 +119,7 @@ class Calibrations:
 
     def last_refit(self) -> int:
         """A number that each refit raises as it ends."""
-        with self._database.reading() as connection:
-            return connection.scalar(sa.select(sa.func.max(refits.c.id))) or 0
+        return self._database.scalar(sa.select(sa.func.max(refits.c.id))) or 0
 
     def current_refit(self, target: Target, after: int) -> RefitReport | None:
         """A refit that ended after that one, and saw all that a new one would."""
@@ -144,7 +139,7 @@ class Calibrations:
     def roll_back(self, target: Target, revision: str | None, shipped: str) -> Rollback:
         """Serve and hold a stored revision or the `shipped` one; by default, the one before."""
         stored = (
-            sa.select(calibrations.c.revision, calibrations.c.id, _IS_TAINTED.label("tainted"))
+            sa.select(calibrations.c.revision, calibrations.c.id, _SAW_RETRACTED.label("tainted"))
             .where(*matching(calibrations, **target._asdict()))
             .order_by(calibrations.c.id)
         )
@@ -178,11 +173,10 @@ class Calibrations:
             .order_by(rollbacks.c.id.desc())
             .limit(limit)
         )
-        with self._database.reading() as connection:
-            return [
-                Rollback(gpu, backend, version, revision, replaced, in_utc(moment))
-                for gpu, backend, version, revision, replaced, moment in connection.execute(query)
-            ]
+        return [
+            Rollback(gpu, backend, version, revision, replaced, in_utc(moment))
+            for gpu, backend, version, revision, replaced, moment in self._database.read(query)
+        ]
 
     def revisions(self, gpu: str | None, backend: str) -> list[Revision]:
         query = (
@@ -190,28 +184,27 @@ class Calibrations:
                 *calibrations.c[(*Target._fields, "revision", "timing_count", "created_at")],
                 served_calibrations.c.calibration_id.is_not(None).label("served"),
                 served_calibrations.c.held,
-                _IS_TAINTED.label("tainted"),
+                _SAW_RETRACTED.label("tainted"),
             )
             .outerjoin(served_calibrations)
             .where(*matching(calibrations, gpu=gpu, backend=backend))
             .order_by(calibrations.c.id.desc())
         )
-        with self._database.reading() as connection:
-            return [
-                Revision(
-                    gpu=row.gpu,
-                    backend=row.backend,
-                    kernel_version=row.kernel_version,
-                    revision=row.revision,
-                    served=row.served,
-                    shipped=False,
-                    timings=row.timing_count,
-                    created_at=in_utc(row.created_at),
-                    held=bool(row.held),
-                    tainted=row.tainted,
-                )
-                for row in connection.execute(query)
-            ]
+        return [
+            Revision(
+                gpu=row.gpu,
+                backend=row.backend,
+                kernel_version=row.kernel_version,
+                revision=row.revision,
+                served=row.served,
+                shipped=False,
+                timings=row.timing_count,
+                created_at=in_utc(row.created_at),
+                held=bool(row.held),
+                tainted=row.tainted,
+            )
+            for row in self._database.read(query)
+        ]
 
     def latest_refits(self, gpu: str | None, backend: str, limit: int) -> list[RefitReport]:
         query = (
@@ -220,13 +213,12 @@ class Calibrations:
             .order_by(refits.c.id.desc())
             .limit(limit)
         )
-        with self._database.reading() as connection:
-            return list(map(_report, connection.execute(query)))
+        return list(map(_report, self._database.read(query)))
 
 
 def withdraw(connection: sa.Connection, target: Target) -> None:
     """Fall back on the shipped calibration, if the served one saw a timing that is retracted."""
-    tainted = sa.select(calibrations.c.id).where(_IS_TAINTED)
+    tainted = sa.select(calibrations.c.id).where(_SAW_RETRACTED)
     connection.execute(
         served_calibrations.delete().where(
             *_serving(target), served_calibrations.c.calibration_id.in_(tainted)
@@ -235,25 +227,15 @@ def withdraw(connection: sa.Connection, target: Target) -> None:
 
 
 def _report(row: sa.Row[Any]) -> RefitReport:
-    return RefitReport(
-        gpu=row.gpu,
-        backend=row.backend,
-        kernel_version=row.kernel_version,
-        promoted=row.promoted,
-        revision=row.revision,
-        reason=row.reason,
-        scores=row.scores,
-        timings=row.timing_count,
-        ended_at=in_utc(row.ended_at),
-        automatic=row.automatic,
-    )
+    stored = row._asdict() | {"timings": row.timing_count, "ended_at": in_utc(row.ended_at)}
+    return RefitReport(**{name: stored[name] for name in RefitReport.__dataclass_fields__})
 
 
-def _objection(
+def _reason_not_to_serve(
     connection: sa.Connection, target: Target, fit: StoredCalibration, report: RefitReport
 ) -> str:
     if connection.scalar(sa.select(_saw_retracted(target, fit.horizon))):
-        pending.mark(connection, target)
+        mark_pending(connection, target)
         return "timings were retracted while the refit ran"
     newer = (
         sa.select(calibrations.c.id)
@@ -284,7 +266,7 @@ def _last_rollback(connection: sa.Connection, target: Target) -> int:
     return connection.scalar(query) or 0
 
 
-def _kept(
+def _save(
     connection: sa.Connection, target: Target, promoted: StoredCalibration, report: RefitReport
 ) -> int:
     names = target._asdict()

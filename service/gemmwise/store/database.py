@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
-from gemmwise.store import engines
+from gemmwise.store import connections
+from gemmwise.store.connections import parse_url, without_secrets
 from gemmwise.store.faults import DatabaseFaultError, Fault, fault_of
 from gemmwise.store.migrate import Versions, migrate, versions
-from gemmwise.store.urls import parse_url, without_secrets
 from gemmwise.types.errors import InputError, UnavailableError
 
 _POSTGRES_WRITE_LOCK = int.from_bytes(b"gemmwise")
@@ -72,9 +72,9 @@ class Database:
                 elif not path.is_file():
                     raise InputError(field, f"there is no file {path}")
                 self._url = self._url.set(database=str(path))
-                self._engine = engines.sqlite_engine(self._url, write_ahead=upgrade)
+                self._engine = connections.sqlite_engine(self._url, write_ahead=upgrade)
             else:
-                self._engine = engines.postgres_engine(self._url)
+                self._engine = connections.postgres_engine(self._url)
             resources.callback(self._engine.dispose)
             self._direct_lock = threading.Lock()
             self._write_lock = threading.Lock()
@@ -118,7 +118,7 @@ class Database:
             raise DatabaseFaultError(str(self), seen.fault, seen.reported)
 
     def versions(self) -> Versions:
-        with self.taking_the_blame(), self.reading() as connection:
+        with self.translating_errors(), self.reading() as connection:
             return versions(connection, str(self))
 
     def upgrade(self) -> Versions:
@@ -129,7 +129,7 @@ class Database:
     @contextmanager
     def upgrading(self) -> Iterator[tuple[sa.Connection, Versions]]:
         """As `writing`, with the pending migrations as the transaction's first steps."""
-        with self.taking_the_blame(), self.writing() as connection:
+        with self.translating_errors(), self.writing() as connection:
             yield connection, migrate(connection, str(self))
 
     @contextmanager
@@ -144,6 +144,14 @@ class Database:
             raise self._unusable(error.orig) from error
         except sa.exc.TimeoutError as error:
             raise self._unusable("every connection is busy") from error
+
+    def read(self, query: sa.Executable) -> Sequence[sa.Row[Any]]:
+        with self.reading() as connection:
+            return connection.execute(query).all()
+
+    def scalar(self, query: sa.Executable) -> Any:
+        with self.reading() as connection:
+            return connection.scalar(query)
 
     def fetch(self, query: Prepared, parameters: Mapping[str, Any]) -> Sequence[Any]:
         """For the read in every answer, which the pool and the result wrappers slow tenfold."""
@@ -162,7 +170,7 @@ class Database:
     @contextmanager
     def snapshot(self) -> Iterator[sa.Connection]:
         """A connection that sees one moment for as long as it likes, and holds up no writer."""
-        with self.taking_the_blame(), self.reading() as connection, connection.begin():
+        with self.translating_errors(), self.reading() as connection, connection.begin():
             if self.is_local:
                 connection.exec_driver_sql("BEGIN")
             else:
@@ -180,7 +188,7 @@ class Database:
     def writing(self) -> Iterator[sa.Connection]:
         """A transaction. Writers take turns, so ids rise in commit order, as pinning requires."""
         # Threads queue here, where they hold none of the connections that readers need.
-        if not self._write_lock.acquire(timeout=engines.LOCK_TIMEOUT_S):
+        if not self._write_lock.acquire(timeout=connections.LOCK_TIMEOUT_S):
             raise self._unusable("other writers keep it busy") from TimeoutError()
         try:
             with self._transaction() as connection:
@@ -197,7 +205,7 @@ class Database:
         return sa.literal_column(_SQLITE_NOW if self.is_local else _POSTGRES_NOW, sa.Double)
 
     @contextmanager
-    def taking_the_blame(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         """Report every SQL error as this database's, which may hold another program's tables."""
         try:
             yield
@@ -241,6 +249,13 @@ class Database:
             self._note(fault, reason)
             return DatabaseFaultError(str(self), fault, reason)
         return UnavailableError(f"the database {self} cannot be used: {reason}")
+
+
+class Repository:
+    """The queries on a few tables that belong together."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
 
 def _sqlite_file(url: sa.URL, resources: ExitStack) -> Path:

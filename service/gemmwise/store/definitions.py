@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from gemmwise.store.database import Database
+from gemmwise.store.database import Repository
 from gemmwise.store.schema import (
     batches,
     calibrations,
@@ -77,10 +77,7 @@ class Draft:
             )
 
 
-class Definitions:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Definitions(Repository):
     def read(self, kind: Kind) -> Documents:
         with self._database.reading() as connection:
             return _read(connection, kind)

@@ -1,17 +1,22 @@
-"""Jobs: queuing them as tasks, following them and ending them early."""
+"""Jobs, and the tasks that they are split into for workers to lease. A task's states are:
+
+    queued -> leased -> done | failed | cancelled, or back to queued
+
+Whatever ends a task or a job, or adds to one, holds the write lock.
+"""
 
 import itertools
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from gemmwise.store import keys
-from gemmwise.store.database import Database
+from gemmwise.store.database import Repository
 from gemmwise.store.schema import Target, entries, in_utc, jobs, matching, tasks, workers
-from gemmwise.store.tasks import IS_OPEN, IS_WANTED, end_job
 from gemmwise.store.workers import is_alive
 from gemmwise.types.config import Config
 from gemmwise.types.errors import NotFoundError, OverloadedError
@@ -34,11 +39,13 @@ Work = Mapping[Problem, Sequence[Config]]
 _Pair = tuple[int, int]
 """The ids of a problem and a config."""
 
+Outcome = Literal["timed", "failed"]
+IS_OPEN = tasks.c.state.in_(("queued", "leased"))
+IS_WANTED = sa.exists().where(jobs.c.id == entries.c.job_id, jobs.c.outcome.is_(None))
+"""A test on `entries`: their job has not ended."""
 
-class Jobs:
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
+class Jobs(Repository):
     def add(
         self, kind: JobKind, target: Target, work: Work, source: str, request: object = None
     ) -> Job:
@@ -80,7 +87,7 @@ class Jobs:
 
     def cancel(self, job_id: int) -> Job:
         with self._database.writing() as connection:
-            end_job(connection, job_id, "cancelled")
+            _end_job(connection, job_id, "cancelled")
             return self._get(connection, job_id)
 
     def give_up_on_old(self) -> None:
@@ -93,8 +100,7 @@ class Jobs:
 
     def open_targets(self) -> list[Target]:
         query = sa.select(*jobs.c[Target._fields]).where(jobs.c.outcome.is_(None)).distinct()
-        with self._database.reading() as connection:
-            return [Target(*row) for row in connection.execute(query)]
+        return [Target(*row) for row in self._database.read(query)]
 
     def depths(self) -> tuple[QueueDepth, ...]:
         sizes = (
@@ -103,11 +109,10 @@ class Jobs:
         )
         names = tasks.c["gpu", "backend"]
         query = sa.select(*names, *sizes).where(IS_OPEN).group_by(*names).order_by(*names)
-        with self._database.reading() as connection:
-            return tuple(
-                QueueDepth(gpu, backend, int(queued), int(leased))
-                for gpu, backend, queued, leased in connection.execute(query)
-            )
+        return tuple(
+            QueueDepth(gpu, backend, int(queued), int(leased))
+            for gpu, backend, queued, leased in self._database.read(query)
+        )
 
     def _give_up(self, tests: Sequence[sa.ColumnElement[bool]], reason: str) -> None:
         with self._database.reading() as connection:
@@ -116,7 +121,7 @@ class Jobs:
             ).all()
         for job_id in ids:
             with self._database.writing() as connection:
-                end_job(connection, job_id, "failed", reason)
+                _end_job(connection, job_id, "failed", reason)
 
     def _get(self, connection: sa.Connection, job_id: int) -> Job:
         row = connection.execute(self._described().where(jobs.c.id == job_id)).first()
@@ -228,3 +233,56 @@ def _batched(pairs: Sequence[_Pair]) -> Iterator[list[_Pair]]:
         problems += 1
     if batch:
         yield batch
+
+
+def settle(
+    connection: sa.Connection,
+    task_id: int,
+    outcomes: Mapping[tuple[int, int], Outcome],
+    reason: str | None,
+) -> None:
+    """Count a task that has ended towards its jobs. An entry without an outcome was skipped."""
+    wanted = sa.select(*entries.c["job_id", "problem_id", "config_id"]).where(
+        entries.c.task_id == task_id, IS_WANTED
+    )
+    tallies: dict[int, Counter[str]] = {}
+    for job_id, problem_id, config_id in connection.execute(wanted).all():
+        tallies.setdefault(job_id, Counter())[outcomes.get((problem_id, config_id), "skipped")] += 1
+    for job_id, tally in tallies.items():
+        remark = reason or ("a worker left entries out" if tally["skipped"] else None)
+        job = connection.execute(
+            jobs.update()
+            .where(jobs.c.id == job_id)
+            .values({name: jobs.c[name] + count for name, count in tally.items()})
+            .values(reason=sa.func.coalesce(remark, jobs.c.reason))
+            .returning(*jobs.c["total", "timed", "failed", "skipped"])
+        ).one()
+        if job.timed + job.failed + job.skipped == job.total:
+            has_failed = job.skipped == job.total or (job.skipped and _gave_up(connection, job_id))
+            _end_job(connection, job_id, "failed" if has_failed else "done")
+
+
+def _end_job(
+    connection: sa.Connection, job_id: int, outcome: str, reason: str | None = None
+) -> None:
+    """Does nothing to a job that has ended. Tasks that no other job waits for are cancelled."""
+    connection.execute(
+        jobs.update()
+        .where(jobs.c.id == job_id, jobs.c.outcome.is_(None))
+        .values(outcome=outcome, ended_at=datetime.now(UTC))
+        .values(reason=sa.func.coalesce(reason, jobs.c.reason))
+    )
+    if outcome != "done":
+        is_needed = sa.exists().where(entries.c.task_id == tasks.c.id, IS_WANTED)
+        connection.execute(
+            tasks.update().where(_of_job(job_id), IS_OPEN, ~is_needed).values(state="cancelled")
+        )
+
+
+def _of_job(job_id: int) -> sa.ColumnElement[bool]:
+    return tasks.c.id.in_(sa.select(entries.c.task_id).where(entries.c.job_id == job_id))
+
+
+def _gave_up(connection: sa.Connection, job_id: int) -> bool:
+    query = sa.select(sa.exists().where(_of_job(job_id), tasks.c.state == "failed"))
+    return bool(connection.scalar(query))

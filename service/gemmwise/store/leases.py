@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from gemmwise.store import keys
-from gemmwise.store.database import Database
+from gemmwise.store.database import Repository
+from gemmwise.store.jobs import IS_OPEN, IS_WANTED, Outcome, settle
 from gemmwise.store.schema import Target, configs, entries, matching, problems, tasks, workers
-from gemmwise.store.tasks import IS_OPEN, IS_WANTED, Outcome, settle
 from gemmwise.store.timings import insert_batch
-from gemmwise.store.workers import report
+from gemmwise.store.workers import add_incident
 from gemmwise.types.errors import ConflictError
 from gemmwise.types.jobs import IncidentKind, Lease, SkippedProblem
 from gemmwise.types.rankings import DiscoveryEntry
@@ -36,10 +36,7 @@ class Held(NamedTuple):
     result_digest: bytes | None
 
 
-class Leases:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Leases(Repository):
     def claim(self, target: Target, worker: str, source: str, seconds: float) -> Lease | None:
         first = (
             sa.select(tasks.c.id)
@@ -48,9 +45,8 @@ class Leases:
             .limit(1)
         )
         # Idle workers keep asking, and must not take SQLite's write lock to hear no.
-        with self._database.reading() as connection:
-            if connection.scalar(first) is None:
-                return None
+        if self._database.scalar(first) is None:
+            return None
         token = secrets.token_hex(16)
         claim = (
             tasks.update()
@@ -124,7 +120,7 @@ class Leases:
                 disturbance=disturbance,
             )
             for remark in remarks:
-                report(connection, "skipped", task.gpu, task.worker, remark)
+                add_incident(connection, "skipped", task.gpu, task.worker, remark)
             if disturbance:
                 remarks.append(f"{task.worker} was {disturbance}, so its timings are not used")
             settle(connection, task.id, outcomes, remarks[-1] if remarks else None)
@@ -140,22 +136,21 @@ class Leases:
                 _count_against(connection, task, "crashes", MAX_CRASHES, reason)
             if reason:
                 kind: IncidentKind = "crashed" if crashed else "released"
-                report(connection, kind, task.gpu, task.worker, reason)
+                add_incident(connection, kind, task.gpu, task.worker, reason)
 
     def expire(self) -> None:
         """Queue again what has had no heartbeat. No config is blamed."""
         overdue = tasks.select().where(
             tasks.c.state == "leased", tasks.c.expires_at < self._database.now
         )
-        with self._database.reading() as connection:
-            if connection.execute(overdue.limit(1)).first() is None:
-                return
+        if not self._database.read(overdue.limit(1)):
+            return
         reason = "the worker stopped sending heartbeats"
         with self._database.writing() as connection:
             for task in connection.execute(overdue.with_for_update(skip_locked=True)).all():
                 _update_task(connection, task, state="queued")
                 _count_against(connection, task, "lost_leases", MAX_LOST_LEASES, reason)
-                report(connection, "lost", task.gpu, task.worker, reason)
+                add_incident(connection, "lost", task.gpu, task.worker, reason)
 
 
 def is_replay(accepted: bytes | None, digest: bytes) -> bool:

@@ -5,15 +5,13 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from gemmwise.store import calibrations, pending
-from gemmwise.store.database import Database
+from gemmwise.store import calibrations
+from gemmwise.store.database import Repository
+from gemmwise.store.refits import mark_pending
 from gemmwise.store.schema import Target, batches, matching, retractions, series, timings
 
 
-class Retractions:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Retractions(Repository):
     def add(self, named: Mapping[str, str], by: str) -> dict[Target, int]:
         """Withdraw the batches with all the `named` values, and count each target's timings.
 
@@ -38,12 +36,11 @@ class Retractions:
                 )
             for target in counts:
                 calibrations.withdraw(connection, target)
-                pending.mark(connection, target)
+                mark_pending(connection, target)
         return counts
 
     def senders(self) -> list[str]:
         """The sources and workers whose timings count."""
         query = sa.select(batches.c.source, batches.c.worker).distinct()
-        with self._database.reading() as connection:
-            rows = connection.execute(query.where(batches.c.retraction_id.is_(None)))
-            return sorted({name for row in rows for name in row if name})
+        rows = self._database.read(query.where(batches.c.retraction_id.is_(None)))
+        return sorted({name for row in rows for name in row if name})

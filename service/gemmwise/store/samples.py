@@ -11,7 +11,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from gemmwise.store import keys
-from gemmwise.store.database import Database
+from gemmwise.store.database import Repository
 from gemmwise.store.schema import (
     Horizon,
     Target,
@@ -47,10 +47,7 @@ def is_timed(target: Target, *tests: sa.ColumnElement[bool]) -> sa.ColumnElement
     return sa.exists().where(of_target(target), timings.c.problem_id == problems.c.id, *tests)
 
 
-class Samples:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Samples(Repository):
     def problems(self, target: Target, precision: str, layout: str) -> set[Problem]:
         query = (
             sa.select(problems.c.key)

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from gemmwise.store import keys, pending
-from gemmwise.store.database import Database, Prepared
+from gemmwise.store import keys
+from gemmwise.store.database import Prepared, Repository
+from gemmwise.store.refits import mark_pending
 from gemmwise.store.rows import insert_columns
 from gemmwise.store.samples import is_timed
 from gemmwise.store.schema import (
@@ -74,10 +75,7 @@ def new_import_id() -> str:
     return secrets.token_hex(8)
 
 
-class Timings:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Timings(Repository):
     def add(
         self, batch: TimingBatch, source: str, idempotency_key: str | None = None
     ) -> str | None:
@@ -325,5 +323,5 @@ def insert_batch(
         }
         insert_columns(connection, timings, columns)
     if batch.timings and not batch.conditions.disturbance:
-        pending.mark(connection, Target(*(in_series[name] for name in Target._fields)))
+        mark_pending(connection, Target(*(in_series[name] for name in Target._fields)))
     return batch_id

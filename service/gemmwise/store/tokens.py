@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from gemmwise.store.database import Database
+from gemmwise.store.database import Repository
 from gemmwise.store.schema import in_utc, tokens
 
 
@@ -19,10 +19,7 @@ class Token:
     revoked_at: datetime | None
 
 
-class Tokens:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Tokens(Repository):
     def add(self, name: str, scopes: Sequence[str], digest: bytes) -> Token | None:
         """None if the name is taken."""
         row = {"name": name, "scopes": scopes, "digest": digest, "created_at": datetime.now(UTC)}
@@ -42,9 +39,8 @@ class Tokens:
 
     def by_digest(self) -> dict[bytes, Token]:
         """Oldest first."""
-        with self._database.reading() as connection:
-            rows = connection.execute(tokens.select().order_by(tokens.c.id))
-            return {row.digest: _token(row) for row in rows}
+        rows = self._database.read(tokens.select().order_by(tokens.c.id))
+        return {row.digest: _token(row) for row in rows}
 
     def stamp(self) -> tuple[object, ...]:
         """Changes whenever a token is made or revoked."""

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from gemmwise.store.database import Database
+from gemmwise.store.database import Database, Repository
 from gemmwise.store.schema import Target, in_utc, incidents, matching, tasks, workers
 from gemmwise.types.errors import OverloadedError
 from gemmwise.types.jobs import Incident, IncidentKind, Worker
@@ -20,17 +20,14 @@ def is_alive(database: Database) -> sa.ColumnElement[bool]:
     return workers.c.seen_at > database.now - GONE_AFTER_S
 
 
-def report(
+def add_incident(
     connection: sa.Connection, kind: IncidentKind, gpu: str, worker: str, reason: str
 ) -> None:
     row = {"kind": kind, "gpu": gpu, "worker": worker, "reason": reason}
     connection.execute(incidents.insert(), row | {"happened_at": datetime.now(UTC)})
 
 
-class Workers:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Workers(Repository):
     def greet(self, name: str, conditions: Conditions, source: str) -> None:
         row = {
             "gpu": conditions.gpu,
@@ -71,17 +68,15 @@ class Workers:
     def serve(self, target: Target) -> bool:
         """Whether any live worker takes its work."""
         own = matching(workers, gpu=target.gpu, backend=target.backend)
-        with self._database.reading() as connection:
-            query = sa.select(sa.exists().where(*own, is_alive(self._database)))
-            return bool(connection.scalar(query))
+        query = sa.select(sa.exists().where(*own, is_alive(self._database)))
+        return bool(self._database.scalar(query))
 
     def latest_incidents(self, limit: int) -> tuple[Incident, ...]:
         query = incidents.select().order_by(incidents.c.id.desc()).limit(limit)
-        with self._database.reading() as connection:
-            return tuple(
-                Incident(row.kind, row.gpu, row.worker, row.reason, in_utc(row.happened_at))
-                for row in connection.execute(query)
-            )
+        return tuple(
+            Incident(row.kind, row.gpu, row.worker, row.reason, in_utc(row.happened_at))
+            for row in self._database.read(query)
+        )
 
     def prune(self) -> None:
         latest = sa.select(sa.func.max(incidents.c.id)).scalar_subquery()

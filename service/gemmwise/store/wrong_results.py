@@ -5,7 +5,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from gemmwise.store import keys
-from gemmwise.store.database import Database
+from gemmwise.store.database import Repository
 from gemmwise.store.schema import (
     Horizon,
     Target,
@@ -32,10 +32,7 @@ class WrongResult(NamedTuple):
     retraction_id: int | None
 
 
-class WrongResults:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class WrongResults(Repository):
     def horizon(self) -> Horizon:
         with self._database.reading() as connection:
             return horizon(connection)
@@ -54,15 +51,14 @@ class WrongResults:
             .where(timings.c.id > after_id, timings.c.id <= last_id)
             .where(timings.c.failure.is_not(None), sa.or_(*map(timings.c.failure.ilike, _PATTERNS)))
         )
-        with self._database.reading() as connection:
-            return [
-                WrongResult(
-                    Target(row.gpu, row.backend, row.kernel_version),
-                    keys.problem_from(row.problem),
-                    keys.config_from(row.config),
-                    row.environment.get("triton"),
-                    row.id,
-                    row.retraction_id,
-                )
-                for row in connection.execute(query)
-            ]
+        return [
+            WrongResult(
+                Target(row.gpu, row.backend, row.kernel_version),
+                keys.problem_from(row.problem),
+                keys.config_from(row.config),
+                row.environment.get("triton"),
+                row.id,
+                row.retraction_id,
+            )
+            for row in self._database.read(query)
+        ]
