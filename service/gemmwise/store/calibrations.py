@@ -227,7 +227,8 @@ def withdraw(connection: sa.Connection, target: Target) -> None:
 
 
 def _report(row: sa.Row[Any]) -> RefitReport:
-    stored = row._asdict() | {"timings": row.timing_count, "ended_at": in_utc(row.ended_at)}
+    stored = row._asdict()
+    stored.update(timings=row.timing_count, ended_at=in_utc(row.ended_at))
     return RefitReport(**{name: stored[name] for name in RefitReport.__dataclass_fields__})
 
 

@@ -145,7 +145,7 @@ class Database:
         except sa.exc.TimeoutError as error:
             raise self._unusable("every connection is busy") from error
 
-    def read(self, query: sa.Executable) -> Sequence[sa.Row[Any]]:
+    def read(self, query: sa.Executable) -> Sequence[Any]:
         with self.reading() as connection:
             return connection.execute(query).all()
 
