@@ -333,7 +333,8 @@ def tokens(server, case):
     sent |= {"none": None, "cut": sent["read"][:-1], "basic": "Basic eDp5"}
     sent["lower case"] = sent["read"].replace("Bearer", "bearer ")
     for _ in range(200):
-        if server.send("GET /v1/fleet")["status"] == 401:
+        # A server takes up to a second to learn of tokens, and of a revocation.
+        if server.send("GET /v1/fleet", None, {"Authorization": sent["revoked"]})["status"] == 401:
             break
         time.sleep(0.1)
     routes = dict.fromkeys([*_routes(), *(route for route, *_ in QUERIES), *BARE])

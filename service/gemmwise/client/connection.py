@@ -84,10 +84,16 @@ class Connection:
         )
 
     def send(self, request: Request[R]) -> R:
-        route, fields = request.checked().route(), request.to_wire()
-        path = re.sub(r"{(\w+)}", lambda name: _segment(name[1], fields.pop(name[1])), route.path)
+        route = request.route()
+        is_query = in_query(type(request), route)
+        for name, value in request.values().items():
+            # As on the server, an empty value in a query stands for the default.
+            if isinstance(value, str | list) and not value and is_query(name):
+                setattr(request, name, None)
+        fields = request.checked().to_wire()
+        path = re.sub(r"{(\w+)}", lambda name: _segment(name[1], fields.pop(name[1], None)), route.path)
         body = {name: value for name, value in fields.items() if name not in route.omits}
-        query = [*filter(in_query(type(request), route), body)]
+        query = [*filter(is_query, body)]
         options: dict[str, Any] = {"params": {name: body.pop(name) for name in query}}
         if isinstance(request, CommitRequest) and request.idempotency_key is not None:
             options["headers"] = _key_header(request.idempotency_key)

@@ -134,6 +134,6 @@ class Created(NamedTuple, Generic[R]):
 
 
 def in_query(kind: type[Request[Any]], route: Route) -> Callable[[str], bool]:
-    """Says which of the fields that are not in the path go in the query."""
+    """Says whether a field goes in the query."""
     has_no_json = route.method in ("GET", "DELETE") or hasattr(kind, "content_type")
-    return lambda name: has_no_json or name in route.query
+    return lambda name: f"{{{name}}}" not in route.path and (has_no_json or name in route.query)

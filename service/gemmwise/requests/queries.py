@@ -114,7 +114,8 @@ class RankRequest(SearchQuery[Ranking]):
     )
 
     def checked(self) -> Self:
-        self.count = MAX_SIZE if self.count is None else self.count
+        if self.count is None or self.candidates is not None:
+            self.count = MAX_SIZE
         return super().checked()
 
     def route(self) -> Route:

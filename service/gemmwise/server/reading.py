@@ -39,8 +39,9 @@ class Reader:
         self.name = route.name or kind.operation
         is_query = in_query(kind, route)
         names = [name for name in kind.fields() if name not in route.omits]
+        names.sort(key=lambda name: name != "gpu")  # It comes first on every route.
         path = [name for name in names if f"{{{name}}}" in route.path]
-        query = [name for name in names if name not in path and is_query(name)]
+        query = [name for name in names if is_query(name)]
         self.spells_problem = "problem" in query
         """A query has the problem's fields among its own."""
         self.path = self._model("Path", path)
