@@ -62,7 +62,7 @@ def measurer(device, gpu, running_pool, monkeypatch, tmp_path, request):
     if INTERPRETED:
         monkeypatch.setattr(loading, "_bind", interpret)
         request.getfixturevalue("fixture_clock")
-    return InductorMeasurer(device, gpu, running_pool)
+    return InductorMeasurer(device, gpu, "inductor", running_pool)
 
 
 def failures(measurer, problem, configs):

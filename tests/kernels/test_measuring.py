@@ -29,7 +29,7 @@ def pool(gpu):
 
 @pytest.fixture
 def measurer(device, gpu, pool, fixture_clock):
-    return _measure.Measurer(device, gpu, pool)
+    return _measure.Measurer(device, gpu, "triton", pool)
 
 
 def skip_a_corner(a, b, d):
@@ -118,7 +118,7 @@ def test_a_compiler_that_fails_every_config_is_blamed_for_it(device, gpu, monkey
         CompilePool(gpu.arch, processes=1) as broken,
         pytest.raises(GemmwiseError, match=r"(?s)known-good kernel failed.*no-such-option"),
     ):
-        record(_measure.Measurer(device, gpu, broken), {PROBLEM: [WHOLE]}, path)
+        record(_measure.Measurer(device, gpu, "triton", broken), {PROBLEM: [WHOLE]}, path)
     assert not path.exists()
 
 
@@ -127,7 +127,7 @@ def test_a_cached_known_good_kernel_does_not_vouch_for_a_broken_assembler(
 ):
     path = tmp_path / "timings.jsonl"
     with CompilePool(gpu.arch, processes=1) as pool:
-        measurer = _measure.Measurer(device, gpu, pool)
+        measurer = _measure.Measurer(device, gpu, "triton", pool)
         measurer.check_health()
         breakable_ptxas.touch()
         with pytest.raises(GemmwiseError, match=r"(?s)known-good kernel failed.*out of order"):
@@ -151,7 +151,7 @@ def test_a_python_error_in_the_compiler_is_no_configs_failure(device, gpu, monke
         CompilePool(gpu.arch, processes=1) as broken,
         pytest.raises(GemmwiseError, match=r"toolchain is at fault.*TypeError"),
     ):
-        list(_measure.Measurer(device, gpu, broken).measure_all({PROBLEM: [WHOLE]}))
+        list(_measure.Measurer(device, gpu, "triton", broken).measure_all({PROBLEM: [WHOLE]}))
 
 
 def test_work_comes_from_shapes_and_files_and_is_checked_first(gpu, tmp_path):

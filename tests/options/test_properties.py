@@ -7,8 +7,8 @@ import pytest
 
 import gemmwise
 from gemmwise import InputError, Problem
+from gemmwise.types.backends import default_properties
 from gemmwise.types.config import SPLIT_K_KINDS
-from gemmwise.types.options import default_properties
 from gemmwise.types.options.properties import PROPERTIES
 
 GPUS = {

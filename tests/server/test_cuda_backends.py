@@ -54,11 +54,11 @@ def test_a_custom_backend_learns_knobs_beside_a_geometry(client):
 
 
 def test_a_job_is_refused_until_a_worker_asks_for_that_backend(client, http):
-    with pytest.raises(InputError, match="cannot run cutlass3 kernels"):
-        client.validate([PROBLEM], "h100", backend="cutlass3")
-    claim = {"worker": "own", "gpu": "h100", "backend": "cutlass3"}
+    with pytest.raises(InputError, match="cannot run nvfuser kernels"):
+        client.validate([PROBLEM], "h100", backend="nvfuser")
+    claim = {"worker": "own", "gpu": "h100", "backend": "nvfuser"}
     assert http.post("/v1/leases", json=claim).status_code == 204
-    assert client.validate([PROBLEM], "h100", backend="cutlass3", count=3).workers == 1
+    assert client.validate([PROBLEM], "h100", backend="nvfuser", count=3).workers == 1
     assert len(http.post("/v1/leases", json=claim).json()["entries"]) == 3
 
 

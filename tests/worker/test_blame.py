@@ -7,8 +7,15 @@ from hypothesis import strategies as st
 from gemmwise import Config, Problem, Timing
 from gemmwise_kernels.worker.child_process import ChildError
 from gemmwise_kernels.worker.disturbance import judge
-from gemmwise_kernels.worker.isolation import KNOWN_GOOD, MOST_CRASHES, IsolatedExecutor
-from gemmwise_kernels.worker.protocol import Examine, Open, Task, Trouble, UnhealthyError
+from gemmwise_kernels.worker.isolation import MOST_CRASHES, IsolatedExecutor
+from gemmwise_kernels.worker.protocol import (
+    CheckHealth,
+    Examine,
+    Open,
+    Task,
+    Trouble,
+    UnhealthyError,
+)
 
 PROBLEM = Problem(256, 256, 256)
 CONFIGS = tuple(Config("tiled", 64, 64, 32, 2, 4, swizzle=size) for size in range(1, 25))
@@ -53,8 +60,8 @@ class Rig:
             return None
         if isinstance(request, Examine):
             return self.run([request.config], alone=True)[0].failure
-        if request.task == KNOWN_GOOD:
-            return [self.timing(KNOWN_GOOD.configs[0], self.is_broken)]
+        if isinstance(request, CheckHealth):
+            return WRONG if self.is_broken else None
         return self.run([*request.task.configs, *[None] * request.with_vendor], alone=False)
 
     def run(self, configs, alone):

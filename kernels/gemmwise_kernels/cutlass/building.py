@@ -35,19 +35,19 @@ def find_nvcc() -> str:
     for candidate in ("nvcc", *(f"{home}/bin/nvcc" for home in homes)):
         if found := shutil.which(candidate):
             return found
-    raise GemmwiseError("nvcc is not on the PATH; install the CUDA toolkit, or set CUDA_HOME")
+    raise CannotCompileError("nvcc is not on the PATH; install the CUDA toolkit, or set CUDA_HOME")
 
 
 def find_headers() -> Path:
     if checkout := os.environ.get("CUTLASS_PATH"):
         if not _version_file(headers := Path(checkout, "include")).is_file():
-            raise GemmwiseError(
+            raise CannotCompileError(
                 f"CUTLASS_PATH is no checkout of CUTLASS: {headers} lacks its headers"
             )
         return headers
     if (package := importlib.util.find_spec("cutlass_library")) and package.origin:
         return Path(package.origin).with_name("source") / "include"
-    raise GemmwiseError(_NO_HEADERS)
+    raise CannotCompileError(_NO_HEADERS)
 
 
 def cache_folder() -> Path:

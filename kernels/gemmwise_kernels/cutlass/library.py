@@ -3,7 +3,7 @@
 import ctypes
 from pathlib import Path
 
-from gemmwise.types.errors import GemmwiseError
+from gemmwise_kernels.processes.compile_pool import CannotCompileError
 
 _COUNTS = (
     "m", "n", "k", "batch", "lda", "ldb", "ldd",
@@ -34,7 +34,7 @@ def load_entry(library: Path, symbol: str) -> Entry:
     try:
         describe = ctypes.CDLL(str(library))[symbol]
     except OSError as error:
-        raise GemmwiseError(
+        raise CannotCompileError(
             f"cannot load {library}: {error}; put the lib folder of the CUDA toolkit that built it "
             "on LD_LIBRARY_PATH, or delete it to have it built again"
         ) from None

@@ -1,6 +1,5 @@
 """Checking and timing CUTLASS's kernels."""
 
-import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,8 +7,6 @@ from dataclasses import dataclass, replace
 import torch
 
 from gemmwise import rank
-from gemmwise.backends import find_backend
-from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError
 from gemmwise.types.problem import Problem
@@ -19,11 +16,14 @@ from gemmwise_kernels.cutlass.library import Call, Entry, load_entry
 from gemmwise_kernels.cutlass.pool import LibraryPool
 from gemmwise_kernels.cutlass.source import Kernel
 from gemmwise_kernels.cutlass.specs import call_of, kernels_of
-from gemmwise_kernels.measuring import known_good
 from gemmwise_kernels.measuring.check import Checker
-from gemmwise_kernels.measuring.measurer import BaseMeasurer, Loaded
+from gemmwise_kernels.measuring.measurer import (
+    KNOWN_GOOD_PROBLEM,
+    BaseMeasurer,
+    KernelCrashError,
+    Loaded,
+)
 from gemmwise_kernels.processes.reasons import reason_for
-from gemmwise_kernels.triton.device_info import cuda_device, gpu_of
 from gemmwise_kernels.triton.tensors import Operands
 
 _HANG_S = 20.0
@@ -33,7 +33,7 @@ class _LaunchError(GemmwiseError):
     """CUTLASS or the driver refused. The GPU is still sound."""
 
 
-class _CrashError(GemmwiseError):
+class _CrashError(KernelCrashError):
     def __init__(self, problem: Problem, kernel: Kernel, reason: str) -> None:
         super().__init__(
             f"{reason}. That kernel's configs are now recorded as failures; "
@@ -61,18 +61,12 @@ class _Launch:
 
 
 class CutlassMeasurer(BaseMeasurer):
-    def __init__(self, device: torch.device, gpu: Gpu, backend: str, pool: LibraryPool) -> None:
-        super().__init__(device, gpu)
-        self.backend, self._pool = find_backend(backend), pool
+    _pool: LibraryPool
+    compile_s = 300.0
 
-    @classmethod
-    @contextlib.contextmanager
-    def open(cls, backend: str) -> Iterator["CutlassMeasurer"]:
-        """A measurer for the current CUDA device."""
-        device = cuda_device()
-        gpu = gpu_of(device)
-        with LibraryPool() as pool:
-            yield cls(device, gpu, backend, pool)
+    @staticmethod
+    def _new_pool(device: torch.device, processes: int | None) -> LibraryPool:
+        return LibraryPool(processes)
 
     @property
     def conditions(self) -> Conditions:
@@ -106,9 +100,9 @@ class CutlassMeasurer(BaseMeasurer):
             return  # It runs only libraries that were built elsewhere, and can build no other.
         super().check_health()
 
-    def _known_good_config(self) -> Config:
+    def known_good_config(self) -> Config:
         """Its kernels differ by architecture, so no one config serves."""
-        ranking = rank(known_good.PROBLEM, self.gpu, backend=self.backend.name, count=1)
+        ranking = rank(KNOWN_GOOD_PROBLEM, self.gpu, backend=self.backend.name, count=1)
         return ranking.configs[0].config
 
     def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> None:

@@ -31,8 +31,10 @@ class LibraryPool(Compilers[Group, Failures | str]):
     def __init__(self, processes: int | None = None) -> None:
         self.folder = cache_folder()
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        most = min(len(os.sched_getaffinity(0)), max(memory // _BYTES_PER_BUILD, 1))
-        self._processes = processes or most
+        cores = len(os.sched_getaffinity(0))
+        wanted = processes or cores
+        # A node's workers share its memory as they share its cores.
+        self._processes = max(min(wanted, memory * wanted // (cores * _BYTES_PER_BUILD)), 1)
         self._groups: dict[Kernel, Group] = {}
         super().__init__(self._processes, _LIMIT_S)
 

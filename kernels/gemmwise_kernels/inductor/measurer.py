@@ -1,19 +1,15 @@
 """Checking and timing Inductor's templates, as it renders them for each shape and config."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 
 import torch
 
-from gemmwise.backends import find_backend
 from gemmwise.backends.inductor.releases import batch_obstacle, release_of
-from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError, InputError
 from gemmwise.types.problem import Problem
 from gemmwise_kernels.inductor.loading import load_subgraph, load_template
 from gemmwise_kernels.inductor.pool import (
-    COMPILE_LIMIT_S,
     Artifact,
     Failure,
     Subgraph,
@@ -24,26 +20,14 @@ from gemmwise_kernels.inductor.pool import (
 from gemmwise_kernels.measuring.check import Checker
 from gemmwise_kernels.measuring.measurer import BaseMeasurer, Loaded
 from gemmwise_kernels.processes.reasons import is_out_of_memory, reason_for
-from gemmwise_kernels.triton.device_info import cuda_device, gpu_of
 
 
 class InductorMeasurer(BaseMeasurer):
-    backend = find_backend("inductor")
+    _pool: TemplatePool
 
-    def __init__(self, device: torch.device, gpu: Gpu, pool: TemplatePool) -> None:
-        super().__init__(device, gpu)
-        self._pool = pool
-
-    @classmethod
-    @contextlib.contextmanager
-    def open(
-        cls, compile_limit_s: float = COMPILE_LIMIT_S, processes: int | None = None
-    ) -> Iterator["InductorMeasurer"]:
-        """A measurer for the current CUDA device."""
-        device = cuda_device()
-        gpu = gpu_of(device)
-        with TemplatePool(processes, compile_limit_s) as pool:
-            yield cls(device, gpu, pool)
+    @staticmethod
+    def _new_pool(device: torch.device, processes: int | None) -> TemplatePool:
+        return TemplatePool(processes)
 
     def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> None:
         # Refused here, or else each config would be blamed for the launch that fails.

@@ -3,23 +3,25 @@
 import abc
 import contextlib
 import functools
+import pkgutil
 import random
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 import triton
 
-from gemmwise.backends.base import Backend
+from gemmwise.backends import find_backend
 from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.backends import BUILT_IN_BACKENDS
 from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError
 from gemmwise.types.failures import is_toolchain_failure
 from gemmwise.types.problem import Problem
 from gemmwise.types.timing import WRONG_RESULT, Conditions, Timing
-from gemmwise_kernels.measuring import known_good
 from gemmwise_kernels.measuring.check import Checker
 from gemmwise_kernels.measuring.reference import random_inputs
 from gemmwise_kernels.measuring.timer import Timer
@@ -28,8 +30,8 @@ from gemmwise_kernels.processes.compile_pool import CannotCompileError
 from gemmwise_kernels.processes.reasons import is_out_of_memory, reason_for
 from gemmwise_kernels.triton.device_info import cuda_device, environment, gpu_of
 from gemmwise_kernels.triton.launcher import Launcher
-from gemmwise_kernels.triton.loading import device_arch, load
-from gemmwise_kernels.triton.plan import BACKEND, Plan, make_plans
+from gemmwise_kernels.triton.loading import INTERPRETED, device_arch, load
+from gemmwise_kernels.triton.plan import Plan, make_plans
 from gemmwise_kernels.triton.pool import CompilePool
 from gemmwise_kernels.triton.tensors import dense_batch_strides
 
@@ -37,7 +39,15 @@ from gemmwise_kernels.triton.tensors import dense_batch_strides
 _WITHIN_REACH = 2.0
 _LEADERS = 16
 
+KNOWN_GOOD_PROBLEM = Problem(64, 64, 64, precision="fp16")
+
 Calls = Mapping[Config | None, Call]
+
+
+class KernelCrashError(GemmwiseError):
+    """A kernel has ruined the CUDA context."""
+
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -63,14 +73,32 @@ class Loaded(NamedTuple):
 class BaseMeasurer(abc.ABC):
     """Checks and samples alike for every backend. A subclass compiles and loads the kernels."""
 
-    backend: Backend
     most_runs = 12
     """Of one config: its check, one that stalled, and ten timed ones."""
+    compile_s = 0.0
+    """What a worker allows for compiling each config, beyond what it allows any task."""
 
-    def __init__(self, device: torch.device, gpu: Gpu) -> None:
-        self._device = device
-        self.gpu = gpu
+    def __init__(self, device: torch.device, gpu: Gpu, backend: str, pool: Any) -> None:
+        self._device, self._pool = device, pool
+        self.gpu, self.backend = gpu, find_backend(backend)
         self._random = random.Random(0)
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, backend: str, processes: int | None = None) -> Iterator[Self]:
+        """For the current CUDA device, with at most so many compilers."""
+        device = cuda_device()
+        gpu = gpu_of(device)
+        with cls._new_pool(device, processes) as pool:
+            yield cls(device, gpu, backend, pool)
+
+    @staticmethod
+    def _new_pool(device: torch.device, processes: int | None) -> AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def known_good_config(self) -> Config:
+        """For KNOWN_GOOD_PROBLEM, on any GPU. If it fails, no config is to blame."""
+        return Config("tiled", 64, 64, 32, 2, 4)
 
     @abc.abstractmethod
     def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> object:
@@ -97,9 +125,9 @@ class BaseMeasurer(abc.ABC):
 
     def check_health(self) -> None:
         """Raise unless a known-good kernel compiles, runs and is right."""
-        configs = [self._known_good_config()]
+        configs = [self.known_good_config()]
         try:
-            failures = self.prepare(known_good.PROBLEM, configs, with_vendor=False).failures
+            failures = self.prepare(KNOWN_GOOD_PROBLEM, configs, with_vendor=False).failures
             reason = failures[0].failure if failures else None
         except GemmwiseError:
             raise
@@ -110,9 +138,6 @@ class BaseMeasurer(abc.ABC):
                 f"a known-good kernel failed with torch {torch.__version__} and Triton "
                 f"{triton.__version__}, so nothing was measured: {reason}"
             )
-
-    def _known_good_config(self) -> Config:
-        return known_good.CONFIG
 
     def measure_all(
         self, work: Mapping[Problem, Sequence[Config]]
@@ -244,20 +269,11 @@ class BaseMeasurer(abc.ABC):
 class Measurer(BaseMeasurer):
     """For our own kernels."""
 
-    backend = BACKEND
+    _pool: CompilePool
 
-    def __init__(self, device: torch.device, gpu: Gpu, pool: CompilePool) -> None:
-        super().__init__(device, gpu)
-        self._pool = pool
-
-    @classmethod
-    @contextlib.contextmanager
-    def open(cls, processes: int | None = None) -> Iterator["Measurer"]:
-        """A measurer for the current CUDA device."""
-        device = cuda_device()
-        gpu = gpu_of(device)
-        with CompilePool(device_arch(device), processes) as pool:
-            yield cls(device, gpu, pool)
+    @staticmethod
+    def _new_pool(device: torch.device, processes: int | None) -> CompilePool:
+        return CompilePool(device_arch(device), processes)
 
     def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> list[Plan]:
         plans = make_plans(problem, self.gpu, configs)
@@ -285,6 +301,16 @@ class Measurer(BaseMeasurer):
             if compiled.smem_bytes > limit:
                 return f"needs {compiled.smem_bytes:,} bytes of shared memory; {limit:,} fit"
         return None
+
+
+def open_measurer(
+    backend: str, processes: int | None = None, *, may_interpret: bool = False
+) -> AbstractContextManager[BaseMeasurer]:
+    """The one that the backend's registration names."""
+    registration = BUILT_IN_BACKENDS[backend]
+    name = (may_interpret and INTERPRETED and registration.interpreter) or registration.measurer
+    measurer: type[BaseMeasurer] = pkgutil.resolve_name(str(name))
+    return measurer.open(backend, processes)
 
 
 def load_plan(problem: Problem, plan: Plan, checker: Checker) -> Loaded:

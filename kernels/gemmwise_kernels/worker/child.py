@@ -7,17 +7,30 @@ from multiprocessing.connection import Connection
 
 import torch
 
-from gemmwise.types.errors import GemmwiseError
+from gemmwise.types.errors import GemmwiseError, InputError
 from gemmwise.types.failures import is_toolchain_failure
 from gemmwise.types.problem import Problem
-from gemmwise_kernels.measuring.measurer import BaseMeasurer, Measurer
+from gemmwise.types.timing import Timing
+from gemmwise_kernels.measuring.measurer import (
+    KNOWN_GOOD_PROBLEM,
+    BaseMeasurer,
+    KernelCrashError,
+    open_measurer,
+)
 from gemmwise_kernels.processes.child import parent_pipe
 from gemmwise_kernels.processes.compile_pool import CannotCompileError
 from gemmwise_kernels.processes.reasons import is_out_of_memory, reason_for
 from gemmwise_kernels.triton.loading import INTERPRETED
 from gemmwise_kernels.worker.disturbance import Lookout
-from gemmwise_kernels.worker.interpreter import InterpreterMeasurer
-from gemmwise_kernels.worker.protocol import Device, Examine, Measure, Open, Step, Trouble
+from gemmwise_kernels.worker.protocol import (
+    CheckHealth,
+    Device,
+    Examine,
+    Measure,
+    Step,
+    Task,
+    Trouble,
+)
 
 # FLOP/s for each SM, below which one run has hung, and below which a whole task gets examined.
 # The first is about a thousandth of what an A100's tensor cores do.
@@ -43,14 +56,18 @@ class Bench:
             return self._measure(request)
         if isinstance(request, Examine):
             return self._examine(request)
+        if isinstance(request, CheckHealth):
+            task = Task(KNOWN_GOOD_PROBLEM, (self._measurer.known_good_config(),))
+            return self._measure(Measure(task, with_vendor=False))[0].failure
         return self._lookout.disturbance() if self._lookout else None
 
-    def _measure(self, request: Measure) -> object:
+    def _measure(self, request: Measure) -> list[Timing]:
         measurer, (problem, configs) = self._measurer, request.task
-        self._announce(Step("compiling"))
+        self._announce(Step("compiling", len(configs) * measurer.compile_s))
         if request.upcoming:
             for task in (request.task, *request.upcoming):
-                measurer.compile_ahead(*task)
+                with contextlib.suppress(InputError):  # Each is refused in its own turn.
+                    measurer.compile_ahead(*task)
         measurer.await_compiled(problem, configs)
         reference_s = self._seconds(problem, _SLOWEST_RUN)
         each_s = _HOST_S_PER_CONFIG + self._seconds(problem, _SLOWEST_TASK) * measurer.most_runs
@@ -82,7 +99,9 @@ def serve(pipe: Connection) -> None:
     with contextlib.ExitStack() as resources:
         request = pipe.recv()
         try:
-            measurer = resources.enter_context(_measurer_for(request))
+            measurer = resources.enter_context(
+                open_measurer(request.backend, request.compilers, may_interpret=True)
+            )
             bench = Bench(measurer, pipe.send)
             answer: object = Device(measurer.gpu, measurer.conditions)
         except Exception as error:
@@ -90,7 +109,7 @@ def serve(pipe: Connection) -> None:
             return
         while True:
             pipe.send(answer)
-            if isinstance(answer, Trouble) and answer.kind != "memory":
+            if isinstance(answer, Trouble) and answer.is_fatal:
                 return
             if isinstance(answer, Trouble) or not pipe.poll(_IDLE_S):
                 torch.cuda.empty_cache()
@@ -101,21 +120,15 @@ def serve(pipe: Connection) -> None:
                 answer = _trouble(error)
 
 
-def _measurer_for(opening: Open) -> contextlib.AbstractContextManager[BaseMeasurer]:
-    if opening.backend == "inductor":
-        from gemmwise_kernels.inductor.measurer import InductorMeasurer
-
-        return InductorMeasurer.open(processes=opening.compilers)
-    if INTERPRETED:
-        return contextlib.nullcontext(InterpreterMeasurer())
-    return Measurer.open(opening.compilers)
-
-
 def _trouble(error: Exception) -> Trouble:
     if is_out_of_memory(error):
         return Trouble("memory", "out of memory")
     if isinstance(error, CannotCompileError | OSError):
         return Trouble("machine", str(error))
+    if isinstance(error, KernelCrashError):
+        return Trouble("crash", error.reason)
+    if isinstance(error, InputError):
+        return Trouble("refused", f"this worker cannot run it: {error}")
     if isinstance(error, GemmwiseError):
         return Trouble("other", str(error))
     reason = reason_for("crash", error)

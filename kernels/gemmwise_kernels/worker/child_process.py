@@ -53,7 +53,7 @@ class ChildProcess:
             answer = _death(self._process.kill())
         if not isinstance(answer, Trouble):
             return answer
-        if answer.kind != "memory":
+        if answer.is_fatal:
             self.close()
         raise ChildError(answer, by_suspect=step.kind == "running the suspect")
 

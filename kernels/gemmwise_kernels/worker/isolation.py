@@ -14,9 +14,9 @@ from typing import Any, Protocol
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
 from gemmwise.types.timing import WRONG_RESULT, Timing
-from gemmwise_kernels.measuring import known_good
 from gemmwise_kernels.worker.child_process import ChildError
 from gemmwise_kernels.worker.protocol import (
+    CheckHealth,
     Device,
     Examine,
     Measure,
@@ -28,7 +28,6 @@ from gemmwise_kernels.worker.protocol import (
     Watch,
 )
 
-KNOWN_GOOD = Task(known_good.PROBLEM, (known_good.CONFIG,))
 MOST_CRASHES = 16
 """For one problem. Each costs a new child, which takes seconds."""
 # One for each attempt at a task. What looked like a hang may just have been slow.
@@ -122,6 +121,9 @@ class IsolatedExecutor:
             try:
                 timings: list[Timing] = self._ask(request)
             except ChildError as error:
+                if error.kind == "refused":
+                    inquiry.skip(configs, error.reason)
+                    break
                 log.warning("%s: %s; looking for the cause", task.problem, error.reason)
                 self._recover()
                 if may_retry:
@@ -181,8 +183,7 @@ class IsolatedExecutor:
 
     def _check_health(self) -> None:
         try:
-            (timing,) = self._ask(Measure(KNOWN_GOOD, with_vendor=False))
-            failure = timing.failure
+            failure = self._ask(CheckHealth())
         except ChildError as error:
             failure = error.reason
         if failure:

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from gemmwise.client.leases import LeaseClient
+from gemmwise.types.backends import BUILT_IN_BACKENDS
 from gemmwise.types.errors import GemmwiseError, InputError
 from gemmwise_kernels.triton.releases import installed_triton, release_of
 from gemmwise_kernels.worker.child_process import ChildProcess
@@ -89,7 +90,7 @@ def plan_workers(
     """Each worker's name, and its child's CUDA_VISIBLE_DEVICES."""
     # As Triton reads it.
     if environment.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y"):
-        if backend != "triton":
+        if not BUILT_IN_BACKENDS[backend].interpreter:
             raise InputError("--backend", f"{backend} needs a GPU; unset TRITON_INTERPRET")
         if installed_triton() == (3, 6) and release_of(np.__version__) >= (2, 4):
             raise GemmwiseError(

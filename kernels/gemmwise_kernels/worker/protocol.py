@@ -1,4 +1,7 @@
-"""What passes between a supervisor and its child. A request gets Steps, and then one answer."""
+"""What passes between a supervisor, its executor and the child that runs kernels.
+
+A request to the child gets Steps, and then one answer.
+"""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
@@ -69,11 +72,15 @@ class Examine(NamedTuple):
     config: Config | None
 
 
+class CheckHealth(NamedTuple):
+    """The answer is the failure of a known-good kernel, or None."""
+
+
 class Watch(NamedTuple):
     """The answer is a disturbance, or None."""
 
 
-Request = Open | Measure | Examine | Watch
+Request = Open | Measure | Examine | CheckHealth | Watch
 
 
 class Step(NamedTuple):
@@ -85,7 +92,12 @@ class Step(NamedTuple):
 
 
 class Trouble(NamedTuple):
-    """In place of an answer. After all but `memory`, the child is of no further use."""
+    """In place of an answer."""
 
-    kind: Literal["memory", "crash", "machine", "other"]
+    kind: Literal["memory", "refused", "crash", "machine", "other"]
     reason: str
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether the child is of no further use."""
+        return self.kind not in ("memory", "refused")

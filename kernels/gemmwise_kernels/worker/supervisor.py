@@ -7,7 +7,6 @@ import time
 from typing import NamedTuple
 
 from gemmwise.backends import find_backend
-from gemmwise.backends.base import require_kernel
 from gemmwise.client.leases import LeaseClient, result_body
 from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError, InputError
@@ -245,8 +244,7 @@ def vet(lease: Lease, device: Device) -> Vetted:
     for problem, distinct in work.items():
         configs = list(distinct)
         try:
-            backend.check_problem(problem, device.gpu)
-            require_kernel(backend.missing_kernel(problem))
+            backend.check_runnable(problem, device.gpu)
             illegal = backend.rejections(problem, device.gpu, configs)
         except InputError as error:
             vetted.refusals[problem] = f"this worker cannot run it: {error}"

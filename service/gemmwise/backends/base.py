@@ -1,7 +1,8 @@
 """What a backend tells the model: which configs are legal, and what they occupy."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,9 @@ from gemmwise.backends.table import (
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
+from gemmwise.types.options import NO_OPTIONS, Options
 from gemmwise.types.problem import Problem
+from gemmwise.types.rankings import RankedConfig
 
 LINE_BYTES = 128
 WARPS_PER_GROUP = 4
@@ -27,6 +30,8 @@ WGMMA_ROWS = 64
 MAX_WORKSPACE_SHARE = 0.25
 """Of the GPU's memory."""
 MIN_ASYNC_COPY_BYTES = 4
+MOST_REGISTERS = 272
+"""The estimate of registers is rough, so a variant is dropped only if it clearly spills."""
 
 
 class Footprint(NamedTuple):
@@ -114,46 +119,114 @@ class Candidates(NamedTuple):
 
 
 Work = Sequence[tuple[Problem, Sequence[Config]]]
+Entries = tuple[RankedConfig, ...]
+Rule = tuple[Bools, str]
+"""The configs that break it, and what to tell their owner."""
+Refusal = tuple[str, object, str]
+"""A problem's field, whether it is refused, and why."""
 
 
-class Backend(Protocol):
-    def __hash__(self) -> int:
-        """Backends are keys of caches."""
+class Backend(ABC):
+    """Built-in, custom, or either of those under options. Backends are keys of caches."""
+
+    name: str
+    kernel_version: str = "1"
+    """Changes whenever the kernels change enough to outdate their timings."""
+    kernels: tuple[str, ...]
+    is_custom: bool = False
+    has_geometry: ClassVar[bool] = False
+    """Whether a built-in one's configs spell out their warps, instructions and clusters."""
+    sums_in_output: ClassVar[bool] = True
+    """Whether `in_place` keeps its running sum in D, or in a buffer of the accumulator's type."""
 
     @property
-    def name(self) -> str: ...
+    def built_in(self) -> "Backend":
+        """The one whose rules it follows."""
+        return self
 
     @property
-    def kernel_version(self) -> str:
-        """Changes whenever the kernels change enough to outdate their timings."""
+    def plain(self) -> "Backend":
+        """Without the options that `constrain` put it under."""
+        return self
 
     @property
-    def kernels(self) -> tuple[str, ...]: ...
+    def search_options(self) -> Options:
+        """Those that `constrain` put it under."""
+        return NO_OPTIONS
 
+    @abstractmethod
     def check_problem(self, problem: Problem, gpu: Gpu) -> None:
         """Raise InputError if no config can run this problem on this GPU."""
 
-    def missing_kernel(self, problem: Problem) -> str | None:
-        """For a problem that can be estimated but not run, a clause that says so."""
+    @abstractmethod
+    def candidates(self, problem: Problem, gpu: Gpu) -> Candidates:
+        """The legal configs that are worth ranking or timing, in a fixed order."""
 
-    def propose(self, problem: Problem, gpu: Gpu) -> ConfigTable:
-        """The legal configs that are worth ranking or timing: never none, in a fixed order."""
-
+    @abstractmethod
     def rejections(self, problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, str]:
         """Why each illegal config is illegal, by its index."""
 
-    def rejections_of_each(self, work: Work, gpu: Gpu) -> list[dict[int, str]]:
-        """The `rejections` of several problems, which may be quicker to find together."""
-
+    @abstractmethod
     def footprint(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
         """Describe legal configs."""
 
-    def candidates(self, problem: Problem, gpu: Gpu) -> Candidates:
-        """What `propose` gives, with its footprint. Every ranking starts here."""
+    def ctas_that_fit(self, gpu: Gpu, table: ConfigTable, used: Footprint) -> Ints:
+        """On an SM, once options have changed a footprint's shared memory or registers."""
+        return resident_ctas(gpu, table.warps, used.smem_bytes, used.registers).clip(min=1)
+
+    def missing_kernel(self, problem: Problem) -> str | None:
+        """For a problem that can be estimated but not run, a clause that says so."""
+        return None
+
+    def with_extras(
+        self, entries: Entries, problem: Problem, gpu: Gpu, asked: "Backend"
+    ) -> Entries:
+        """With what only this backend's answers carry. `asked` follows its rules."""
+        return entries
+
+    def check_runnable(self, problem: Problem, gpu: Gpu) -> None:
+        """As `check_problem`, for a problem that is to be run or has been timed."""
+        self.check_problem(problem, gpu)
+        require_kernel(self.missing_kernel(problem))
+
+    def propose(self, problem: Problem, gpu: Gpu) -> ConfigTable:
+        return self.candidates(problem, gpu).table
+
+    def legal(self, problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> list[Config]:
+        illegal = self.rejections(problem, gpu, configs) if configs else {}
+        return [config for index, config in enumerate(configs) if index not in illegal]
+
+    def rejections_of_each(self, work: Work, gpu: Gpu) -> list[dict[int, str]]:
+        """The `rejections` of several problems, which may be quicker to find together."""
+        return [self.rejections(problem, gpu, configs) for problem, configs in work]
+
+    def runs_as_timed(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> list[bool]:
+        """Whether a timing of each legal config still says how long it takes."""
+        return [True] * len(table)
+
+    def ruled_out(
+        self, problem: Problem, gpu: Gpu, timed: Collection[Config], offered: Candidates
+    ) -> set[Config]:
+        """The timed configs that its options keep out of a ranking."""
+        return set()
+
+    def why_none(self, problem: Problem, gpu: Gpu, observed: ConfigTable | None) -> InputError:
+        """For a ranking without configs. `observed` are those that a custom kernel is held to."""
+        return InputError(
+            "problem",
+            f"none of the configs that {self.name} has been timed with can run it; "
+            "rank your own candidates, or commit timings of such a problem",
+        )
 
 
 def candidates_of(backend: Backend, problem: Problem, gpu: Gpu, table: ConfigTable) -> Candidates:
     return Candidates.of(table, backend.footprint(problem, gpu, table))
+
+
+def refuse(refusals: Iterable[Refusal]) -> None:
+    for field, is_refused, reason in refusals:
+        if is_refused:
+            raise InputError(field, reason)
 
 
 def require_kernel(missing: str | None) -> None:

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gemmwise.backends.base import Backend, Candidates, Footprint, Work, candidates_of
+from gemmwise.backends.base import Backend, Candidates, Footprint, candidates_of
 from gemmwise.backends.occupancy import changes_occupancy, occupy
 from gemmwise.backends.table import ConfigTable
 from gemmwise.hardware.gpus import Gpu
@@ -18,7 +18,7 @@ MAX_KNOB_NAMES = 64
 
 
 @dataclass(frozen=True)
-class CustomBackend:
+class CustomBackend(Backend):
     """Its configs may carry any knobs, which only its timings give a meaning."""
 
     name: str
@@ -29,17 +29,19 @@ class CustomBackend:
     What they rule out is left to `constrain`, since a timing of it may still be committed.
     """
 
+    is_custom = True
+
+    def __post_init__(self) -> None:
+        vars(self)["kernels"] = self.base.kernels
+
     @property
-    def kernels(self) -> tuple[str, ...]:
-        return self.base.kernels
+    def built_in(self) -> Backend:
+        return self.base
 
     def check_problem(self, problem: Problem, gpu: Gpu) -> None:
         self.base.check_problem(problem, gpu)
         if self.options.settle(problem) is not problem:
             raise InputError("fast_accum", f"{self.name} has disable_fast_acc_for_fp8; give false")
-
-    def missing_kernel(self, problem: Problem) -> None:
-        """Its owner may well have one."""
 
     def propose(self, problem: Problem, gpu: Gpu) -> ConfigTable:
         return self.base.propose(problem, gpu)
@@ -60,9 +62,6 @@ class CustomBackend:
                     names = more
         return reasons
 
-    def rejections_of_each(self, work: Work, gpu: Gpu) -> list[dict[int, str]]:
-        return [self.rejections(problem, gpu, configs) for problem, configs in work]
-
     def footprint(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
         return occupy(self.options, self.base, problem, gpu, table).footprint
 
@@ -70,11 +69,6 @@ class CustomBackend:
         if changes_occupancy(self.options):
             return candidates_of(self, problem, gpu, self.propose(problem, gpu))
         return self.base.candidates(problem, gpu)
-
-
-def base_of(backend: Backend) -> Backend:
-    """The built-in backend whose rules it follows."""
-    return backend.base if isinstance(backend, CustomBackend) else backend
 
 
 @functools.lru_cache(maxsize=16384)

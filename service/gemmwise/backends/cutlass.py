@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gemmwise.backends.base import LINE_BYTES, count_threads
-from gemmwise.backends.cuda.backend import CudaBackend, Refusal
+from gemmwise.backends.base import LINE_BYTES, Refusal, Rule, count_threads
+from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.cuda.kernels import (
     MULTISTAGE,
     SIMT,
@@ -14,7 +14,7 @@ from gemmwise.backends.cuda.kernels import (
     warp_instruction,
     warp_shapes,
 )
-from gemmwise.backends.cuda.rules import MAX_GRID_SIDE, Rule, grid_rule, is_among
+from gemmwise.backends.cuda.rules import MAX_GRID_SIDE, grid_rule, is_among
 from gemmwise.backends.table import (
     ALONG_M,
     IN_PLACE,

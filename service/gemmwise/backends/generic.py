@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from gemmwise.backends.base import Refusal, Rule
 from gemmwise.backends.cuda import kernels
-from gemmwise.backends.cuda.backend import CudaBackend, Refusal
+from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.cuda.kernels import Design, Shape, warp_instruction, warp_shapes, wide_shapes
-from gemmwise.backends.cuda.rules import Rule
 from gemmwise.backends.problems import tma_obstacle
 from gemmwise.backends.table import (
     IN_PLACE,

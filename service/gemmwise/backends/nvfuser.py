@@ -1,10 +1,13 @@
 """The `nvfuser` backend: the Ampere and Hopper matmul schedulers of nvFuser."""
 
+import dataclasses
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from gemmwise.backends.cuda.backend import CudaBackend, Refusal
+from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Backend, Entries, Refusal, Rule, smem_share
+from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.cuda.kernels import (
     MULTISTAGE,
     WARP_SPECIALIZED,
@@ -13,17 +16,22 @@ from gemmwise.backends.cuda.kernels import (
     warp_shapes,
     wide_shapes,
 )
-from gemmwise.backends.cuda.rules import Rule
 from gemmwise.backends.problems import tma_obstacle
 from gemmwise.backends.table import IN_PLACE, ConfigTable
 from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.types.problem import Problem
+from gemmwise.types.config import Config
+from gemmwise.types.problem import Matrix, Problem
+from gemmwise.types.rankings import MatmulParams
 
 _DESIGNS = {"ampere": MULTISTAGE, "hopper": WARP_SPECIALIZED}
 _WIDTHS = (16, 32, 64, 128, 192, 256)
 _MAX_CLUSTER = 8
 _MAX_SWIZZLE = 255
+
+_OPERAND_BYTES = 2
+_ACCUMULATOR_BYTES = 4
+_TMA_STORE_COLUMNS = 64
 
 
 class NvfuserBackend(CudaBackend):
@@ -82,6 +90,77 @@ class NvfuserBackend(CudaBackend):
         )
         yield is_clustered & (t.split_k > 1), "nvFuser replaces the cluster of a split; give 1x1"
 
+    def with_extras(self, entries: Entries, problem: Problem, gpu: Gpu, asked: Backend) -> Entries:
+        """Each config spelled out as nvFuser's MatmulParams."""
+        if not entries:
+            return entries
+        table = ConfigTable.of(self.kernels, [entry.config for entry in entries])
+        used = asked.footprint(problem, gpu, table)
+        spare = (smem_share(gpu, used.ctas_per_sm.clip(1)) - used.smem_bytes).clip(0)
+        if asked.search_options.get("smem_epilogue"):
+            # The footprint has set this much aside for the very purpose.
+            spare += table.tile_m * table.tile_n * problem.d.dtype.bits // 8
+        return tuple(
+            dataclasses.replace(entry, matmul_params=_matmul_params(entry.config, problem, room))
+            for entry, room in zip(entries, spare.tolist(), strict=True)
+        )
+
 
 def _is_hopper(gpu: Gpu) -> bool:
     return gpu.architecture.wide_instruction == Instruction.WGMMA
+
+
+def _matmul_params(c: Config, problem: Problem, spare_bytes: int) -> MatmulParams:
+    """`spare_bytes` is the shared memory that a CTA can add, with no fewer CTAs on an SM."""
+    assert c.warp_m and c.warp_n and c.warp_k and c.instr_k
+    is_hopper = c.kernel == "hopper"
+    # nvFuser fills the whole pipeline before its main loop.
+    stages = min(c.stages, math.ceil(math.ceil(problem.k / c.split_k) / c.tile_k))
+    narrowest_load = min(problem.a.line_alignment, problem.b.line_alignment)
+
+    stage_bytes = (c.tile_m + c.tile_n) * c.tile_k * _OPERAND_BYTES
+    sums_bytes = c.tile_m * c.tile_n * _ACCUMULATOR_BYTES
+    room_bytes = c.stages * stage_bytes + spare_bytes
+    misaligns_tma = is_hopper and c.warp_n != c.tile_n and c.warp_n % _TMA_STORE_COLUMNS > 0
+    stages_sums = sums_bytes <= room_bytes and not misaligns_tma
+    # On Hopper, starting where the operands did is what aligns the buffer for TMA.
+    reuses = is_hopper or stages * stage_bytes + sums_bytes > room_bytes
+
+    return MatmulParams(
+        mma_macro=f"{c.kernel.capitalize()}_{c.instr_m}_{c.instr_n}_{c.instr_k}",
+        cta_tile=(c.tile_m, c.tile_n, c.tile_k),
+        warp_tile=(c.warp_m, c.warp_n, c.warp_k),
+        circular_buffer_smem_write=stages > 1,
+        circular_buffer_smem_read=not is_hopper and c.warp_k >= 2 * c.instr_k,
+        smem_circular_buffer_stage=stages,
+        smem_circular_buffer_prefetch_gap=1,
+        supported_vec_size=(_vector(problem.a), _vector(problem.b), _epilogue_vector(problem)),
+        async_gmem_load_operands=is_hopper
+        or (stages > 1 and narrowest_load >= MIN_ASYNC_COPY_BYTES),
+        cta_order="RowMajor" if c.raster == "along_m" else "ColumnMajor",
+        grid_swizzle_factor=c.swizzle,
+        use_smem_epilogue=stages_sums,
+        promote_prologue_smem_reuse=stages_sums and reuses,
+        splitk_factor=c.split_k,
+        cluster_dims=_cluster_dims(c, problem),
+    )
+
+
+def _vector(matrix: Matrix) -> int:
+    return max(matrix.line_alignment * 8 // matrix.dtype.bits, 1)
+
+
+def _epilogue_vector(problem: Problem) -> int:
+    """One size serves the output and whatever the epilogue reads."""
+    read = problem.d._replace(dtype=problem.types.c) if problem.beta else problem.d
+    return min(_vector(problem.d), _vector(read))
+
+
+def _cluster_dims(c: Config, problem: Problem) -> tuple[int, int, int]:
+    """The grid's x runs the way of the raster, and the swizzle folds its y."""
+    assert c.cluster_m and c.cluster_n
+    if c.raster == "along_m":
+        x, y, tiles_across = c.cluster_m, c.cluster_n, math.ceil(problem.n / c.tile_n)
+    else:
+        x, y, tiles_across = c.cluster_n, c.cluster_m, math.ceil(problem.m / c.tile_m)
+    return x, math.gcd(y, math.ceil(tiles_across / c.swizzle)), 1

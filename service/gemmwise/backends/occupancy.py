@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmwise.backends.base import Backend, Footprint
-from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.cuda.schedule import count_slots, schedule
 from gemmwise.backends.table import ConfigTable, Ints
-from gemmwise.backends.triton import resources
 from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.checks import whole_number
@@ -61,20 +59,12 @@ def occupy(
     if options.callbacks and (count := options.callbacks.concurrent_ctas):
         resident = _called("concurrent_ctas", count, problem, table, _MOST_CTAS)
     else:
-        resident = _ctas_that_fit(base, gpu, table, used)
+        resident = base.ctas_that_fit(gpu, table, used)
     for name, cap in options.constraints:
         if name == "max_concurrent_ctas" and isinstance(cap, int):
             resident = np.minimum(resident, cap)
     used = used._replace(ctas_per_sm=resident)
     return Occupancy(_rescheduled(options, problem, gpu, table, used), steps)
-
-
-def _ctas_that_fit(base: Backend, gpu: Gpu, table: ConfigTable, used: Footprint) -> Ints:
-    if isinstance(base, CudaBackend):
-        return base.ctas_per_sm(gpu, table, used.smem_bytes, used.registers)
-    fit = resources.ctas_per_sm(gpu, table, used.smem_bytes, used.registers, used.instruction)
-    # A persistent kernel's grid is never larger than its backend makes it.
-    return np.where(used.persistent, np.minimum(fit, used.ctas_per_sm), fit).clip(min=1)
 
 
 def _rescheduled(

@@ -71,6 +71,17 @@ def _config(kernels: tuple[str, ...], knobs: tuple[str, ...], *numbers: int) -> 
     return Config.from_dict(fields | {"knobs": [pair for pair in pairs if pair[1] != NO_KNOB]})
 
 
+class _Column:
+    """A view of the row that has the attribute's name."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._row = COLUMNS.index(name)
+
+    def __get__(self, table: "ConfigTable", owner: type) -> Ints:
+        column: Ints = table.values[self._row]
+        return column
+
+
 @dataclass(frozen=True, eq=False)
 class ConfigTable:
     kernels: tuple[str, ...]
@@ -78,6 +89,9 @@ class ConfigTable:
     values: Ints
     """A column for each config. The rows are COLUMNS, GEOMETRY if they have one, and `knobs`."""
     knobs: tuple[str, ...] = ()
+
+    tile_m, tile_n, tile_k = _Column(), _Column(), _Column()
+    stages, warps, split_k, swizzle = _Column(), _Column(), _Column(), _Column()
 
     @classmethod
     def of(cls, kernels: tuple[str, ...], configs: Sequence[Config]) -> "ConfigTable":
@@ -114,6 +128,12 @@ class ConfigTable:
             self.kernels, np.ascontiguousarray(self.values[:, selection]), self.knobs
         )
 
+    def with_stages(self, stages: Ints) -> "ConfigTable":
+        """Each config once with each of these, in a run."""
+        table = ConfigTable(self.kernels, np.repeat(self.values, len(stages), axis=1), self.knobs)
+        table.stages[:] = np.tile(stages, len(self))
+        return table
+
     def is_kernel(self, name: str) -> Bools:
         matches: Bools = self.values[0] == self.kernels.index(name)
         return matches
@@ -133,41 +153,16 @@ class ConfigTable:
     def knob_columns(self) -> dict[str, Ints]:
         return dict(zip(self.knobs, self.values[len(self.values) - len(self.knobs) :], strict=True))
 
-    def _column(self, name: str) -> Ints:
-        column: Ints = self.values[COLUMNS.index(name)]
-        return column
-
-    @property
-    def tile_m(self) -> Ints:
-        return self._column("tile_m")
-
-    @property
-    def tile_n(self) -> Ints:
-        return self._column("tile_n")
-
-    @property
-    def tile_k(self) -> Ints:
-        return self._column("tile_k")
-
-    @property
-    def stages(self) -> Ints:
-        return self._column("stages")
-
-    @property
-    def warps(self) -> Ints:
-        return self._column("warps")
-
-    @property
-    def split_k(self) -> Ints:
-        return self._column("split_k")
-
     @property
     def swap_operands(self) -> Bools:
-        return self._column("swap_operands").astype(np.bool_)
+        swaps: Bools = self.values[COLUMNS.index("swap_operands")] > 0
+        return swaps
 
-    @property
-    def swizzle(self) -> Ints:
-        return self._column("swizzle")
+
+def most_stages(allowed: Bools, stages: Ints) -> Ints:
+    """For each row of `with_stages`, the most that any allowed row of its run has."""
+    most: Ints = (allowed.reshape(-1, len(stages)) * stages).max(axis=1)
+    return np.repeat(most, len(stages))
 
 
 def remainder(total: Numbers, part: Numbers | float) -> Floats:

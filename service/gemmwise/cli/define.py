@@ -9,8 +9,8 @@ import typer
 from gemmwise.cli import kernel_options, options, output
 from gemmwise.hardware.custom import FIGURES, custom_gpu
 from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.backends import default_properties
 from gemmwise.types.errors import InputError
-from gemmwise.types.options import default_properties
 from gemmwise.types.reports import BackendInfo
 
 gpus = typer.Typer(help="List GPUs, and register or delete custom ones.", no_args_is_help=True)

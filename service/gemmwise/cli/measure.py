@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gemmwise.cli import sources
-from gemmwise.cli.measuring import Sources, Top, choose_work, open_measurer, record
+from gemmwise.cli.measuring import MeasuredBackend, Sources, Top, choose_work, open_measurer, record
 from gemmwise.types.errors import InputError
 
 
@@ -23,9 +23,7 @@ def measure(
     columns: sources.Columns = None,
     key: sources.Key = None,
     top: Top = None,
-    backend: Annotated[
-        str, typer.Option(help="triton for our kernels, or inductor, cutlass or cutlass3.")
-    ] = "triton",
+    backend: MeasuredBackend = "triton",
 ) -> None:
     """Check and time configs on this machine's GPU, with cuBLAS beside them. Needs no server."""
     try:

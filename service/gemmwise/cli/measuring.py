@@ -13,6 +13,7 @@ import typer
 
 from gemmwise.cli import sources
 from gemmwise.hardware.gpus import Gpu
+from gemmwise.types.backends import MEASURED_BACKENDS
 from gemmwise.types.checks import one_of
 from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError, InputError, how_to_install
@@ -26,15 +27,15 @@ if TYPE_CHECKING:
 
 Work = dict[Problem, list[Config]]
 
-BACKENDS = ("triton", "inductor")
-"""Those that a worker measures too."""
-CUTLASS_BACKENDS = ("cutlass", "cutlass3")
 Sources = Annotated[
     list[str],
     typer.Argument(
         metavar="FILE_OR_SHAPE...",
         help=f"A discovery set. Or: {sources.HELP}",
     ),
+]
+MeasuredBackend = Annotated[
+    str, typer.Option(help=f"Whose kernels to time: {', '.join(MEASURED_BACKENDS)}.")
 ]
 Top = Annotated[
     int | None,
@@ -50,7 +51,6 @@ def choose_work(
 ) -> Work:
     """Each problem's distinct configs. Refuses what cannot run before anything is timed."""
     from gemmwise.backends import find_backend
-    from gemmwise.backends.base import require_kernel
     from gemmwise.model import rank, shipped_calibration
 
     backend = find_backend(backend_name)
@@ -60,8 +60,7 @@ def choose_work(
     work: Work = {}
     for problem, wanted in named.items():
         try:
-            backend.check_problem(problem, gpu)
-            require_kernel(backend.missing_kernel(problem))
+            backend.check_runnable(problem, gpu)
         except InputError as error:
             raise InputError(f"{problem}: {error.field}", error.reason) from None
         configs = [config for config in wanted if config]
@@ -86,19 +85,11 @@ def require_gpu_extra() -> None:
 
 
 def open_measurer(backend: str = "triton") -> AbstractContextManager["BaseMeasurer"]:
-    backend = one_of("backend", backend, BACKENDS + CUTLASS_BACKENDS)
+    backend = one_of("backend", backend, MEASURED_BACKENDS)
     require_gpu_extra()
-    if backend in CUTLASS_BACKENDS:
-        from gemmwise_kernels.cutlass.measurer import CutlassMeasurer
+    from gemmwise_kernels.measuring import measurer
 
-        return CutlassMeasurer.open(backend)
-    if backend == "inductor":
-        from gemmwise_kernels.inductor.measurer import InductorMeasurer
-
-        return InductorMeasurer.open()
-    from gemmwise_kernels.measuring.measurer import Measurer
-
-    return Measurer.open()
+    return measurer.open_measurer(backend)
 
 
 def record(

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from gemmwise.cli import options
-from gemmwise.cli.measuring import BACKENDS, require_gpu_extra
+from gemmwise.cli.measuring import MeasuredBackend, require_gpu_extra
+from gemmwise.types.backends import MEASURED_BACKENDS
 from gemmwise.types.checks import one_of
 from gemmwise.types.errors import GemmwiseError
 
@@ -22,9 +23,7 @@ def worker(
         list[int] | None,
         typer.Option(min=0, help="A GPU's index; may be repeated.", show_default="all visible"),
     ] = None,
-    backend: Annotated[
-        str, typer.Option(help="triton for our kernels, or inductor for PyTorch's templates.")
-    ] = "triton",
+    backend: MeasuredBackend = "triton",
     spool: Annotated[
         Path | None,
         typer.Option(
@@ -54,7 +53,7 @@ def worker(
     from gemmwise_kernels.worker.node import run_node
     from gemmwise_kernels.worker.waiting import Pace
 
-    backend = one_of("--backend", backend, BACKENDS)
+    backend = one_of("--backend", backend, MEASURED_BACKENDS)
     configure_logging(log_format)
     require_gpu_extra()
     pace = Pace(calm_wait_s=wait_when_disturbed, idle_exit_s=exit_when_idle)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from gemmwise.backends.base import require_kernel
 from gemmwise.backends.constrained.budget import search_budget
-from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.engine.catalog import Catalog, Subject
 from gemmwise.engine.demand import Demand
 from gemmwise.engine.shipped import Engine
@@ -14,6 +13,7 @@ from gemmwise.requests.jobs import SubmitJobRequest
 from gemmwise.requests.queries import DiscoverySetRequest, RankRequest
 from gemmwise.store import Store
 from gemmwise.types.arguments import DEFAULT_COUNT, DEFAULT_DISCOVERY_COUNT
+from gemmwise.types.backends import MEASURED_BACKENDS
 from gemmwise.types.checks import whole_number
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError, TooLargeError
@@ -109,7 +109,7 @@ class Planning:
         self._catalog.refresh()
         subject = self._catalog.subject(gpu, backend)
         name = subject.backend.name
-        if isinstance(subject.backend, CudaBackend) and not any(
+        if not (subject.backend.is_custom or name in MEASURED_BACKENDS) and not any(
             worker.backend == name for worker in self._workers.all()
         ):
             raise InputError(

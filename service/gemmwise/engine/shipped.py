@@ -8,7 +8,7 @@ from typing import Any
 from gemmwise import model
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
-from gemmwise.backends.constrained.backend import constrain, options_of
+from gemmwise.backends.constrained.backend import constrain
 from gemmwise.formats.shapes import read_shapes
 from gemmwise.hardware.gpus import Gpu, find_gpu, list_gpus
 from gemmwise.model.answers import accuracy, paddings, sweeps, workloads
@@ -51,7 +51,7 @@ class Evidence:
         return {name: getattr(self, name) for name in Evidence.__match_args__}
 
     def settle(self, problem: Problem) -> Problem:
-        return options_of(self.backend).settle(problem)
+        return self.backend.search_options.settle(problem)
 
     def runs(self, problem: Problem) -> list[Timing]:
         """The timings of this very problem."""
@@ -129,7 +129,7 @@ class Engine:
         gpu, defined = self.find_gpu(request.gpu), self.find_backend(request.backend)
         backend, calibration = constrain(defined), self.served(gpu, defined)
         precision, layout = request.precision, str(parse_layout(request.layout))
-        if (options := options_of(backend)) is not NO_OPTIONS:
+        if (options := backend.search_options) is not NO_OPTIONS:
             probes = among or [Problem(*shape, 1, precision, layout) for shape in _PROBE_SHAPES]
             _require_a_config(probes, gpu, backend, calibration)
         known = self.timed_problems(gpu, defined, precision, layout)

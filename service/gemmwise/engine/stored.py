@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from gemmwise import model
 from gemmwise.backends.base import Backend
-from gemmwise.backends.constrained.backend import constrain, options_of
+from gemmwise.backends.constrained.backend import constrain
 from gemmwise.engine.calibrating import Calibrating
 from gemmwise.engine.catalog import Catalog, Subject
 from gemmwise.engine.demand import Demand
@@ -133,7 +133,7 @@ class StoreEngine(Engine):
         ):
             return None
         problem, evidence = as_problem(request.problem), self.evidence(request.gpu, request)
-        if options_of(evidence.backend) is not NO_OPTIONS:
+        if evidence.backend.search_options is not NO_OPTIONS:
             return None
         if len(runs := evidence.read(problem, _QUICK_TIMINGS)) == _QUICK_TIMINGS:
             return None

@@ -237,9 +237,7 @@ def expectations(
     """None stands for the vendor library. Illegal configs are left out."""
     problem, gpu = predictor.problem, predictor.gpu
     found: dict[Config | None, Expectation] = {}
-    configs = [config for config in timed if config]
-    illegal = backend.rejections(problem, gpu, configs) if configs else {}
-    if legal := [config for index, config in enumerate(configs) if index not in illegal]:
+    if legal := backend.legal(problem, gpu, [config for config in timed if config]):
         candidates = candidates_of(backend, problem, gpu, ConfigTable.of(backend.kernels, legal))
         p = predictor.predict(backend, candidates)
         rows = zip(legal, p.runtime_s.tolist(), p.spread.tolist(), strict=True)

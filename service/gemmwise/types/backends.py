@@ -1,4 +1,4 @@
-"""Each built-in backend's own properties, and which other values it can take."""
+"""The one registration of each built-in backend. Reading it loads neither NumPy nor torch."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -28,27 +28,57 @@ _PLAIN: dict[str, Value | None] = {
 }
 
 
-class _Abilities(NamedTuple):
+class Registration(NamedTuple):
+    """Classes are named as `module:name`, and loaded only when they are needed."""
+
+    backend: str
+    """Its `Backend`: which configs are legal, what they occupy, and any extras in answers."""
     split_k_kinds: tuple[str, ...]
     swizzler: str
-    own: Mapping[str, bool] = {}
+    properties: Mapping[str, bool] = {}
     """Where it differs from _PLAIN."""
+    has_fallback_clusters: bool = False
+    measurer: str | None = None
+    """The `BaseMeasurer` with which `gemmwise measure` and workers time its kernels."""
+    interpreter: str | None = None
+    """What takes the measurer's place in a worker under TRITON_INTERPRET."""
 
 
 _WARP_TILES = {"requires_warp_config": True}
 _SLICES = _WARP_TILES | {"has_slice_k": True}
 _CLUSTERS = {"supports_cluster_config": True}
-_BACKENDS = {
-    "triton": _Abilities(("out_of_place",), "triton"),
-    "inductor": _Abilities(("out_of_place",), "triton"),
-    "cutlass": _Abilities(SPLIT_K_KINDS[1:4], "cutlass", _SLICES | {"has_col_major_raster": False}),
-    "cutlass3": _Abilities(("out_of_place", "stream_k"), "cutlass", _CLUSTERS),
-    "nvfuser": _Abilities(("in_place",), "nvfuser", _WARP_TILES | _CLUSTERS),
-    "generic": _Abilities(SPLIT_K_KINDS[1:], "generic", _SLICES | _CLUSTERS),
-}
-BUILT_IN_BACKENDS = tuple(_BACKENDS)
-"""Their names, for code that must not load NumPy with the backends themselves."""
-_WITH_FALLBACK_CLUSTERS = ("cutlass3", "generic")
+
+BUILT_IN_BACKENDS = {
+    "triton": Registration(
+        "gemmwise.backends.triton:TritonBackend", ("out_of_place",), "triton",
+        measurer="gemmwise_kernels.measuring.measurer:Measurer",
+        interpreter="gemmwise_kernels.measuring.interpreter:InterpreterMeasurer",
+    ),
+    "inductor": Registration(
+        "gemmwise.backends.inductor:InductorBackend", ("out_of_place",), "triton",
+        measurer="gemmwise_kernels.inductor.measurer:InductorMeasurer",
+    ),
+    "cutlass": Registration(
+        "gemmwise.backends.cutlass:CutlassBackend", SPLIT_K_KINDS[1:4], "cutlass",
+        _SLICES | {"has_col_major_raster": False},
+        measurer="gemmwise_kernels.cutlass.measurer:CutlassMeasurer",
+    ),
+    "cutlass3": Registration(
+        "gemmwise.backends.cutlass3:Cutlass3Backend", ("out_of_place", "stream_k"), "cutlass",
+        _CLUSTERS, has_fallback_clusters=True,
+        measurer="gemmwise_kernels.cutlass.measurer:CutlassMeasurer",
+    ),
+    "nvfuser": Registration(
+        "gemmwise.backends.nvfuser:NvfuserBackend", ("in_place",), "nvfuser",
+        _WARP_TILES | _CLUSTERS,
+    ),
+    "generic": Registration(
+        "gemmwise.backends.generic:GenericBackend", SPLIT_K_KINDS[1:], "generic",
+        _SLICES | _CLUSTERS, has_fallback_clusters=True,
+    ),
+}  # fmt: skip
+MEASURED_BACKENDS = tuple(name for name, each in BUILT_IN_BACKENDS.items() if each.measurer)
+
 # An option can take an ability away, but cannot give a backend kernels that it lacks.
 _LACKS = {
     "has_slice_k": "never divides a tile's k among warps",
@@ -60,20 +90,21 @@ _LACKS = {
 
 def default_properties(backend: str) -> dict[str, Value | None]:
     """A built-in backend's own values. None means that it sets no limit."""
-    kinds, swizzler, own = _BACKENDS[one_of("backend", backend, _BACKENDS)]
+    _, kinds, swizzler, own, *_ = BUILT_IN_BACKENDS[one_of("backend", backend, BUILT_IN_BACKENDS)]
     only_kind = kinds[0] if len(kinds) == 1 else None
     return _PLAIN | {"split_k_kind": only_kind, "cta_swizzler_builtin_kind": swizzler, **own}
 
 
 def check_property(backend: str, name: str, value: Value) -> None:
     """For a value that is not the backend's own."""
-    own, kinds = default_properties(backend), ("none", *_BACKENDS[backend].split_k_kinds)
+    registration = BUILT_IN_BACKENDS[backend]
+    own, kinds = default_properties(backend), ("none", *registration.split_k_kinds)
     reason = None
     if name in _LACKS and value:
         reason = f"{_LACKS[name]}; give false"
     elif name == "supports_odd_cluster_n" and not own["supports_cluster_config"]:
         reason = "has no clusters; give true"
-    elif name == "supports_fallback_cluster" and backend not in _WITH_FALLBACK_CLUSTERS:
+    elif name == "supports_fallback_cluster" and not registration.has_fallback_clusters:
         reason = "has no fallback clusters; give false"
     elif name == "split_k_kind" and value not in kinds:
         reason = f"has no {value} split; give one of {', '.join(kinds)}"

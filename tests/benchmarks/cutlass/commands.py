@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from gemmwise.backends import find_backend
-from gemmwise.cli.measuring import CUTLASS_BACKENDS
 from gemmwise.cli.output import entries_text, print_report
 from gemmwise.cli.sources import read_problems
 from gemmwise.hardware.gpus import find_gpu
@@ -19,6 +18,8 @@ from tests.benchmarks.cutlass.compiling import compile_all, render, summary
 from tests.benchmarks.cutlass.favourites import favourites
 from tests.benchmarks.cutlass.planning import plan_sweep
 from tests.benchmarks.model import nvmmh
+
+_BACKENDS = ("cutlass", "cutlass3")
 
 _SHAPES = str(SHAPES / "bf16.csv")
 _USUAL_GPUS = {"cutlass": "A100_SXM_80GB", "cutlass3": "H100_SXM"}
@@ -48,7 +49,7 @@ def cutlass_compiling(
 ) -> None:
     """Compile the kernels that are recommended most often; exit with 1 if any has a fault."""
 
-    backend = one_of("backend", backend, CUTLASS_BACKENDS)
+    backend = one_of("backend", backend, _BACKENDS)
     subject = find_gpu(gpu or _USUAL_GPUS[backend]), find_backend(backend)
     with LibraryPool(processes) as pool:
         chosen = favourites(
@@ -73,7 +74,7 @@ def cutlass_set(
 ) -> None:
     """Write what `measure` should time for a calibration, with nvMatmulHeuristics' first picks."""
 
-    backend = one_of("backend", backend, CUTLASS_BACKENDS)
+    backend = one_of("backend", backend, _BACKENDS)
     if backend == "cutlass3" and not nvmmh.is_installed():
         raise GemmwiseError(nvmmh.INSTALL_HINT)
     subject = find_gpu(gpu or _USUAL_GPUS[backend]), find_backend(backend)

@@ -9,12 +9,12 @@ import triton
 import triton.language as tl
 from faults import FAULTS
 
+from gemmwise_kernels.measuring.interpreter import InterpreterMeasurer
 from gemmwise_kernels.measuring.measurer import Loaded, Measurer
 from gemmwise_kernels.triton.device.harness import watch_clock
 from gemmwise_kernels.triton.loading import INTERPRETED
 from gemmwise_kernels.triton.pool import CompilePool
 from gemmwise_kernels.worker import child
-from gemmwise_kernels.worker.interpreter import InterpreterMeasurer
 
 HANG_S = 50
 

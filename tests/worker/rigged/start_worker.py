@@ -3,8 +3,10 @@
 import sys
 
 from gemmwise.cli import main
-from gemmwise_kernels.worker import child_process
+from gemmwise_kernels.worker import child_process, node
 
 child_process.MODULE = sys.argv.pop(1)
 child_process.PATIENCE_S = 5.0
+if child_process.MODULE == "cutlass_child":
+    node.count_devices = lambda: 1
 main()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,45 +11,49 @@ from gemmwise.backends.base import (
     Backend,
     Candidates,
     Footprint,
-    Work,
     candidates_of,
     register_limit,
 )
 from gemmwise.backends.constrained.budget import check_budget
 from gemmwise.backends.constrained.rules import Fault, Rules, limits_of
 from gemmwise.backends.constrained.space import space
-from gemmwise.backends.cuda.backend import CudaBackend
-from gemmwise.backends.custom import CustomBackend, base_of
+from gemmwise.backends.custom import CustomBackend
 from gemmwise.backends.table import GEOMETRY, ConfigTable
 from gemmwise.hardware.architectures import ARCHITECTURES
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.types.backends import check_property
+from gemmwise.types.backends import check_property, default_properties
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
-from gemmwise.types.options import NO_OPTIONS, Options, default_properties
-from gemmwise.types.options.flags import PERF_MODEL
+from gemmwise.types.options import NO_OPTIONS, Options
+from gemmwise.types.options.flags import DISABLE_OPT_PIPELINE, PERF_MODEL, REDUCE_OUTPUT_SPACE
 from gemmwise.types.problem import Problem
 
 
 @dataclass(frozen=True)
-class Constrained:
-    plain: Backend
+class Constrained(Backend):
+    """Unlike another backend, it may have no candidates: `why_none` then has the error."""
+
+    inner: Backend
     """Without any options of its own."""
     options: Options
     timed: Backend
     """As its stored timings ran: with its saved options, but not the request's."""
 
-    @property
-    def name(self) -> str:
-        return self.plain.name
+    def __post_init__(self) -> None:
+        for name in ("name", "kernel_version", "kernels", "is_custom"):
+            vars(self)[name] = getattr(self.inner, name)
 
     @property
-    def kernel_version(self) -> str:
-        return self.plain.kernel_version
+    def built_in(self) -> Backend:
+        return self.inner.built_in
 
     @property
-    def kernels(self) -> tuple[str, ...]:
-        return self.plain.kernels
+    def plain(self) -> Backend:
+        return self.inner
+
+    @property
+    def search_options(self) -> Options:
+        return self.options
 
     def check_problem(self, problem: Problem, gpu: Gpu) -> None:
         self.plain.check_problem(problem, gpu)
@@ -67,10 +71,6 @@ class Constrained:
     def missing_kernel(self, problem: Problem) -> str | None:
         return self.plain.missing_kernel(problem)
 
-    def propose(self, problem: Problem, gpu: Gpu) -> ConfigTable:
-        """Unlike another backend's, these may be none: `why_none` then has the error."""
-        return self.candidates(problem, gpu).table
-
     def candidates(self, problem: Problem, gpu: Gpu) -> Candidates:
         return self._proposals(problem, gpu)[0]
 
@@ -86,15 +86,13 @@ class Constrained:
             reasons |= {legal[row]: reason for row in np.flatnonzero(fault.broken)}
         return reasons
 
-    def rejections_of_each(self, work: Work, gpu: Gpu) -> list[dict[int, str]]:
-        return [self.rejections(problem, gpu, configs) for problem, configs in work]
-
-    def why_none(self, problem: Problem, gpu: Gpu, known: ConfigTable | None) -> InputError:
-        """`known` are a custom kernel's own configs, where it is limited to them."""
-        if known is None:
+    def why_none(self, problem: Problem, gpu: Gpu, observed: ConfigTable | None) -> InputError:
+        if observed is None:
             fault = self._proposals(problem, gpu)[1]
+        elif len(observed):
+            fault = self.rules(problem, gpu).sift(observed)[1][-1]
         else:
-            fault = self.rules(problem, gpu).sift(known)[1][-1]
+            return super().why_none(problem, gpu, observed)
         assert fault is not None
         return InputError(
             fault.option,
@@ -102,15 +100,22 @@ class Constrained:
         )
 
     def runs_as_timed(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> list[bool]:
-        """Whether a timing of each legal config still says how long it takes."""
         now, then = (each.footprint(problem, gpu, table) for each in (self, self.timed))
         limit = register_limit(gpu.architecture, table.warps)
         spills_alike = np.maximum(now.registers, limit) == np.maximum(then.registers, limit)
         return list(spills_alike & (now.ctas_per_sm == then.ctas_per_sm) & (now.ctas == then.ctas))
 
+    def ruled_out(
+        self, problem: Problem, gpu: Gpu, timed: Collection[Config], offered: Candidates
+    ) -> set[Config]:
+        allowed = set(self.legal(problem, gpu, list(timed)))
+        if timed and any(map(self.options.has, (DISABLE_OPT_PIPELINE, REDUCE_OUTPUT_SPACE))):
+            allowed.intersection_update(offered.table)
+        return set(timed) - allowed
+
     def rules(self, problem: Problem, gpu: Gpu) -> Rules:
         check_budget()
-        limits = limits_of(self.options, isinstance(base_of(self.plain), CudaBackend))
+        limits = limits_of(self.options, self.built_in.has_geometry)
         return Rules(self.plain, self.options, tuple(limits), problem, gpu)
 
     def _proposals(self, problem: Problem, gpu: Gpu) -> tuple[Candidates, Fault | None]:
@@ -137,20 +142,16 @@ def constrain(backend: Backend, options: Options = NO_OPTIONS) -> Backend:
     return Constrained(plain, options, backend)
 
 
-def options_of(backend: Backend) -> Options:
-    return backend.options if isinstance(backend, Constrained) else NO_OPTIONS
-
-
 def checked(backend: Backend, options: Options) -> Options:
     """Without whatever the backend does anyway. What it cannot do is refused."""
-    base = base_of(backend)
+    base = backend.built_in
     family = base.name
     own = default_properties(family)
     properties = tuple((name, value) for name, value in options.properties if value != own[name])
     for name, value in properties:
         check_property(family, name, value)
     for name, allowed in options.constraints:
-        if name in GEOMETRY and not isinstance(base, CudaBackend):
+        if name in GEOMETRY and not base.has_geometry:
             raise InputError(f"constraints.{name}", f"the {family} backend has no {name}; omit it")
         if name == "kernel" and isinstance(allowed, frozenset):
             for kernel in sorted(allowed.difference(backend.kernels))[:1]:

@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmwise.backends.base import WGMMA_ROWS, Backend
-from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.cuda.schedule import workspace_bytes
-from gemmwise.backends.custom import base_of
 from gemmwise.backends.occupancy import Occupancy, occupy
 from gemmwise.backends.problems import MAX_TILE
 from gemmwise.backends.table import COLUMNS, GEOMETRY, Bools, ConfigTable, Ints
@@ -138,7 +136,7 @@ class Rules(NamedTuple):
         return left, faults
 
     def occupancy(self, table: ConfigTable) -> Occupancy:
-        return occupy(self.options, base_of(self.backend), self.problem, self.gpu, table)
+        return occupy(self.options, self.backend.built_in, self.problem, self.gpu, table)
 
     def _of_fields(self, table: ConfigTable) -> Iterator[Fault]:
         get = self.options.get
@@ -165,9 +163,8 @@ class Rules(NamedTuple):
         footprint, smem_steps = self.occupancy(table)
         if (room := self.options.get("workspace_size")) is not None:
             reason = f"the split must need at most {room:,} bytes of workspace"
-            base = base_of(self.backend)
-            count = base.workspace_bytes if isinstance(base, CudaBackend) else workspace_bytes
-            needs = count(self.problem, table, footprint)
+            in_output = self.backend.built_in.sums_in_output
+            needs = workspace_bytes(self.problem, table, footprint, in_output)
             yield Fault("properties.workspace_size", reason, needs > room, "split_k")
         most = self.gpu.smem_per_block_kib * 1024
         for option, smem in smem_steps:

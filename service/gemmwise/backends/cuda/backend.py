@@ -1,16 +1,25 @@
 """A backend of CUDA C++ kernels. A subclass names its kernels, their shapes and its own rules."""
 
 import functools
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
 
-from gemmwise.backends.base import MAX_WORKSPACE_SHARE, Candidates, Footprint, Work, smem_faults
+from gemmwise.backends.base import (
+    MAX_WORKSPACE_SHARE,
+    Backend,
+    Candidates,
+    Footprint,
+    Refusal,
+    Rule,
+    refuse,
+    smem_faults,
+)
 from gemmwise.backends.cuda import kernels, resources, space
 from gemmwise.backends.cuda.kernels import Design, Shape
-from gemmwise.backends.cuda.rules import Rule, hardware_rules, is_among
+from gemmwise.backends.cuda.rules import count_warps, hardware_rules, is_among
 from gemmwise.backends.cuda.schedule import count_slots, schedule, workspace_bytes
 from gemmwise.backends.problems import (
     EPILOGUE_SCALES,
@@ -40,13 +49,9 @@ from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
 from gemmwise.types.quantisation import Quantisation
 
-Refusal = tuple[str, object, str]
-"""A field, whether it is refused, and why."""
 
-
-class CudaBackend(ABC):
-    name: ClassVar[str]
-    kernel_version = "1"
+class CudaBackend(Backend):
+    has_geometry = True
     designs: ClassVar[Mapping[str, Design]]
     splits: ClassVar[Mapping[str, tuple[int, ...]]]
     """The kinds of split-K that each kernel has, if any."""
@@ -55,8 +60,9 @@ class CudaBackend(ABC):
     """Those that it proposes, like `most_stages`."""
     most_stages: ClassVar[int] = 8
     scales: ClassVar[tuple[Quantisation, ...]] = EPILOGUE_SCALES
-    sums_in_output: ClassVar[bool] = True
-    """Whether `in_place` keeps its running sum in D, or in a buffer of the accumulator's type."""
+
+    def __init__(self) -> None:
+        self.kernels = tuple(self.designs)
 
     @abstractmethod
     def refusals(self, problem: Problem, gpu: Gpu) -> Iterable[Refusal]: ...
@@ -99,42 +105,28 @@ class CudaBackend(ABC):
         tiles: Floats = clusters * (g.cluster_m * g.cluster_n)
         return tiles
 
-    @functools.cached_property
-    def kernels(self) -> tuple[str, ...]:
-        return tuple(self.designs)
-
     def designs_of(self, table: ConfigTable) -> Design:
         return kernels.designs_of(tuple(self.designs.values()), table)
-
-    def has_split(self, table: ConfigTable, kind: int) -> Bools:
-        by_kernel = np.array([kind in self.splits.get(name, ()) for name in self.kernels])
-        having: Bools = by_kernel.take(table.values[0])
-        return having
 
     def check_problem(self, problem: Problem, gpu: Gpu) -> None:
         gpu.peak_flops(problem.types)
         check_scales(problem, self.name, self.scales)
-        for field, is_refused, reason in self.refusals(problem, gpu):
-            if is_refused:
-                raise InputError(field, reason)
+        refuse(self.refusals(problem, gpu))
         check_size(problem, gpu)
-        if not len(_variants(self, kind_of(problem, gpu)).table):
+        if not len(_stock(self, kind_of(problem, gpu)).table):
             raise InputError(
                 "gpu", f"no {self.name} kernel fits {gpu.name}'s shared memory; choose another GPU"
             )
 
-    def missing_kernel(self, problem: Problem) -> str | None:
-        """Its users have the kernels."""
-        return None
-
-    def propose(self, problem: Problem, gpu: Gpu) -> ConfigTable:
-        return self.candidates(problem, gpu).table
-
     def candidates(self, problem: Problem, gpu: Gpu) -> Candidates:
-        stock = _variants(self, kind_of(problem, gpu))
-        table, sources = space.scheduled(self, problem, gpu, stock)
+        stock = _stock(self, kind_of(problem, gpu))
+        table, sources = space.scheduled(
+            problem, gpu, stock, self.count_tiles(problem, stock.table)
+        )
+        table.swizzle[self.has_fixed_order(table)] = 1
         used = Footprint._make(field.take(sources) for field in stock.used)
-        used = self.with_occupancy(problem, gpu, table, used, used.ctas_per_sm)
+        tiles, slots = self.count_tiles(problem, table), count_slots(gpu, table, used.ctas_per_sm)
+        used = used._replace(**schedule(problem, table, used.persistent, tiles, slots)._asdict())
         candidates = Candidates.of(table, used)
         broken = np.any([broken for broken, _ in self._sized(problem, gpu, table, used)], axis=0)
         return candidates.take(np.flatnonzero(~broken)) if broken.any() else candidates
@@ -172,20 +164,9 @@ class CudaBackend(ABC):
         direct = min(widest, max(problem.d.dtype.bits // 4, 1))
         return np.where(tma_store, 16, np.where(d.loader_warps > 0, direct, widest))
 
-    def ctas_per_sm(self, gpu: Gpu, table: ConfigTable, smem_bytes: Ints, registers: Ints) -> Ints:
-        """For a kernel that takes other shared memory or registers than its footprint says."""
-        return resources.ctas_per_sm(gpu, table, self.designs_of(table), smem_bytes, registers)
-
-    def with_occupancy(
-        self, problem: Problem, gpu: Gpu, table: ConfigTable, used: Footprint, ctas_per_sm: Ints
-    ) -> Footprint:
-        """The footprint with so many CTAs on each SM, and the schedule that follows."""
-        tiles, slots = self.count_tiles(problem, table), count_slots(gpu, table, ctas_per_sm)
-        settled = schedule(problem, table, used.persistent, tiles, slots)
-        return used._replace(ctas_per_sm=ctas_per_sm, **settled._asdict())
-
-    def workspace_bytes(self, problem: Problem, table: ConfigTable, used: Footprint) -> Floats:
-        return workspace_bytes(problem, table, used, self.sums_in_output)
+    def ctas_that_fit(self, gpu: Gpu, table: ConfigTable, used: Footprint) -> Ints:
+        design = self.designs_of(table)
+        return resources.ctas_per_sm(gpu, table, design, used.smem_bytes, used.registers)
 
     def rejections(self, problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, str]:
         faults = (self._form_fault(config) for config in configs)
@@ -206,12 +187,33 @@ class CudaBackend(ABC):
         note(self._sized(problem, gpu, table, used))
         return dict(sorted(reasons.items()))
 
-    def rejections_of_each(self, work: Work, gpu: Gpu) -> list[dict[int, str]]:
-        return [self.rejections(problem, gpu, configs) for problem, configs in work]
+    def stock(self, problem: Problem, gpu: Gpu) -> space.Stock:
+        """The variants that are worth compiling for such a problem, whatever its sizes."""
 
-    def obeys_rules(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Bools:
-        broken: Bools = np.any([broken for broken, _ in self._rules(problem, gpu, table)], axis=0)
-        return ~broken
+        def obeys_rules(table: ConfigTable) -> Bools:
+            broken: Bools = np.any([b for b, _ in self._rules(problem, gpu, table)], axis=0)
+            return ~broken
+
+        usable = (s for s in self.shapes(problem, gpu) if not self.obstacle(s.kernel, problem, gpu))
+        table = space.shape_table(self.kernels, usable, self.clusters)
+        table.warps[:] = count_warps(table, self.designs_of(table))
+        table = table.take(obeys_rules(table) & self.is_worth_trying(table))
+        table = table.with_stages(space.STAGES)
+        used = self.footprint(problem, gpu, table)
+        legal = obeys_rules(table) & (table.stages <= self.most_stages)
+        kept, only_for_short_k = space.useful_stages(gpu, table, used, legal)
+        table = table.take(kept)
+        splitting = {
+            kind: np.array([kind in self.splits.get(name, ()) for name in self.kernels])
+            for kind in space.SPLITS
+        }
+        return space.Stock(
+            table,
+            Footprint._make(field[kept] for field in used),
+            only_for_short_k[kept],
+            may_go_along_n=~self.has_fixed_order(table) & (ALONG_N in self.rasters),
+            may_split={kind: each.take(table.values[0]) for kind, each in splitting.items()},
+        )
 
     def _form_fault(self, config: Config) -> str | None:
         if config.kernel not in self.designs:
@@ -250,11 +252,12 @@ class CudaBackend(ABC):
             )
         yield from self.size_rules(problem, t)
         yield (
-            self.workspace_bytes(problem, t, used) > MAX_WORKSPACE_SHARE * gpu.memory_gb * 2**30,
+            workspace_bytes(problem, t, used, self.sums_in_output)
+            > MAX_WORKSPACE_SHARE * gpu.memory_gb * 2**30,
             "the partial sums would take over a quarter of the GPU's memory; lower split_k",
         )
 
 
 @functools.lru_cache(maxsize=64)
-def _variants(backend: CudaBackend, kind: Kind) -> space.Stock:
-    return space.variants(backend, kind.example, kind.gpu)
+def _stock(backend: CudaBackend, kind: Kind) -> space.Stock:
+    return backend.stock(kind.example, kind.gpu)

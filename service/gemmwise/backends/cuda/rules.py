@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES
+from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Rule
 from gemmwise.backends.cuda.kernels import Design, instruction_depth, is_fp4, warp_instruction
 from gemmwise.backends.cuda.resources import accumulator_registers
 from gemmwise.backends.problems import MAX_TILE, narrowest_load
@@ -12,9 +12,6 @@ from gemmwise.backends.table import STREAM_K, UNSPLIT, Bools, ConfigTable, Ints
 from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
-
-Rule = tuple[Bools, str]
-"""The configs that break it, and what to tell their owner."""
 
 MAX_STAGES = 64
 MAX_SPLIT_K = 256

@@ -85,7 +85,7 @@ def schedule(
 
 
 def workspace_bytes(
-    problem: Problem, table: ConfigTable, f: Footprint, sums_in_output: bool = True
+    problem: Problem, table: ConfigTable, f: Footprint, sums_in_output: bool
 ) -> Floats:
     """The scratch memory of each config's split. It holds for configs without a geometry too."""
     kind = table.geometry.split_k_kind

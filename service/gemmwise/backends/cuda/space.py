@@ -1,13 +1,14 @@
 """The configs that are worth ranking: each compiled variant, with the schedules that suit."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import Footprint, smem_share
-from gemmwise.backends.cuda.rules import MAX_SPLIT_K, MAX_STAGES, count_warps
+from gemmwise.backends.base import MOST_REGISTERS, Footprint, smem_share
+from gemmwise.backends.cuda.kernels import Shape
+from gemmwise.backends.cuda.rules import MAX_SPLIT_K, MAX_STAGES
 from gemmwise.backends.cuda.schedule import count_slots
 from gemmwise.backends.table import (
     ALONG_M,
@@ -24,18 +25,16 @@ from gemmwise.backends.table import (
     Floats,
     Ints,
     Numbers,
+    most_stages,
     remainder,
 )
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
-if TYPE_CHECKING:
-    from gemmwise.backends.cuda.backend import CudaBackend
+SPLITS = (IN_PLACE, OUT_OF_PLACE, STREAM_K, SEGMENT_K)
 
 _ROWS = (*COLUMNS, *GEOMETRY)
-_STAGES = np.arange(2, MAX_STAGES + 1)
-_MOST_REGISTERS = 272
-"""The estimate of registers is rough, so a variant is dropped only if it clearly spills."""
+STAGES = np.arange(2, MAX_STAGES + 1)
 _SWIZZLES = (1, 2, 4, 8)
 _FILLS = (0.5, 1, 2)
 """Splits are tried that fill the SMs so many times."""
@@ -52,49 +51,38 @@ class Stock(NamedTuple):
     table: ConfigTable
     used: Footprint
     only_for_short_k: Bools
+    may_go_along_n: Bools
+    may_split: Mapping[int, Bools]
 
 
-def variants(backend: "CudaBackend", problem: Problem, gpu: Gpu) -> Stock:
-    """Each shape and cluster with its deepest pipeline, one in half the memory, and a short one."""
+def shape_table(
+    kernels: tuple[str, ...], shapes: Iterable[Shape], clusters: Sequence[tuple[int, int]]
+) -> ConfigTable:
+    """Each shape in each cluster, with its warps still to be counted."""
     rows = [
-        (backend.kernels.index(kernel), *tile, 2, 0, 1, 0, 1, *warp, *instr, *cluster)
-        for (kernel, tile, warp, instr), cluster in itertools.product(
-            backend.shapes(problem, gpu), backend.clusters
-        )
-        if backend.obstacle(kernel, problem, gpu) is None
+        (kernels.index(kernel), *tile, 2, 0, 1, 0, 1, *warp, *instr, *cluster, ALONG_M, UNSPLIT)
+        for (kernel, tile, warp, instr), cluster in itertools.product(shapes, clusters)
     ]
-    values = np.array([(*row, ALONG_M, UNSPLIT) for row in rows], dtype=np.int64).T.copy()
-    shapes = ConfigTable(backend.kernels, values)
-    shapes.warps[:] = count_warps(shapes, backend.designs_of(shapes))
-    shapes = shapes.take(backend.obeys_rules(problem, gpu, shapes))
-    shapes = shapes.take(backend.is_worth_trying(shapes))
+    return ConfigTable(kernels, np.array(rows, dtype=np.int64).T.copy())
 
-    table = ConfigTable(backend.kernels, np.repeat(shapes.values, len(_STAGES), axis=1))
-    table.stages[:] = np.tile(_STAGES, len(shapes))
-    used = backend.footprint(problem, gpu, table)
-    fits = backend.obeys_rules(problem, gpu, table) & (used.registers <= _MOST_REGISTERS)
-    fits &= (used.smem_bytes <= gpu.smem_per_block_kib * 1024) & (
-        table.stages <= backend.most_stages
-    )
-    deepest = _deepest(fits)
-    halved = _deepest(fits & (used.smem_bytes <= smem_share(gpu, 2)))
+
+def useful_stages(
+    gpu: Gpu, table: ConfigTable, used: Footprint, legal: Bools
+) -> tuple[Bools, Bools]:
+    """Each shape's deepest pipeline, one in half the memory, and a short one; and which is that."""
+    fits = legal & (used.registers <= MOST_REGISTERS)
+    fits &= used.smem_bytes <= gpu.smem_per_block_kib * 1024
+    deepest = most_stages(fits, STAGES)
+    halved = most_stages(fits & (used.smem_bytes <= smem_share(gpu, 2)), STAGES)
     second = np.where((halved >= 3) & (halved < deepest), halved, np.minimum(deepest - 1, 4))
     usual = (table.stages == deepest) | (table.stages == second)
     # Stages that a short K never fills only crowd out other CTAs, unless the next tile uses them.
-    kept = fits & (usual | ((table.stages == _SHORT_K_STAGES) & ~used.persistent))
-    return Stock(table.take(kept), Footprint._make(field[kept] for field in used), ~usual[kept])
+    return fits & (usual | ((table.stages == _SHORT_K_STAGES) & ~used.persistent)), ~usual
 
 
-def _deepest(allowed: Bools) -> Ints:
-    most: Ints = (allowed.reshape(-1, len(_STAGES)) * _STAGES).max(axis=1)
-    return np.repeat(most, len(_STAGES))
-
-
-def scheduled(
-    backend: "CudaBackend", problem: Problem, gpu: Gpu, stock: Stock
-) -> tuple[ConfigTable, Ints]:
+def scheduled(problem: Problem, gpu: Gpu, stock: Stock, tiles: Floats) -> tuple[ConfigTable, Ints]:
     """The variants with their orders and splits, and the row of the variant that each is."""
-    table, used, only_for_short_k = stock
+    table, used, only_for_short_k, may_go_along_n, may_split = stock
     g = table.geometry
     tiles_m, tiles_n = np.ceil(problem.m / table.tile_m), np.ceil(problem.n / table.tile_n)
     # A cluster that overhangs the problem is of no use, unless it is a pair's.
@@ -102,22 +90,20 @@ def scheduled(
         g.cluster_n <= tiles_n
     )
     suits &= ~only_for_short_k | (problem.k <= _SHORT_K_STAGES * table.tile_k)
-    tiles = backend.count_tiles(problem, table)
     slots = count_slots(gpu, table, used.ctas_per_sm)
     swizzles = {
         ALONG_M: _swizzle(slots, tiles_n, tiles_m, table.tile_n, table.tile_m, g.cluster_n),
         ALONG_N: _swizzle(slots, tiles_m, tiles_n, table.tile_m, table.tile_n, g.cluster_m),
     }
     order_matters = (tiles > slots) & (tiles_m > g.cluster_m) & (tiles_n > g.cluster_n)
-    options: list[tuple[Bools, int, int, Floats | float]] = [(suits, ALONG_M, UNSPLIT, 1.0)]
-    if ALONG_N in backend.rasters:
-        options.append(
-            (suits & order_matters & ~backend.has_fixed_order(table), ALONG_N, UNSPLIT, 1.0)
-        )
+    options: list[tuple[Bools, int, int, Floats | float]] = [
+        (suits, ALONG_M, UNSPLIT, 1.0),
+        (suits & order_matters & may_go_along_n, ALONG_N, UNSPLIT, 1.0),
+    ]
     if not problem.groups:
         small = suits & (g.cluster_m * g.cluster_n <= 2)
         options += [
-            (small & helps & backend.has_split(table, kind), ALONG_M, kind, split)
+            (small & helps & may_split[kind], ALONG_M, kind, split)
             for helps, kind, split in _splits(problem, gpu, table, tiles, slots)
         ]
 
@@ -128,9 +114,7 @@ def scheduled(
         _set(part, rows, raster=raster, swizzle=swizzles[raster], split_k_kind=kind, split_k=split)
         parts.append(part)
         sources.append(rows)
-    table = ConfigTable(table.kernels, np.hstack(parts))
-    table.swizzle[backend.has_fixed_order(table)] = 1
-    return table, np.concatenate(sources)
+    return ConfigTable(table.kernels, np.hstack(parts)), np.concatenate(sources)
 
 
 def _set(values: Ints, rows: Ints, **fields: Numbers | float) -> None:

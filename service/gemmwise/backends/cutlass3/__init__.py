@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gemmwise.backends.cuda.backend import CudaBackend, Refusal
+from gemmwise.backends.base import Refusal, Rule
+from gemmwise.backends.cuda.backend import CudaBackend
 from gemmwise.backends.cuda.kernels import Design, Shape, instruction_depth, is_fp4, wide_shapes
-from gemmwise.backends.cuda.rules import MAX_STAGES, Rule, grid_rule
+from gemmwise.backends.cuda.rules import MAX_STAGES, grid_rule
 from gemmwise.backends.cutlass3 import rules
 from gemmwise.backends.cutlass3.designs import DESIGNS, SM120_WARP_ROWS, sm120_shape
 from gemmwise.backends.problems import narrowest_load, tma_obstacle

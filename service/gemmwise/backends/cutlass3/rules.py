@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gemmwise.backends import cutlass
-from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES
-from gemmwise.backends.cuda.backend import Refusal
+from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Refusal, Rule
 from gemmwise.backends.cuda.kernels import Design, instruction_depth, is_fp4
 from gemmwise.backends.cuda.resources import SCALE_ROWS, stored_part
-from gemmwise.backends.cuda.rules import Rule, is_among
+from gemmwise.backends.cuda.rules import is_among
 from gemmwise.backends.cutlass3.designs import SM120_WARP_ROWS
 from gemmwise.backends.problems import narrowest_load
 from gemmwise.backends.table import ConfigTable

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gemmwise.backends.base import smem_faults
+from gemmwise.backends.base import Refusal, Rule, refuse, smem_faults
 from gemmwise.backends.inductor import resources
 from gemmwise.backends.inductor.operation import (
     DECOMPOSE_K,
@@ -21,7 +21,6 @@ from gemmwise.backends.triton.legality import FOREIGN_FIELDS
 from gemmwise.backends.triton.resources import instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
-from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
 
 _PRECISIONS = ("TST", "HSH", "SFS", "SSS", "BII")
@@ -32,14 +31,12 @@ _MAX_ACCUMULATORS_PER_THREAD = 1024
 def check_problem(problem: Problem, gpu: Gpu) -> None:
     gpu.peak_flops(problem.types)
     check_scales(problem, "inductor", EPILOGUE_SCALES)
-    for field, is_refused, reason in _refusals(problem):
-        if is_refused:
-            raise InputError(field, reason)
+    refuse(_refusals(problem))
     # What is left is also ours, so only the limits on memory and on the grid can apply.
     shared.check_problem(problem, gpu)
 
 
-def _refusals(problem: Problem) -> Iterator[tuple[str, object, str]]:
+def _refusals(problem: Problem) -> Iterator[Refusal]:
     types = problem.types
     is_scaled = (
         types.is_fp8
@@ -127,8 +124,7 @@ def _split_fault(problem: Problem, gpu: Gpu, config: Config) -> str | None:
     return None
 
 
-def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Bools, str]]:
-    """Each rule as the configs that break it, and what to tell their owner."""
+def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[Rule]:
     persistent = table.is_kernel("persistent")
     yield table.values[0] < 0, f"kernel must be one of {', '.join(KERNELS)}"
     if obstacle := persistent_obstacle(problem, gpu):

@@ -1,11 +1,11 @@
 """The `triton` backend: the rules of the kernels in `gemmwise_kernels`."""
 
-from gemmwise.backends.triton import footprint, legality, space
+from gemmwise.backends.base import Backend
+from gemmwise.backends.triton import footprint, legality, resources, space
 
 
-class TritonBackend:
+class TritonBackend(Backend):
     name = "triton"
-    kernel_version = "1"
     kernels = footprint.KERNELS
 
     check_problem = staticmethod(legality.check_problem)
@@ -13,5 +13,5 @@ class TritonBackend:
     rejections = staticmethod(legality.rejections)
     rejections_of_each = staticmethod(legality.rejections_of_each)
     footprint = staticmethod(footprint.footprint)
-    propose = staticmethod(space.propose)
+    ctas_that_fit = staticmethod(resources.ctas_that_fit)
     candidates = staticmethod(space.candidates)

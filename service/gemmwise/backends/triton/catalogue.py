@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gemmwise.backends.base import count_threads
+from gemmwise.backends.base import MOST_REGISTERS, count_threads
 from gemmwise.backends.problems import tma_obstacle
-from gemmwise.backends.table import Bools, ConfigTable, Ints
+from gemmwise.backends.table import Bools, ConfigTable, most_stages
 from gemmwise.backends.triton.footprint import KERNELS, footprint
 from gemmwise.backends.triton.legality import is_legal
 from gemmwise.backends.triton.resources import instruction
@@ -31,8 +31,6 @@ _TILES = {
 _TALL_TILE = ConfigTable.of(KERNELS, [Config("tiled", 128, 128, 64, stages=3, warps=4)])
 _STAGES = np.arange(2, 9)
 _ENOUGH_STAGES_WHEN_SHARING = 5
-# The estimate of registers is rough, so a variant is dropped only if it clearly spills.
-_MOST_REGISTERS = 272
 
 
 class Catalogue(NamedTuple):
@@ -41,16 +39,15 @@ class Catalogue(NamedTuple):
 
 
 def catalogue(problem: Problem, gpu: Gpu) -> Catalogue:
-    shapes = np.array(list(_shapes(problem, gpu)))
-    values = np.repeat(shapes, len(_STAGES), axis=0).T.copy()
-    table = ConfigTable(KERNELS, values)
-    table.stages[:] = np.tile(_STAGES, len(shapes))
+    table = ConfigTable(KERNELS, np.array(list(_shapes(problem, gpu))).T).with_stages(_STAGES)
     used = footprint(problem, gpu, table)
-    fits = is_legal(problem, gpu, table) & (used.registers <= _MOST_REGISTERS)
+    fits = is_legal(problem, gpu, table) & (used.registers <= MOST_REGISTERS)
 
     # The deepest pipeline that fits, and the deepest that leaves room for a second CTA.
-    deepest = _deepest(fits)
-    shared = _deepest(fits & (used.ctas_per_sm > 1) & (table.stages <= _ENOUGH_STAGES_WHEN_SHARING))
+    deepest = most_stages(fits, _STAGES)
+    shared = most_stages(
+        fits & (used.ctas_per_sm > 1) & (table.stages <= _ENOUGH_STAGES_WHEN_SHARING), _STAGES
+    )
     second = np.where(shared >= 3, shared, np.minimum(deepest - 1, 4))
     area = table.tile_m * table.tile_n
     step_bytes = table.tile_k * problem.types.multiplied.bits // 8
@@ -68,14 +65,8 @@ def catalogue(problem: Problem, gpu: Gpu) -> Catalogue:
         [used.persistent, used.tma_loads],
         [(table.stages == deepest) & (area >= 128 * 128), area <= 128 * 256],
         (area <= 64 * 128) | (not has_tma),
-    ) & (used.registers <= 0.8 * _MOST_REGISTERS)
+    ) & (used.registers <= 0.8 * MOST_REGISTERS)
     return Catalogue(table.take(chosen), may_split[chosen])
-
-
-def _deepest(allowed: Bools) -> Ints:
-    """For each row, the most stages that any allowed row of the same shape has."""
-    most: Ints = (allowed.reshape(-1, len(_STAGES)) * _STAGES).max(axis=1)
-    return np.repeat(most, len(_STAGES))
 
 
 def _shapes(problem: Problem, gpu: Gpu) -> Iterator[tuple[int, ...]]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gemmwise.backends.base import (
     MAX_WORKSPACE_SHARE,
+    Rule,
     Work,
     count_threads,
     register_limit,
@@ -192,8 +193,7 @@ def _smem_bytes(problem: Problem, gpu: Gpu, table: ConfigTable) -> Ints:
     return smem_bytes(problem, table, instruction(problem, gpu, table))
 
 
-def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Bools, str]]:
-    """Each rule as the configs that break it, and what to tell their owner."""
+def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[Rule]:
     rows, columns = mma_tile(table)
     uses_tma = ~table.is_kernel("tiled")
     yield table.values[0] < 0, f"kernel must be one of {', '.join(KERNELS)}"
@@ -249,7 +249,7 @@ def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[tuple[Boo
         yield np.bitwise_count(columns) > 1, "sizes this near 2^31 need power-of-two tiles"
 
 
-def register_rules(gpu: Gpu, table: ConfigTable, most_sums: int) -> Iterator[tuple[Bools, str]]:
+def register_rules(gpu: Gpu, table: ConfigTable, most_sums: int) -> Iterator[Rule]:
     """For any Triton kernel, whose threads may hold so many sums each, spills included."""
     area, threads = table.tile_m * table.tile_n, count_threads(gpu, table)
     yield ~_is_power_of_two(table.warps, 1, 16), "warps must be 1, 2, 4, 8 or 16"

@@ -8,6 +8,7 @@ import numpy as np
 
 from gemmwise.backends.base import (
     MIN_ASYNC_COPY_BYTES,
+    Footprint,
     count_threads,
     register_limit,
     resident_ctas,
@@ -166,3 +167,9 @@ def ctas_per_sm(
         columns = np.maximum(tensor_memory_columns(table, instructions), 1)
         resident = np.minimum(resident, most // columns)
     return resident
+
+
+def ctas_that_fit(gpu: Gpu, table: ConfigTable, used: Footprint) -> Ints:
+    fit = ctas_per_sm(gpu, table, used.smem_bytes, used.registers, used.instruction)
+    # A persistent kernel's grid is never larger than its backend makes it.
+    return np.where(used.persistent, np.minimum(fit, used.ctas_per_sm), fit).clip(min=1)

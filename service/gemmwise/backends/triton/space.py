@@ -76,10 +76,6 @@ class _Sizes(NamedTuple):
     usual_swizzle: float
 
 
-def propose(problem: Problem, gpu: Gpu) -> ConfigTable:
-    return candidates(problem, gpu).table
-
-
 def candidates(problem: Problem, gpu: Gpu) -> Candidates:
     variants, stock = _stock(kind_of(problem, gpu))
     sizes, count = _sizes(problem, gpu), variants.shape[1]

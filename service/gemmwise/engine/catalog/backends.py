@@ -12,10 +12,10 @@ from gemmwise.engine.catalog.registry import DEFINITION_VERSION, Registry, check
 from gemmwise.requests.catalog import MAX_DESCRIPTION
 from gemmwise.store import Store
 from gemmwise.store.definitions import Documents
-from gemmwise.types.backends import BUILT_IN_BACKENDS
+from gemmwise.types.backends import BUILT_IN_BACKENDS, default_properties
 from gemmwise.types.checks import nearest, one_of, printable, short_name, shown
 from gemmwise.types.errors import ConflictError, InputError
-from gemmwise.types.options import NO_OPTIONS, Options, default_properties
+from gemmwise.types.options import NO_OPTIONS, Options
 from gemmwise.types.reports import BackendInfo
 
 

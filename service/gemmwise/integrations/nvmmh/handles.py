@@ -16,10 +16,11 @@ from gemmwise.integrations.nvmmh.structs import (
 )
 from gemmwise.integrations.nvmmh.targets import SPLIT_K_KIND
 from gemmwise.integrations.nvmmh.translating import fields_of, problem_struct
+from gemmwise.types.backends import default_properties
 from gemmwise.types.checks import shown
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
-from gemmwise.types.options import as_options, default_properties
+from gemmwise.types.options import as_options
 from gemmwise.types.options.properties import ENUMS, Value
 from gemmwise.types.problem import Problem
 

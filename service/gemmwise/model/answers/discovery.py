@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from gemmwise.backends.base import Backend, require_kernel
+from gemmwise.backends.base import Backend
 from gemmwise.backends.table import Floats, Ints
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration.calibration import Calibration
@@ -61,8 +61,7 @@ def discovery_set(
     """
     count = whole_number("count", count, high=MAX_COUNT)
     example = Problem(64, 64, 64, precision=precision, layout=layout)
-    backend.check_problem(example, gpu)
-    require_kernel(backend.missing_kernel(example))
+    backend.check_runnable(example, gpu)
     per_shape = max(min(_CONFIGS_PER_SHAPE, count // _MIN_SHAPES), math.ceil(count / MAX_PROBLEMS))
     if among:
         per_shape = max(per_shape, math.ceil(count / len(among)))

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 
 from gemmwise.backends.base import Backend, candidates_of
-from gemmwise.backends.constrained.backend import Constrained
 from gemmwise.backends.table import ConfigTable
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.answers.explanation import Explanation
@@ -46,8 +45,7 @@ def estimate(
     predictor = Predictor(problem, gpu, calibration, scale)
     prediction = predictor.predict(backend, candidates)
     runtime, bounds = float(prediction.runtime_s[0]), prediction.range_s(0)
-    plain = backend.plain if isinstance(backend, Constrained) else backend
-    if measurement := weigh(predictor, plain, timings).configs.get(config):
+    if measurement := weigh(predictor, backend.plain, timings).configs.get(config):
         runtime, bounds = measurement.runtime_s, measurement.range_s
     terms, (tiling, footprint) = predictor.terms, candidates.entry(0)
     work = count_work(terms, tiling, footprint, candidates.geometry(0))

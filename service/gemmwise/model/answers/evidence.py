@@ -7,19 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from gemmwise.backends.base import Backend, Candidates
-from gemmwise.backends.constrained.backend import Constrained
+from gemmwise.backends.base import Backend
 from gemmwise.backends.table import ConfigTable, Floats
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.answers.measurements import Measurements, summarise, weigh
 from gemmwise.model.calibration.calibration import UNFITTED_SPREAD, Calibration
-from gemmwise.model.calibration.observed_configs import proposals
 from gemmwise.model.prediction import Predictor, predict
+from gemmwise.types.options import NO_OPTIONS
 from gemmwise.types.options.flags import (
     DISABLE_OPT_PIPELINE,
     MAFI_SEEDS,
     PERF_MODEL,
-    REDUCE_OUTPUT_SPACE,
     TUNE_THE_MODEL,
 )
 from gemmwise.types.problem import Problem
@@ -35,16 +33,14 @@ def evidence(
     timings: Sequence[Timing],
 ) -> tuple[Predictor, Measurements]:
     """Check the problem, and gather what prices it."""
-    if not isinstance(backend, Constrained):
-        backend.check_problem(problem, gpu)
-        predictor = Predictor(problem, gpu, calibration, scale)
-        return predictor, weigh(predictor, backend, timings)
-
-    options = backend.options
+    options = backend.search_options
     problem = options.settle(problem)
     backend.check_problem(problem, gpu)
-    timings = applicable(problem, gpu, backend, timings)
-    measured = weigh(Predictor(problem, gpu, calibration, scale), backend.plain, timings)
+    predictor = Predictor(problem, gpu, calibration, scale)
+    measured = weigh(predictor, backend.plain, applicable(problem, gpu, backend, timings))
+    if not options.flags:
+        return predictor, measured
+
     if options.has(DISABLE_OPT_PIPELINE) and not options.has(PERF_MODEL):
         calibration = variant(
             calibration,
@@ -68,32 +64,14 @@ def applicable(
     problem: Problem, gpu: Gpu, backend: Backend, timings: Sequence[Timing]
 ) -> Sequence[Timing]:
     """Without the timings of configs that are illegal, or that the options make run differently."""
-    if not (isinstance(backend, Constrained) and timings):
+    if not timings or backend.search_options is NO_OPTIONS:
         return timings
     backend.check_problem(problem, gpu)
     ran = list(summarise(timings).configs)
-    illegal = backend.plain.rejections(problem, gpu, ran)
-    legal = [config for index, config in enumerate(ran) if index not in illegal]
+    legal = backend.plain.legal(problem, gpu, ran)
     alike = backend.runs_as_timed(problem, gpu, ConfigTable.of(backend.kernels, legal))
     stale = set(ran).difference(c for c, is_alike in zip(legal, alike, strict=True) if is_alike)
     return [timing for timing in timings if timing.config not in stale]
-
-
-def allowed(
-    predictor: Predictor, backend: Constrained, measured: Measurements, candidates: Candidates
-) -> Measurements:
-    """Without the timed configs that the options rule out. Raises if they leave nothing at all."""
-    problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
-    timed = list(measured.configs)
-    out = {timed[index] for index in backend.rejections(problem, gpu, timed)}
-    if timed and any(map(backend.options.has, (DISABLE_OPT_PIPELINE, REDUCE_OUTPUT_SPACE))):
-        out |= set(timed).difference(candidates.table)
-    configs = {config: runs for config, runs in measured.configs.items() if config not in out}
-    if not (candidates.size or configs):
-        known = proposals(problem, gpu, backend.plain, calibration).table
-        if len(known):
-            raise backend.why_none(problem, gpu, known if calibration.repertoire else None)
-    return measured._replace(configs=configs)
 
 
 def variant(calibration: Calibration, **fields: Any) -> Calibration:

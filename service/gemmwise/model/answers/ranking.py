@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gemmwise.backends.base import Backend, Candidates, candidates_of
-from gemmwise.backends.constrained.backend import Constrained, options_of
 from gemmwise.backends.table import ConfigTable
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.model.answers.evidence import allowed, evidence
-from gemmwise.model.answers.matmul_params import with_matmul_params
+from gemmwise.model.answers.evidence import evidence
 from gemmwise.model.answers.measurements import Measurement, Measurements
 from gemmwise.model.calibration.calibration import Calibration
 from gemmwise.model.calibration.observed_configs import proposals
@@ -60,7 +58,7 @@ def rank(
         rejected = _rejections(problem, gpu, backend, candidates, measured)
         accepted = {i: config for i, config in enumerate(candidates) if i not in rejected}
         entries = _in_order(predictor, backend, measured, accepted)
-    if entries and options_of(backend).has(REFINE_CANDIDATES):
+    if entries and backend.search_options.has(REFINE_CANDIDATES):
         slowest_s = entries[0].runtime_range_s[1]
         reason = f"is slower than the whole range of the best, so {REFINE_CANDIDATES} drops it"
         rejected |= {
@@ -81,7 +79,7 @@ def rank(
         method=method,
         cache=cache,
         revision=calibration.revision,
-        configs=with_matmul_params(entries, problem, gpu, backend),
+        configs=backend.built_in.with_extras(entries, problem, gpu, backend),
         vendor=vendor,
         rejected=tuple(itertools.starmap(Rejection, sorted(rejected.items()))),
         prefer_vendor=prefer_vendor,
@@ -145,14 +143,12 @@ def _contenders(
     """The configs to price, and the timed ones that may join them."""
     problem, gpu, calibration = predictor.problem, predictor.gpu, predictor.calibration
     candidates = proposals(problem, gpu, backend, calibration)
-    if isinstance(backend, Constrained):
-        measured = allowed(predictor, backend, measured, candidates)
+    if out := backend.ruled_out(problem, gpu, measured.configs, candidates):
+        kept = {config: runs for config, runs in measured.configs.items() if config not in out}
+        measured = measured._replace(configs=kept)
     if not (candidates.size or measured.configs):
-        raise InputError(
-            "problem",
-            f"none of the configs that {backend.name} has been timed with can run it; "
-            "rank your own candidates, or commit timings of such a problem",
-        )
+        observed = proposals(problem, gpu, backend.plain, calibration).table
+        raise backend.why_none(problem, gpu, observed if calibration.repertoire else None)
     screen = predictor.fit.contenders.get(predictor.variety)
     if screen and count and count + len(measured.failures) <= screen:
         candidates = predictor.contenders(candidates, screen)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from gemmwise.backends.base import Backend
-from gemmwise.backends.constrained.backend import options_of
 from gemmwise.backends.table import ConfigTable, Floats, Ints
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.answers.cover import (
@@ -172,7 +171,7 @@ class _Pricer:
     ) -> Floats:
         """Infinite where a config cannot run. `configs` must be the same in every call."""
         runtimes = np.full(len(configs), np.inf)
-        if timings or options_of(self.backend).flags:
+        if timings or self.backend.search_options.flags:
             for entry in self._rank(problem, timings=timings, candidates=configs).configs:
                 runtimes[entry.index] = entry.runtime_s
             return runtimes

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from gemmwise.backends.base import Backend
-from gemmwise.backends.custom import CustomBackend
 from gemmwise.backends.table import Floats
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration import archive
@@ -80,7 +79,7 @@ class Calibration:
 
     @classmethod
     def unfitted(cls, gpu: Gpu, backend: Backend) -> "Calibration":
-        base = backend.base.name if isinstance(backend, CustomBackend) else None
+        base = backend.built_in.name if backend.is_custom else None
         return cls(gpu.name, backend.name, backend.kernel_version, base)
 
     @classmethod

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gemmwise.backends.base import Backend
-from gemmwise.backends.cuda.backend import CudaBackend
-from gemmwise.backends.custom import base_of
 from gemmwise.hardware.gpus import Gpu, find_gpu
 from gemmwise.model.calibration.calibration import UNFITTED_SPREAD, Calibration
 from gemmwise.model.calibration.scorecard import Scorecard
@@ -47,7 +45,7 @@ def shipped_calibration(gpu: Gpu, backend: Backend) -> Calibration:
 def nearest(calibrations: Sequence[Calibration], gpu: Gpu, backend: Backend) -> Calibration:
     """A custom backend starts from its base's calibration, and any other from our kernels'."""
     bare = Calibration.unfitted(gpu, backend)
-    base = base_of(backend)
+    base = backend.built_in
     family = base.name
 
     def remoteness(calibration: Calibration) -> tuple[bool, bool, bool, int, float]:
@@ -64,7 +62,7 @@ def nearest(calibrations: Sequence[Calibration], gpu: Gpu, backend: Backend) -> 
         return bare
     source = min(calibrations, key=remoteness)
     carried = carried_over(source, gpu, bare)
-    if source.backend == family or not isinstance(base, CudaBackend):
+    if source.backend == family or not base.has_geometry:
         return carried
     # The network and some constants learned the habits of Triton's compiler.
     constants = {n: v for n, v in carried.constants.items() if n not in _COMPILER_CONSTANTS}

@@ -66,9 +66,7 @@ def observe(gpu: Gpu, backend: Backend, batches: Iterable[TimingBatch]) -> list[
         except InputError:
             continue
         medians = {config: statistics.median(t) for config, t in runs[problem, scale].items()}
-        configs = [config for config in medians if config]
-        illegal = backend.rejections(problem, gpu, configs)
-        configs = [config for index, config in enumerate(configs) if index not in illegal]
+        configs = backend.legal(problem, gpu, [config for config in medians if config])
         table = ConfigTable.of(backend.kernels, configs)
         order = np.lexsort(table.values[::-1])
         runtimes = np.array([medians[config] for config in configs])[order]

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gemmwise.backends.base import Backend
-from gemmwise.backends.custom import CustomBackend
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration.calibration import Adaptation, Calibration
 from gemmwise.model.calibration.observed_configs import observed_configs
@@ -132,7 +131,7 @@ def _adapted(
     if timed:
         unseen = [(trial.fit, trial.observation) for trial in configs.trials]
         fit = stages.spreads(fit, unseen, classes_of(timed), _RANGE_MARGIN)
-        if isinstance(backend, CustomBackend):
+        if backend.is_custom:
             fit = replace(fit, repertoire=observed_configs(each.candidates.table for each in timed))
         fit = stages.screen(fit, timed)
     # On a GPU that differs, cuBLAS does too, even where its wider range would hide that.

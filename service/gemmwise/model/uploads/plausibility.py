@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from gemmwise.backends.base import Backend, require_kernel
+from gemmwise.backends.base import Backend
 from gemmwise.backends.table import ConfigTable
 from gemmwise.hardware.detection import INTERPRETER
 from gemmwise.hardware.gpus import Gpu
@@ -46,8 +46,7 @@ def _faults(
     for timings in groups:
         problem = next(iter(timings.values())).problem
         try:
-            backend.check_problem(problem, gpu)
-            require_kernel(backend.missing_kernel(problem))
+            backend.check_runnable(problem, gpu)
         except InputError as error:
             yield min(timings), error if error.field == "problem" else error.within("problem")
         else:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmwise.backends.base import Backend
-from gemmwise.backends.custom import CustomBackend
 from gemmwise.backends.table import Floats
 from gemmwise.hardware.detection import INTERPRETER
 from gemmwise.hardware.gpus import Gpu, list_gpus
@@ -80,7 +79,7 @@ def compare(
     """One for each upload. A problem is priced once, however many of them time it."""
     uploads = list(map(sample, uploads))
     # Until it has been timed, a user's own kernel or the interpreter may take any time at all.
-    is_known = not isinstance(backend, CustomBackend) and gpu.name != INTERPRETER
+    is_known = not backend.is_custom and gpu.name != INTERPRETER
     timed: defaultdict[tuple[Problem, str], dict[Config | None, None]] = defaultdict(dict)
     for upload in uploads:
         scale = scale_of(upload)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gemmwise.types.backends import default_properties
 from gemmwise.types.checks import shown
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
@@ -13,17 +12,6 @@ from gemmwise.types.options.constraints import Constraint, json_form, read_const
 from gemmwise.types.options.flags import MAFI_SEEDS, REDUCE_OUTPUT_SPACE, read_flags
 from gemmwise.types.options.properties import Value, read_properties
 from gemmwise.types.problem import Problem
-
-__all__ = [
-    "NO_OPTIONS",
-    "Callbacks",
-    "ConstraintsLike",
-    "FlagsLike",
-    "Options",
-    "PropertiesLike",
-    "as_options",
-    "default_properties",
-]
 
 PropertiesLike = Mapping[Any, Any] | None
 FlagsLike = Iterable[str | int] | int | None

@@ -1,7 +1,9 @@
 """Measuring in Triton's interpreter, so that a whole fleet can be tried without a GPU."""
 
+import contextlib
 import time
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import torch
 import triton
@@ -14,17 +16,18 @@ from gemmwise.types.timing import Conditions, Timing
 from gemmwise_kernels.measuring.check import Checker
 from gemmwise_kernels.measuring.measurer import BaseMeasurer, Loaded, Prepared, load_plan
 from gemmwise_kernels.measuring.vendor import Call
-from gemmwise_kernels.triton.plan import BACKEND, make_plans
+from gemmwise_kernels.triton.plan import make_plans
 
 
 class InterpreterMeasurer(BaseMeasurer):
     """The real kernels and checks, with nothing to compile, and one run by the wall clock."""
 
-    backend = BACKEND
     most_runs = 2
 
-    def __init__(self) -> None:
-        super().__init__(torch.device("cpu"), interpreter_gpu())
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, backend: str, processes: int | None = None) -> Iterator[Self]:
+        yield cls(torch.device("cpu"), interpreter_gpu(), backend, None)
 
     @property
     def conditions(self) -> Conditions:
