@@ -53,13 +53,13 @@ def test_all_that_is_proposed_is_legal_and_described_alike(target, m, n, k, b, t
     assert backend.rejections(problem, gpu, list(sample.table)) == {}
 
 
-def common_rules_hold(c, unit_warps, smem_kib, spare=0, teams=1):
+def common_rules_hold(c, unit_warps, smem_kib, spare=0, tiles_in_flight=1):
     """For bf16, restated one config at a time."""
     tile, warp = (c.tile_m, c.tile_n, c.tile_k), (c.warp_m, c.warp_n, c.warp_k)
     instr = c.instr_m, c.instr_n, c.instr_k
     return (
         all(t % w == 0 and w % i == 0 for t, w, i in zip(tile, warp, instr, strict=True))
-        and c.warps == math.prod(tile) // math.prod(warp) * unit_warps * teams
+        and c.warps == math.prod(tile) // math.prod(warp) * unit_warps * tiles_in_flight
         and c.warp_m * c.warp_n < 256 * 32 * unit_warps
         and c.stages >= 2
         and c.stages * (c.tile_m + c.tile_n) * c.tile_k * 2 + spare <= smem_kib * 1024

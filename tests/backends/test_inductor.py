@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from gemmwise import Config, InputError, Problem, find_gpu, list_gpus, rank
 from gemmwise.backends import find_backend
-from gemmwise.backends.inductor.defaults import default_configs, listed_configs
 from gemmwise.backends.inductor.legality import is_legal
 from gemmwise.backends.inductor.operation import decompose_k, k_splits
 from gemmwise.backends.inductor.space import exhaustive
 from gemmwise.backends.table import ConfigTable
+from tests.benchmarks.model.inductor_defaults import default_configs, listed_configs
 
 BACKEND = find_backend("inductor")
 H100 = find_gpu("h100")

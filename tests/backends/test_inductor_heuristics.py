@@ -10,10 +10,10 @@ from importlib.metadata import version
 import pytest
 
 from gemmwise import Config, Problem, find_gpu
-from gemmwise.backends.inductor.defaults import listed_configs
 from gemmwise.backends.inductor.operation import decompose_k, is_deep, k_splits
 from gemmwise.backends.inductor.releases import release_of
 from gemmwise.backends.inductor.space import exhaustive
+from tests.benchmarks.model.inductor_defaults import listed_configs
 
 RELEASE = release_of(version("torch"))
 ASK_INDUCTOR = """

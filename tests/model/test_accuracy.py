@@ -13,7 +13,7 @@ from gemmwise.model import rank, refit
 from gemmwise.model.calibration import shipped
 from gemmwise.model.calibration.scorecard import MAIN_CLASS, MAX_POINTS, Scorecard, judge
 from gemmwise.model.calibration.shipped import shipped_scorecards
-from gemmwise.model.fitting.observations import shape_lot
+from gemmwise.model.fitting.observations import shape_hash
 from tests.benchmarks.model.holdout import is_held_out
 
 
@@ -61,7 +61,7 @@ def test_a_scorecard_is_bounded_and_versioned():
 
 def test_a_refit_is_scored_only_on_shapes_that_no_fit_saw(h100, triton, bare):
     def is_held_out(problem):
-        return shape_lot(problem, "refit") < 0.2
+        return shape_hash(problem, "refit") < 0.2
 
     problems = [Problem(m, 1232, 1776) for m in range(301, 321)]
     lone, *fresh = filter(is_held_out, problems)

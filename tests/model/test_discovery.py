@@ -67,7 +67,7 @@ def test_a_set_turns_to_the_sizes_that_are_not_stored(h100, triton, bare):
 
 def test_the_search_gives_up_when_no_shape_has_a_config(h100, triton, bare, monkeypatch):
     too_deep = Config("tiled", 256, 256, 128, 8, 8, knobs={"unroll": 2})
-    calibration = dataclasses.replace(bare, repertoire=(too_deep.key,))
+    calibration = dataclasses.replace(bare, observed_keys=(too_deep.key,))
     tried, proposals = [], discovery.proposals
     monkeypatch.setattr(discovery, "proposals", lambda *a: tried.append(a[0]) or proposals(*a))
     with pytest.raises(InputError, match=r"backend: .*no config .* any of 200 shapes"):

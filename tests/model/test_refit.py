@@ -6,7 +6,7 @@ import pytest
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import rank, refit, shipped_calibration
 from gemmwise.model.fitting import refitting
-from gemmwise.model.fitting.observations import shape_lot
+from gemmwise.model.fitting.observations import shape_hash
 from gemmwise.types.problem import Problem
 from gemmwise.types.timing import Timing
 
@@ -121,7 +121,7 @@ def test_a_fit_that_is_worse_on_held_out_shapes_is_not_promoted(h100, triton, sh
     # Too little to be suspect, and never on the shapes that judge the two.
     skewed = [
         dataclasses.replace(
-            t, runtime_s=t.runtime_s * (1 + 0.05 * (shape_lot(t.problem, "refit") >= 0.2))
+            t, runtime_s=t.runtime_s * (1 + 0.05 * (shape_hash(t.problem, "refit") >= 0.2))
         )
         for t in batch.timings
     ]
@@ -148,7 +148,7 @@ def test_vendor_timings_alone_teach_only_the_vendor_time(h100, triton, shipped, 
 @pytest.mark.parametrize("count", [24, 120])
 def test_one_wild_held_out_shape_does_not_widen_every_range(h100, triton, shipped, invent, count):
     batch = invent(h100, shipped, count, slower)
-    victim = min((t.problem for t in batch.timings), key=lambda p: shape_lot(p, "refit"))
+    victim = min((t.problem for t in batch.timings), key=lambda p: shape_hash(p, "refit"))
     timings = [
         dataclasses.replace(t, runtime_s=200 * t.runtime_s) if t.problem == victim else t
         for t in batch.timings

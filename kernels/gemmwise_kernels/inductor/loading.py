@@ -13,7 +13,7 @@ import triton
 from gemmwise.types.problem import Problem
 from gemmwise_kernels.inductor.pool import Subgraph, TemplateKernel
 from gemmwise_kernels.measuring.measurer import Loaded
-from gemmwise_kernels.measuring.vendor import Call, _with_tf32
+from gemmwise_kernels.measuring.vendor import Call, with_tf32
 from gemmwise_kernels.triton.tensors import Operands
 
 
@@ -41,7 +41,7 @@ def load_subgraph(subgraph: Subgraph, problem: Problem, operands: Operands) -> L
     # The module empties the list that it is given.
     call: Callable[[], Any] = lambda: module.call([a, b])  # noqa: E731
     if a.dtype == torch.float32:
-        call = _with_tf32(call, problem.types.multiplied.name == "tf32")
+        call = with_tf32(call, problem.types.multiplied.name == "tf32")
     return Loaded(lambda: d.copy_(call()[0]), call)
 
 

@@ -41,7 +41,7 @@ def _choose(problem: Problem, operands: Operands) -> Call | None:
         multiply = torch.bmm if a.dim() == 3 else torch.mm
         return None if has_epilogue else lambda: multiply(a, b, out_dtype=d.dtype, out=d)
     call = _dense(problem, operands)
-    return call and _with_tf32(call, inputs == "tf32") if a.dtype == torch.float32 else call
+    return call and with_tf32(call, inputs == "tf32") if a.dtype == torch.float32 else call
 
 
 def _dense(problem: Problem, operands: Operands) -> Call | None:
@@ -87,7 +87,7 @@ def _grouped(problem: Problem, operands: Operands) -> Call | None:
     return lambda: torch._grouped_mm(operands.a, operands.b, offs=operands.offsets)
 
 
-def _with_tf32(call: Call, allowed: bool) -> Call:
+def with_tf32(call: Call, allowed: bool) -> Call:
     return _fp32_precision("tf32" if allowed else "ieee")(call)
 
 

@@ -21,7 +21,7 @@ from gemmwise_kernels.processes.child import parent_pipe
 from gemmwise_kernels.processes.compile_pool import CannotCompileError
 from gemmwise_kernels.processes.reasons import is_out_of_memory, reason_for
 from gemmwise_kernels.triton.loading import INTERPRETED
-from gemmwise_kernels.worker.disturbance import Lookout
+from gemmwise_kernels.worker.disturbance import GpuMonitor
 from gemmwise_kernels.worker.protocol import (
     CheckHealth,
     Device,
@@ -42,13 +42,13 @@ _WARM_UP_S = 120.0
 _IDLE_S = 2.0
 
 
-class Bench:
+class Runner:
     """Answers requests, and says what it is about to do so that a hang can be told."""
 
     def __init__(self, measurer: BaseMeasurer, announce: Callable[[Step], object]) -> None:
         self._measurer = measurer
         self._announce = announce
-        self._lookout = None if INTERPRETED else Lookout()
+        self._monitor = None if INTERPRETED else GpuMonitor()
         self._warm_up_s = _WARM_UP_S
 
     def answer(self, request: object) -> object:
@@ -59,7 +59,7 @@ class Bench:
         if isinstance(request, CheckHealth):
             task = Task(KNOWN_GOOD_PROBLEM, (self._measurer.known_good_config(),))
             return self._measure(Measure(task, with_vendor=False))[0].failure
-        return self._lookout.disturbance() if self._lookout else None
+        return self._monitor.disturbance() if self._monitor else None
 
     def _measure(self, request: Measure) -> list[Timing]:
         measurer, (problem, configs) = self._measurer, request.task
@@ -102,7 +102,7 @@ def serve(pipe: Connection) -> None:
             measurer = resources.enter_context(
                 open_measurer(request.backend, request.compilers, may_interpret=True)
             )
-            bench = Bench(measurer, pipe.send)
+            runner = Runner(measurer, pipe.send)
             answer: object = Device(measurer.gpu, measurer.conditions)
         except Exception as error:
             pipe.send(_trouble(error))
@@ -115,7 +115,7 @@ def serve(pipe: Connection) -> None:
                 torch.cuda.empty_cache()
             request = pipe.recv()
             try:
-                answer = bench.answer(request)
+                answer = runner.answer(request)
             except Exception as error:  # Any type can stand for a ruined context.
                 answer = _trouble(error)
 

@@ -18,7 +18,7 @@ _LEAST_GAP_NS = 100_000
 _BUSY_SHARE = 0.1
 
 
-class Lookout:
+class GpuMonitor:
     """Measures the time that the GPU gives to others, since a container's process ids mean
     nothing to NVML, and its list of processes includes idle ones."""
 

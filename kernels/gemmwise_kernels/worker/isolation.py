@@ -3,7 +3,7 @@
 Launches are asynchronous and a stray write can spoil another config's check, so trouble in a
 whole task is only a suspicion. A config is blamed if it fails again when run alone, and the GPU
 then still runs a known-good kernel. A race may not show twice, so a wrong result that no other
-config explains is blamed too: barring a sound config costs little, and serving a racy one much.
+config explains is blamed too: denying a sound config costs little, and serving a racy one much.
 """
 
 import logging
@@ -49,7 +49,7 @@ class Child(Protocol):
 
 
 @dataclass
-class _Inquiry:
+class _Diagnosis:
     """What is known so far about a task that gave trouble."""
 
     problem: Problem
@@ -110,63 +110,63 @@ class IsolatedExecutor:
     def measure(self, task: Task, upcoming: Sequence[Task]) -> Outcome:
         if not self._child or self._child.resident_bytes() > self._fresh_bytes + _MOST_GROWTH_BYTES:
             self.start()
-        inquiry = _Inquiry(task.problem, [None, *task.configs])
+        diagnosis = _Diagnosis(task.problem, [None, *task.configs])
         for slack in _SLACKS:
             may_retry = slack != _SLACKS[-1]
-            if not (configs := tuple(filter(None, inquiry.cleared))):
+            if not (configs := tuple(filter(None, diagnosis.cleared))):
                 break
             unseen = tuple(each for each in upcoming if each not in self._compiling)
             self._compiling = set(upcoming)
-            request = Measure(Task(task.problem, configs), None in inquiry.cleared, unseen, slack)
+            request = Measure(Task(task.problem, configs), None in diagnosis.cleared, unseen, slack)
             try:
                 timings: list[Timing] = self._ask(request)
             except ChildError as error:
                 if error.kind == "refused":
-                    inquiry.skip(configs, error.reason)
+                    diagnosis.skip(configs, error.reason)
                     break
                 log.warning("%s: %s; looking for the cause", task.problem, error.reason)
                 self._recover()
                 if may_retry:
-                    self._examine(inquiry, list(inquiry.cleared))
+                    self._examine(diagnosis, list(diagnosis.cleared))
                 else:
-                    inquiry.skip(configs, f"no one config explains this: {error.reason}")
+                    diagnosis.skip(configs, f"no one config explains this: {error.reason}")
                 continue
             wrong = {t.config: t for t in timings if (t.failure or "").startswith(WRONG_RESULT)}
-            self._examine(inquiry, list(wrong))
-            unproven = wrong.keys() & inquiry.cleared
+            self._examine(diagnosis, list(wrong))
+            unproven = wrong.keys() & diagnosis.cleared
             if unproven and len(unproven) == len(wrong):
                 self._check_health()
                 for config, timing in wrong.items():
-                    inquiry.blame(config, f"{timing.failure}, though not when run alone")
+                    diagnosis.blame(config, f"{timing.failure}, though not when run alone")
             elif unproven and may_retry:
                 continue
             elif unproven:
-                inquiry.skip(unproven, "some outputs were wrong, but not when run alone")
-            return inquiry.outcome(t for t in timings if t.config not in wrong)
-        return inquiry.outcome()
+                diagnosis.skip(unproven, "some outputs were wrong, but not when run alone")
+            return diagnosis.outcome(t for t in timings if t.config not in wrong)
+        return diagnosis.outcome()
 
-    def _examine(self, inquiry: _Inquiry, suspects: list[Config | None]) -> None:
+    def _examine(self, diagnosis: _Diagnosis, suspects: list[Config | None]) -> None:
         for index, suspect in enumerate(suspects):
-            if inquiry.crashes >= MOST_CRASHES:
-                inquiry.skip(suspects[index:], f"gave up after {MOST_CRASHES} crashes")
+            if diagnosis.crashes >= MOST_CRASHES:
+                diagnosis.skip(suspects[index:], f"gave up after {MOST_CRASHES} crashes")
                 return
             try:
-                failure = self._ask(Examine(inquiry.problem, suspect))
+                failure = self._ask(Examine(diagnosis.problem, suspect))
             except ChildError as error:
                 if error.kind != "memory":
-                    inquiry.crashes += 1
+                    diagnosis.crashes += 1
                     self._recover()
                 if not error.by_suspect:
-                    inquiry.skip(suspects[index:], error.reason)
+                    diagnosis.skip(suspects[index:], error.reason)
                     return
                 if error.kind == "crash":
-                    inquiry.blame(suspect, error.reason)
+                    diagnosis.blame(suspect, error.reason)
                 else:
-                    inquiry.skip([suspect], error.reason)
+                    diagnosis.skip([suspect], error.reason)
                 continue
             if failure:
                 self._check_health()
-                inquiry.blame(suspect, failure)
+                diagnosis.blame(suspect, failure)
 
     def _ask(self, request: Request) -> Any:
         assert self._child is not None

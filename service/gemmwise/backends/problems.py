@@ -56,7 +56,7 @@ def converts_operands(problem: Problem) -> bool:
 
 
 @dataclass(frozen=True)
-class Kind:
+class ProblemKind:
     """A key for caches. Any problem of the kind can stand in for the others."""
 
     gpu: Gpu
@@ -64,7 +64,7 @@ class Kind:
     example: Problem = field(compare=False)
 
 
-def kind_of(problem: Problem, gpu: Gpu) -> Kind:
+def kind_of(problem: Problem, gpu: Gpu) -> ProblemKind:
     a, b, d = problem.a, problem.b, problem.d
     traits = (
         *(problem.precision, problem.layout, problem.fast_accum, problem.group_axis),
@@ -73,7 +73,7 @@ def kind_of(problem: Problem, gpu: Gpu) -> Kind:
         *(min(a.pitch_alignment, 16), min(b.pitch_alignment, 16)),
         *(a.line_alignment, b.line_alignment, d.line_alignment),
     )
-    return Kind(gpu, traits, problem)
+    return ProblemKind(gpu, traits, problem)
 
 
 def is_near_size_limit(problem: Problem) -> bool:

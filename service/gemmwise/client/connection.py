@@ -91,7 +91,9 @@ class Connection:
             if isinstance(value, str | list) and not value and is_query(name):
                 setattr(request, name, None)
         fields = request.checked().to_wire()
-        path = re.sub(r"{(\w+)}", lambda name: _segment(name[1], fields.pop(name[1], None)), route.path)
+        path = re.sub(
+            r"{(\w+)}", lambda name: _segment(name[1], fields.pop(name[1], None)), route.path
+        )
         body = {name: value for name, value in fields.items() if name not in route.omits}
         query = [*filter(is_query, body)]
         options: dict[str, Any] = {"params": {name: body.pop(name) for name in query}}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gemmwise import model
 from gemmwise.model import Calibration
-from gemmwise.model.fitting.observations import shape_lot
+from gemmwise.model.fitting.observations import shape_hash
 from gemmwise.model.fitting.scratch_fit import FULL_RECIPE
 from gemmwise.model.fitting.training import Recipe
 from gemmwise.types.problem import Problem
@@ -18,7 +18,7 @@ HELD_OUT_SHARE = 0.3
 
 def is_held_out(problem: Problem) -> bool:
     """By a hash of m, n and k alone, so no precision, layout or GPU of such a shape is fitted."""
-    return shape_lot(problem, "benchmark") < HELD_OUT_SHARE
+    return shape_hash(problem, "benchmark") < HELD_OUT_SHARE
 
 
 def is_fitted(problem: Problem) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gemmwise.model import Calibration, discovery_set, refit
 from gemmwise.model.calibration.scorecard import MAIN_CLASS, problem_class
-from gemmwise.model.fitting.observations import shape_lot
+from gemmwise.model.fitting.observations import shape_hash
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
 from gemmwise.types.timing import Timing, TimingBatch
@@ -95,7 +95,7 @@ def _draws(problems: list[Problem], shapes: int, draws: int) -> Iterator[Callabl
 
 
 def _in_first_half(problem: Problem) -> bool:
-    return shape_lot(problem, "half") < 0.5
+    return shape_hash(problem, "half") < 0.5
 
 
 def _after(committed: Sweep, base: Calibration) -> Calibration:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gemmwise.backends.base import Backend
-from gemmwise.backends.inductor.defaults import default_configs
 from gemmwise.backends.inductor.legality import check_problem
 from gemmwise.backends.inductor.releases import OLDEST_TORCH
 from gemmwise.hardware.gpus import Gpu
@@ -15,6 +14,7 @@ from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
 from tests.benchmarks.model import nvmmh
 from tests.benchmarks.model.holdout import is_held_out
+from tests.benchmarks.model.inductor_defaults import default_configs
 
 PEER_PICKS = 3
 _LEAST_TIMED_SHARE = 0.8

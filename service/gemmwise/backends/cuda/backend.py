@@ -23,7 +23,7 @@ from gemmwise.backends.cuda.rules import count_warps, hardware_rules, is_among
 from gemmwise.backends.cuda.schedule import count_slots, schedule, workspace_bytes
 from gemmwise.backends.problems import (
     EPILOGUE_SCALES,
-    Kind,
+    ProblemKind,
     access_bytes,
     check_scales,
     check_size,
@@ -113,18 +113,18 @@ class CudaBackend(Backend):
         check_scales(problem, self.name, self.scales)
         refuse(self.refusals(problem, gpu))
         check_size(problem, gpu)
-        if not len(_stock(self, kind_of(problem, gpu)).table):
+        if not len(_variants(self, kind_of(problem, gpu)).table):
             raise InputError(
                 "gpu", f"no {self.name} kernel fits {gpu.name}'s shared memory; choose another GPU"
             )
 
     def candidates(self, problem: Problem, gpu: Gpu) -> Candidates:
-        stock = _stock(self, kind_of(problem, gpu))
+        variants = _variants(self, kind_of(problem, gpu))
         table, sources = space.scheduled(
-            problem, gpu, stock, self.count_tiles(problem, stock.table)
+            problem, gpu, variants, self.count_tiles(problem, variants.table)
         )
         table.swizzle[self.has_fixed_order(table)] = 1
-        used = Footprint._make(field.take(sources) for field in stock.used)
+        used = Footprint._make(field.take(sources) for field in variants.used)
         tiles, slots = self.count_tiles(problem, table), count_slots(gpu, table, used.ctas_per_sm)
         used = used._replace(**schedule(problem, table, used.persistent, tiles, slots)._asdict())
         candidates = Candidates.of(table, used)
@@ -187,7 +187,7 @@ class CudaBackend(Backend):
         note(self._sized(problem, gpu, table, used))
         return dict(sorted(reasons.items()))
 
-    def stock(self, problem: Problem, gpu: Gpu) -> space.Stock:
+    def variants(self, problem: Problem, gpu: Gpu) -> space.Variants:
         """The variants that are worth compiling for such a problem, whatever its sizes."""
 
         def obeys_rules(table: ConfigTable) -> Bools:
@@ -207,7 +207,7 @@ class CudaBackend(Backend):
             kind: np.array([kind in self.splits.get(name, ()) for name in self.kernels])
             for kind in space.SPLITS
         }
-        return space.Stock(
+        return space.Variants(
             table,
             Footprint._make(field[kept] for field in used),
             only_for_short_k[kept],
@@ -259,5 +259,5 @@ class CudaBackend(Backend):
 
 
 @functools.lru_cache(maxsize=64)
-def _stock(backend: CudaBackend, kind: Kind) -> space.Stock:
-    return backend.stock(kind.example, kind.gpu)
+def _variants(backend: CudaBackend, kind: ProblemKind) -> space.Variants:
+    return backend.variants(kind.example, kind.gpu)

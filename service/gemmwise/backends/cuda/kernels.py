@@ -20,7 +20,7 @@ class Design(NamedTuple):
     loader_warps: Any = 0
     """Warps beside those that compute."""
     persistent: Any = False
-    teams: Any = 1
+    tiles_in_flight: Any = 1
     """Sets of warps that each work on a tile of their own."""
     ctas: Any = 1
     """That run one instruction together."""
@@ -35,7 +35,7 @@ SIMT = Design(Instruction.FMA)
 MULTISTAGE = Design(Instruction.MMA_SYNC)
 WARP_SPECIALIZED = Design(Instruction.WGMMA, tma=True, loader_warps=4)
 COOPERATIVE = WARP_SPECIALIZED._replace(persistent=True)
-PINGPONG = COOPERATIVE._replace(teams=2)
+PINGPONG = COOPERATIVE._replace(tiles_in_flight=2)
 ONE_SM = COOPERATIVE._replace(instruction=Instruction.TCGEN05)
 TWO_SM = ONE_SM._replace(ctas=2)
 

@@ -84,7 +84,7 @@ def _tile_rules(problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterat
 def count_warps(t: ConfigTable, d: Design) -> Ints:
     g = t.geometry
     units = t.tile_m // g.warp_m * (t.tile_n // g.warp_n) * (t.tile_k // g.warp_k)
-    warps: Ints = units * d.unit_warps * d.teams
+    warps: Ints = units * d.unit_warps * d.tiles_in_flight
     return warps
 
 

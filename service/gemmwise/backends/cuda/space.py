@@ -45,7 +45,7 @@ _MOST_WAVES_TO_BALANCE = 8
 _SHORT_K_STAGES = 3
 
 
-class Stock(NamedTuple):
+class Variants(NamedTuple):
     """The variants of a kind of problem, whatever its sizes."""
 
     table: ConfigTable
@@ -80,9 +80,11 @@ def useful_stages(
     return fits & (usual | ((table.stages == _SHORT_K_STAGES) & ~used.persistent)), ~usual
 
 
-def scheduled(problem: Problem, gpu: Gpu, stock: Stock, tiles: Floats) -> tuple[ConfigTable, Ints]:
+def scheduled(
+    problem: Problem, gpu: Gpu, variants: Variants, tiles: Floats
+) -> tuple[ConfigTable, Ints]:
     """The variants with their orders and splits, and the row of the variant that each is."""
-    table, used, only_for_short_k, may_go_along_n, may_split = stock
+    table, used, only_for_short_k, may_go_along_n, may_split = variants
     g = table.geometry
     tiles_m, tiles_n = np.ceil(problem.m / table.tile_m), np.ceil(problem.n / table.tile_n)
     # A cluster that overhangs the problem is of no use, unless it is a pair's.

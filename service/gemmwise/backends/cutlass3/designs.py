@@ -39,7 +39,7 @@ def derived_fields(kernel: str, tile: Triple, problem: Problem) -> dict[str, Any
         instr_m = WGMMA_ROWS if design.instruction == Instruction.WGMMA else m * design.ctas
         warp, instr = (m // warp_tiles, n, k), (instr_m, n, instruction_depth(problem))
     return {
-        "warps": warp_tiles * design.unit_warps * design.teams,
+        "warps": warp_tiles * design.unit_warps * design.tiles_in_flight,
         "warp_m": warp[0], "warp_n": warp[1], "warp_k": warp[2],
         "instr_m": instr[0], "instr_n": instr[1], "instr_k": instr[2],
     }  # fmt: skip

@@ -22,13 +22,3 @@ def batch_obstacle(batch: int, release: Release) -> str | None:
 def longest_part(release: Release) -> int | None:
     """Of k, in decompose-K. Summing a longer one in fp32 loses too much accuracy."""
     return 16384 if release >= (2, 16) else None
-
-
-def lists_wide_tile(release: Release) -> bool:
-    """Whether 128x256x64 is on the default list."""
-    return release >= (2, 13)
-
-
-def tiles_what_it_cannot_split(release: Release) -> bool:
-    """Before, a very long k got no Triton template, even if no divisor suited it."""
-    return release >= (2, 15)

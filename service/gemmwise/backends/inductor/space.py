@@ -18,7 +18,7 @@ from gemmwise.backends.inductor.operation import (
     operation,
 )
 from gemmwise.backends.inductor.resources import footprint, widest_load
-from gemmwise.backends.problems import Kind, access_bytes
+from gemmwise.backends.problems import ProblemKind, access_bytes
 from gemmwise.backends.table import COLUMNS, ConfigTable
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
@@ -53,7 +53,7 @@ def propose(problem: Problem, gpu: Gpu) -> ConfigTable:
         *(widest_load(problem, "a"), widest_load(problem, "b"), access_bytes(problem, "d")),
         _limits(problem),
     )
-    templates = _launchable(Kind(gpu, traits, problem))
+    templates = _launchable(ProblemKind(gpu, traits, problem))
     if not (splits := k_splits(problem)):
         return templates
     decomposed = np.repeat(_NOMINAL, len(splits), axis=1)
@@ -62,7 +62,7 @@ def propose(problem: Problem, gpu: Gpu) -> ConfigTable:
 
 
 @functools.lru_cache(maxsize=256)
-def _launchable(kind: Kind) -> ConfigTable:
+def _launchable(kind: ProblemKind) -> ConfigTable:
     table = exhaustive(kind.example, kind.gpu)
     return table.take(is_legal(kind.example, kind.gpu, table))
 

@@ -19,7 +19,7 @@ from gemmwise.backends.base import (
 from gemmwise.backends.problems import (
     EPILOGUE_SCALES,
     MAX_TILE,
-    Kind,
+    ProblemKind,
     ceil_div,
     check_scales,
     check_size,
@@ -110,11 +110,11 @@ def rejections(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[in
 
 def rejections_of_each(work: Work, gpu: Gpu) -> list[dict[int, str]]:
     """The rules run once for each kind of problem."""
-    of_kind: dict[Kind, dict[str, Config]] = {}
+    of_kind: dict[ProblemKind, dict[str, Config]] = {}
     alike = [of_kind.setdefault(kind_of(problem, gpu), {}) for problem, _ in work]
     for distinct, (_, configs) in zip(alike, work, strict=True):
         distinct.update({config.key: config for config in configs})
-    faults: dict[Kind, dict[str, str]] = {}
+    faults: dict[ProblemKind, dict[str, str]] = {}
     for kind, distinct in of_kind.items():
         keys, reasons = list(distinct), _judge(kind.example, gpu, list(distinct.values()))
         faults[kind] = {keys[row]: reason for row, reason in reasons.items()}
@@ -136,7 +136,7 @@ def _reasons(
 
 
 @functools.lru_cache(maxsize=32)
-def _verdicts(kind: Kind) -> dict[Config, str]:
+def _verdicts(kind: ProblemKind) -> dict[Config, str]:
     """Each config's fault, or "". The rules cost as much for one config as for a hundred."""
     return {}
 

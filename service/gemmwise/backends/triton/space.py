@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gemmwise.backends.base import CANDIDATE_ROWS, Candidates, Footprint
-from gemmwise.backends.problems import Kind, count_tiles, depth, kind_of
+from gemmwise.backends.problems import ProblemKind, count_tiles, depth, kind_of
 from gemmwise.backends.table import ConfigTable, Floats, Numbers, Tiling, remainder
 from gemmwise.backends.triton.catalogue import catalogue
 from gemmwise.backends.triton.footprint import KERNELS, footprint, schedule
@@ -28,10 +28,10 @@ _USUAL_SWIZZLE = 8
 _OTHER_SWIZZLES = (1, 4, 16)
 _FILLS = (0.25, 0.5, 0.75, 1, 2, 3, 4)
 _UNSPLIT_OPTIONS = 1 + len(_OTHER_SWIZZLES)
-_STOCK_OFFSETS = np.array(
+_TEMPLATE_OFFSETS = np.array(
     [i - (i >= _UNSPLIT_OPTIONS) for i in range(_UNSPLIT_OPTIONS + len(_FILLS))]
 )
-"""Times the number of variants, what turns an option's row into its column of the stock."""
+"""Times the number of variants, what turns an option's row into its column of the templates."""
 
 # Round figures, good enough to tell a contender from a config that is several times slower.
 _REDUCTION_S = 1.2e-6
@@ -77,12 +77,12 @@ class _Sizes(NamedTuple):
 
 
 def candidates(problem: Problem, gpu: Gpu) -> Candidates:
-    variants, stock = _stock(kind_of(problem, gpu))
+    variants, templates = _templates(kind_of(problem, gpu))
     sizes, count = _sizes(problem, gpu), variants.shape[1]
     if problem.groups:
-        variants, stock = variants.copy(), stock.copy()
+        variants, templates = variants.copy(), templates.copy()
         variants[0] = count_tiles(problem, variants[1], variants[2])
-        stock[_TILES] = np.tile(variants[0], 2)
+        templates[_TILES] = np.tile(variants[0], 2)
 
     times = _option_times(sizes, variants).ravel()
     (rows,) = (times < _NEVER).nonzero()
@@ -91,7 +91,7 @@ def candidates(problem: Problem, gpu: Gpu) -> Candidates:
         rows = rows.compress(times <= np.partition(times, PROPOSALS - 1)[PROPOSALS - 1])
 
     options = rows // count
-    values = stock.take(rows - _STOCK_OFFSETS.take(options) * count, axis=1)
+    values = templates.take(rows - _TEMPLATE_OFFSETS.take(options) * count, axis=1)
     values[_SPLIT_K] = options
     settled = _settled(sizes, values)
     values[_SPLIT_K], values[_SWIZZLE], values[_TILES:] = settled[0], settled[1], settled[2:]
@@ -99,7 +99,7 @@ def candidates(problem: Problem, gpu: Gpu) -> Candidates:
 
 
 @functools.lru_cache(maxsize=64)
-def _stock(kind: Kind) -> tuple[Floats, Floats]:
+def _templates(kind: ProblemKind) -> tuple[Floats, Floats]:
     """The variants, and the candidates of them all without a split and then all with one."""
     problem, gpu = kind.example, kind.gpu
     table, may_split = catalogue(problem, gpu)

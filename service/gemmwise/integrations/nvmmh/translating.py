@@ -104,7 +104,7 @@ def readings(
         else:
             names = (f"{level}_{axis}" for level in ("warp", "instr") for axis in "mnk")
             tiles = dict(zip(names, warp + instr, strict=True))
-            tiles["warps"] = _count_tiles(cta, warp) * design.unit_warps * design.teams
+            tiles["warps"] = _count_tiles(cta, warp) * design.unit_warps * design.tiles_in_flight
         configs.append(Config(kernel, *cta, stages, **common | tiles))
     return configs
 

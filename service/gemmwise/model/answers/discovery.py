@@ -66,9 +66,9 @@ def discovery_set(
     if among:
         per_shape = max(per_shape, math.ceil(count / len(among)))
     # Only timings can supply knobs. Without them, any of the backend's configs is worth a try.
-    has_knobs = any(config.knobs for config in calibration.known_configs)
+    has_knobs = any(config.knobs for config in calibration.observed_configs)
     offering = calibration if has_knobs else Calibration.unfitted(gpu, backend)
-    per_shape = min(per_shape, len(offering.repertoire) or per_shape)
+    per_shape = min(per_shape, len(offering.observed_keys) or per_shape)
     shapes = _spread_evenly(example, gpu, backend, set(known)) if among is None else iter(among)
     choice = list(itertools.islice(shapes, len(among or ()) or _CHOICE * (count // per_shape + 1)))
 

@@ -148,7 +148,7 @@ def _contenders(
         measured = measured._replace(configs=kept)
     if not (candidates.size or measured.configs):
         observed = proposals(problem, gpu, backend.plain, calibration).table
-        raise backend.why_none(problem, gpu, observed if calibration.repertoire else None)
+        raise backend.why_none(problem, gpu, observed if calibration.observed_keys else None)
     screen = predictor.fit.contenders.get(predictor.variety)
     if screen and count and count + len(measured.failures) <= screen:
         candidates = predictor.contenders(candidates, screen)
@@ -223,7 +223,7 @@ def _fastest(
 ) -> list[RankedConfig]:
     """At least `count` entries, by the model's time before any roofline.
 
-    Ties go by the configs' fields, so the candidates's order does not matter.
+    Ties go by the configs' fields, so the candidates' order does not matter.
     """
     rows = p.modelled_s.argsort()
     modelled = p.modelled_s.take(rows)

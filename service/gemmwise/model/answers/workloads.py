@@ -248,21 +248,21 @@ def _drop_illegal(
     columns: Sequence[int],
     losses: Floats,
 ) -> bool:
-    """Bar these columns from the cells at whose least M they cannot run. True if any was."""
-    struck = False
+    """Drop these columns from the cells at whose least M they cannot run. True if any was."""
+    dropped = False
     for row in np.flatnonzero(cells.lows < cells.highs).tolist():
         if serving := [column for column in columns if math.isfinite(losses[row, column])]:
             least = span.at(int(cells.lows[row]))
             configs = [contenders[column] for column in serving]
             for index in pricer.backend.rejections(least, pricer.gpu, configs):
-                losses[row, serving[index]], struck = np.inf, True
+                losses[row, serving[index]], dropped = np.inf, True
             if np.isinf(losses[row]).all():
                 raise InputError(
                     "max_loss",
                     f"no config within it is legal for all of M = {least.m} to "
                     f"{cells.highs[row]}; raise it or max_priced, or cover a shorter range",
                 )
-    return struck
+    return dropped
 
 
 def _with_intervals(

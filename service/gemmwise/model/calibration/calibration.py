@@ -28,6 +28,8 @@ UNFITTED_SPREAD = 0.6
 """Half the 90% range of the log runtime, for physics that no timing of this GPU has checked."""
 OTHER_CLASSES = "other"
 _REVISION_DIGITS = 16
+_STORED_AS = {"observed_keys": "repertoire"}
+"""Fields that have another name in the file."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +67,7 @@ class Calibration:
     """For each `method/cache` that has been timed."""
     contenders: Mapping[str, int] = field(default_factory=dict)
     """By variety of problem, how many proposals are worth correcting: the fastest by physics."""
-    repertoire: tuple[str, ...] = ()
+    observed_keys: tuple[str, ...] = ()
     """The keys of the configs that a custom kernel is known to run."""
     vendor: tuple[ProblemCorrection, ...] = ()
     vendor_offsets: Mapping[str, Offset] = field(default_factory=dict)
@@ -107,8 +109,8 @@ class Calibration:
         return Constants.named(self.constants)
 
     @cached_property
-    def known_configs(self) -> tuple[Config, ...]:
-        return tuple(Config.from_dict(json.loads(key)) for key in self.repertoire)
+    def observed_configs(self) -> tuple[Config, ...]:
+        return tuple(Config.from_dict(json.loads(key)) for key in self.observed_keys)
 
     @cached_property
     def vendor_classes(self) -> frozenset[str]:
@@ -170,8 +172,8 @@ def _fields(part: Any) -> dict[str, Any]:
 
 
 def _built(cls: Any, document: Mapping[str, Any]) -> Any:
-    known = {each.name for each in dataclasses.fields(cls)}
-    return cls(**{name: value for name, value in document.items() if name in known})
+    known = {_STORED_AS.get(each.name, each.name): each.name for each in dataclasses.fields(cls)}
+    return cls(**{known[key]: value for key, value in document.items() if key in known})
 
 
 def _frozen(value: Any) -> Any:
@@ -186,7 +188,7 @@ def _frozen(value: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        return _plain(_fields(value))
+        return {_STORED_AS.get(name, name): _plain(item) for name, item in _fields(value).items()}
     if isinstance(value, Mapping):
         return {name: _plain(item) for name, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, tuple) else value

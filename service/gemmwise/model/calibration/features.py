@@ -14,7 +14,7 @@ import numpy as np
 from gemmwise.backends.base import Candidates, Footprint
 from gemmwise.backends.table import NO_KNOB, ConfigTable, Floats, Geometry, Tiling, remainder
 from gemmwise.hardware.architectures import Instruction
-from gemmwise.model.physics.cluster_costs import team_features
+from gemmwise.model.physics.cluster_costs import geometry_features
 from gemmwise.model.physics.constants import Constants
 from gemmwise.model.physics.problem_terms import ProblemTerms
 from gemmwise.model.physics.runtime import fused_forms, price
@@ -191,8 +191,8 @@ def _config_terms(
         "columns_k_major": columns_k_major,
         "output_transposed": c.swap_operands == s.d_row_major,
     }
-    if g is not None and w.team is not None:
-        more_ratios, more_levels = team_features(c, g, w.team)
+    if g is not None and w.cluster is not None:
+        more_ratios, more_levels = geometry_features(c, g, w.cluster)
         ratios, levels = ratios | more_ratios, levels | more_levels
     return b.runtime_s, ratios, levels
 

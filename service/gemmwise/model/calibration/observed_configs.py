@@ -17,7 +17,7 @@ MAX_CONFIGS = 2000
 _SPLIT_K = COLUMNS.index("split_k")
 
 
-def observed_configs(tables: Iterable[ConfigTable]) -> tuple[str, ...]:
+def commonest_keys(tables: Iterable[ConfigTable]) -> tuple[str, ...]:
     """The keys of the configs that ran, or of those that ran most often."""
     uses = Counter(config for table in tables for config in table)
     commonest = sorted(uses, key=lambda config: (-uses[config], config.key))
@@ -34,10 +34,10 @@ def proposals(problem: Problem, gpu: Gpu, backend: Backend, calibration: Calibra
     If none is legal, a kernel with knobs gets nothing: the backend's configs would lack them.
     """
     candidates = backend.candidates(problem, gpu)
-    if not calibration.repertoire:
+    if not calibration.observed_keys:
         return candidates
     known = _table(backend.kernels, calibration)
-    illegal = backend.rejections(problem, gpu, calibration.known_configs)
+    illegal = backend.rejections(problem, gpu, calibration.observed_configs)
     values = np.delete(known.values, list(illegal), axis=1)
     if not known.knobs:
         values = np.unique(np.hstack([values, _recombining(known, candidates.table)]), axis=1)
@@ -49,7 +49,7 @@ def proposals(problem: Problem, gpu: Gpu, backend: Backend, calibration: Calibra
 
 @functools.lru_cache(maxsize=32)
 def _table(kernels: tuple[str, ...], calibration: Calibration) -> ConfigTable:
-    return ConfigTable.of(kernels, calibration.known_configs)
+    return ConfigTable.of(kernels, calibration.observed_configs)
 
 
 def _recombining(known: ConfigTable, proposed: ConfigTable) -> Ints:

@@ -111,7 +111,7 @@ def _rows(kind: Kind, observations: Sequence[Observation]) -> Floats:
 def find_outliers(
     backend: Backend, calibration: Calibration, observations: Sequence[Observation]
 ) -> list[Observation]:
-    """Each is compared with those of its own precision class and scale."""
+    """The few that are far from the others of their precision class and scale."""
     groups: defaultdict[tuple[str, str], list[Observation]] = defaultdict(list)
     for each in observations:
         groups[precision_class(each.problem), each.scale].append(each)

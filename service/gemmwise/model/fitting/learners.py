@@ -12,7 +12,7 @@ from gemmwise.backends.base import Backend
 from gemmwise.model.calibration.calibration import Adaptation, Calibration
 from gemmwise.model.calibration.observed_configs import proposals
 from gemmwise.model.calibration.reach import Reach
-from gemmwise.model.fitting.observations import Observation, shape_lot
+from gemmwise.model.fitting.observations import Observation, shape_hash
 from gemmwise.model.fitting.stages import Stages, classes_of
 from gemmwise.model.fitting.training import SPARSE_RECIPE, TUNING_RECIPE
 from gemmwise.model.fitting.vendor_fit import fit_vendor
@@ -40,7 +40,7 @@ class Score(NamedTuple):
 
 def fold_of(each: Observation) -> int:
     """The same in every refit, and for every precision and layout of a shape."""
-    return int(shape_lot(each.problem, "refit") * FOLDS)
+    return int(shape_hash(each.problem, "refit") * FOLDS)
 
 
 def score_configs(backend: Backend, calibration: Calibration, each: Observation) -> Score:

@@ -115,6 +115,7 @@ def solve(
     lower: Floats | float,
     upper: Floats | float,
 ) -> Floats:
+    """Least squares that a few outliers cannot pull far."""
     # SciPy takes longer to import than the rest of the package, and only fitting needs it.
     from scipy.optimize import least_squares
 

@@ -77,7 +77,7 @@ def observe(gpu: Gpu, backend: Backend, batches: Iterable[TimingBatch]) -> list[
     return observations
 
 
-def shape_lot(problem: Problem, purpose: str) -> float:
+def shape_hash(problem: Problem, purpose: str) -> float:
     """A fixed number in [0, 1) for each m, n and k, whatever their precision or layout."""
     digest = hashlib.sha256(f"{purpose}:{problem.m}x{problem.n}x{problem.k}".encode()).digest()
     return int.from_bytes(digest[:6]) / 2**48
@@ -87,12 +87,12 @@ def split_by_shape(
     observations: Sequence[Observation], share: float, purpose: str
 ) -> tuple[list[Observation], list[Observation]]:
     """Those to fit, and about `share` held out. With two shapes or more, neither part is empty."""
-    lots = [shape_lot(each.problem, purpose) for each in observations]
-    distinct = sorted(set(lots))
+    hashes = [shape_hash(each.problem, purpose) for each in observations]
+    distinct = sorted(set(hashes))
     cut = min(max(share, distinct[1]), distinct[-1]) if len(distinct) > 1 else 0.0
     return (
-        [each for each, lot in zip(observations, lots, strict=True) if lot >= cut],
-        [each for each, lot in zip(observations, lots, strict=True) if lot < cut],
+        [each for each, number in zip(observations, hashes, strict=True) if number >= cut],
+        [each for each, number in zip(observations, hashes, strict=True) if number < cut],
     )
 
 

@@ -8,14 +8,14 @@ import numpy as np
 from gemmwise.backends.base import Backend
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration.calibration import Adaptation, Calibration
-from gemmwise.model.calibration.observed_configs import observed_configs
+from gemmwise.model.calibration.observed_configs import commonest_keys
 from gemmwise.model.calibration.reach import Reach, count_shapes
 from gemmwise.model.calibration.scorecard import Scorecard
 from gemmwise.model.calibration.shipped import shipped_calibration
 from gemmwise.model.fitting.evidence import MIN_SHAPES, find_outliers, kinds_of
 from gemmwise.model.fitting.learners import ConfigLearner, Learner, VendorLearner
-from gemmwise.model.fitting.observations import Observation, observe, shape_lot, with_configs
-from gemmwise.model.fitting.selection import Lesson, select
+from gemmwise.model.fitting.observations import Observation, observe, shape_hash, with_configs
+from gemmwise.model.fitting.selection import Selection, select
 from gemmwise.model.fitting.stages import Stages, classes_of
 from gemmwise.model.fitting.verdict import compare, score_refit
 from gemmwise.model.uploads.admission import admit
@@ -66,8 +66,8 @@ def refit(
     observations = _limited(observe(gpu, backend, admitted))
     start = Calibration.unfitted(gpu, backend) if prior.is_outdated else prior
     timed = with_configs(observations)
-    configs = _lesson(ConfigLearner(backend, start), timed, find_outliers(backend, start, timed))
-    vendor = _lesson(VendorLearner(start), [each for each in observations if each.vendor_s])
+    configs = _selection(ConfigLearner(backend, start), timed, find_outliers(backend, start, timed))
+    vendor = _selection(VendorLearner(start), [each for each in observations if each.vendor_s])
 
     shapes = count_shapes([each.problem for each in observations])
     left_out = _count(uploads) - _count(admitted)
@@ -108,7 +108,7 @@ def _count(uploads: Sequence[TimingBatch]) -> int:
 
 
 def _limited(observations: list[Observation]) -> list[Observation]:
-    kept = sorted(observations, key=lambda each: shape_lot(each.problem, "limit"))[:MAX_PROBLEMS]
+    kept = sorted(observations, key=lambda each: shape_hash(each.problem, "limit"))[:MAX_PROBLEMS]
     sizes = np.array([len(each) for each in kept])
     limit = int(sizes.max(initial=0))
     while np.minimum(sizes, limit).sum() > MAX_ROWS:
@@ -116,15 +116,17 @@ def _limited(observations: list[Observation]) -> list[Observation]:
     return [each.thinned(limit) for each in kept]
 
 
-def _lesson(
+def _selection(
     learner: Learner, observations: Sequence[Observation], outliers: Sequence[Observation] = ()
-) -> Lesson:
+) -> Selection:
     kinds = kinds_of(learner, observations)
-    return select(learner, kinds, outliers) if kinds else Lesson([], learner.prior, Reach(), [], [])
+    return (
+        select(learner, kinds, outliers) if kinds else Selection([], learner.prior, Reach(), [], [])
+    )
 
 
 def _adapted(
-    backend: Backend, start: Calibration, prior: Calibration, configs: Lesson, vendor: Lesson
+    backend: Backend, start: Calibration, prior: Calibration, configs: Selection, vendor: Selection
 ) -> Calibration:
     stages, fit = Stages(backend), configs.fit
     timed = [each for kind in configs.kinds for each in kind.observations]
@@ -132,7 +134,9 @@ def _adapted(
         unseen = [(trial.fit, trial.observation) for trial in configs.trials]
         fit = stages.spreads(fit, unseen, classes_of(timed), _RANGE_MARGIN)
         if backend.is_custom:
-            fit = replace(fit, repertoire=observed_configs(each.candidates.table for each in timed))
+            fit = replace(
+                fit, observed_keys=commonest_keys(each.candidates.table for each in timed)
+            )
         fit = stages.screen(fit, timed)
     # On a GPU that differs, cuBLAS does too, even where its wider range would hide that.
     timed_widely = {name.partition(":")[0] for name in vendor.reach.wide}

@@ -7,7 +7,12 @@ from gemmwise.backends.base import Backend
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration.calibration import Calibration
 from gemmwise.model.calibration.shipped import nearest
-from gemmwise.model.fitting.observations import Observation, shape_lot, split_by_shape, with_configs
+from gemmwise.model.fitting.observations import (
+    Observation,
+    shape_hash,
+    split_by_shape,
+    with_configs,
+)
 from gemmwise.model.fitting.stages import Stages, classes_of
 from gemmwise.model.fitting.training import FIRST_RECIPE, TUNING_RECIPE, Recipe
 from gemmwise.model.fitting.vendor_fit import fit_vendor
@@ -59,7 +64,7 @@ def _for_each_gpu(
 
 def _timed(observations: Sequence[Observation]) -> list[Observation]:
     timed = with_configs(observations)
-    if len({shape_lot(each.problem, "ranges") for each in timed}) < 2:
+    if len({shape_hash(each.problem, "ranges") for each in timed}) < 2:
         raise InputError("timings", "cover fewer than two shapes; time more of them")
     return timed
 

@@ -27,7 +27,7 @@ class Trial(NamedTuple):
     score: Score
 
 
-class Lesson(NamedTuple):
+class Selection(NamedTuple):
     kinds: list[Kind]
     """Those that gain from the fit. With none, `trials` are of the candidate that came closest."""
     fit: Calibration
@@ -36,7 +36,9 @@ class Lesson(NamedTuple):
     trials: list[Trial]
 
 
-def select(learner: Learner, kinds: Sequence[Kind], outliers: Sequence[Observation] = ()) -> Lesson:
+def select(
+    learner: Learner, kinds: Sequence[Kind], outliers: Sequence[Observation] = ()
+) -> Selection:
     """`outliers` are fitted, since fits are robust, but would decide any score they were in."""
     # Few shapes can move a calibrated model's level, but cannot teach it a ranking.
     steps = learner.steps(any(kind.is_wide or not kind.is_calibrated for kind in kinds))
@@ -56,7 +58,7 @@ def select(learner: Learner, kinds: Sequence[Kind], outliers: Sequence[Observati
     ]
     # A fit is served even if it only sets ranges, but it must not be the prior itself.
     if not gaining or trials[best][0].fit is learner.prior:
-        return Lesson([], learner.prior, Reach(), [], trials[max(best, 1)])
+        return Selection([], learner.prior, Reach(), [], trials[max(best, 1)])
 
     # Where the first fold is enough, it stays out for good, and lets later refits be compared.
     held_out = [kind for kind in kinds if _held_out(kind, [0]) >= _ENOUGH_TO_KEEP_OUT]
@@ -67,7 +69,7 @@ def select(learner: Learner, kinds: Sequence[Kind], outliers: Sequence[Observati
         fit = _candidates(learner, fitted, best + 1)[best]
     reach = reach_of(learner, gaining, set(fitted), [k for k in held_out if k in gaining])
     own = {each for kind in gaining for each in kind.observations}
-    return Lesson(gaining, fit, reach, fitted, [t for t in trials[best] if t.observation in own])
+    return Selection(gaining, fit, reach, fitted, [t for t in trials[best] if t.observation in own])
 
 
 def _held_out(kind: Kind, folds: Sequence[int]) -> int:

@@ -12,7 +12,7 @@ from gemmwise.model.calibration import vendor
 from gemmwise.model.calibration.calibration import Calibration
 from gemmwise.model.calibration.features import precision_class
 from gemmwise.model.fitting.least_squares import fit_levels, without_offset
-from gemmwise.model.fitting.observations import Observation, shape_lot
+from gemmwise.model.fitting.observations import Observation, shape_hash
 
 _MAX_PROBLEMS = 1600
 _NOISE = 0.03
@@ -37,7 +37,7 @@ def fit_vendor(gpu: Gpu, base: Calibration, observations: Sequence[Observation])
     Those of other GPUs fill whatever room the GPU's own leave.
     """
     timed = [each for each in observations if each.vendor_s is not None]
-    timed.sort(key=lambda each: (each.gpu != gpu, shape_lot(each.problem, "vendor")))
+    timed.sort(key=lambda each: (each.gpu != gpu, shape_hash(each.problem, "vendor")))
     del timed[_MAX_PROBLEMS:]
     if not timed:
         return base

@@ -13,8 +13,8 @@ from gemmwise.model.calibration.scorecard import Scorecard, judge
 from gemmwise.model.calibration.shipped import shipped_scorecards
 from gemmwise.model.fitting.evidence import MIN_SHAPES
 from gemmwise.model.fitting.learners import Score, fold_of, mean, score_configs, score_vendor
-from gemmwise.model.fitting.observations import shape_lot
-from gemmwise.model.fitting.selection import Lesson, Trial
+from gemmwise.model.fitting.observations import shape_hash
+from gemmwise.model.fitting.selection import Selection, Trial
 from gemmwise.types.problem import Problem
 
 _VENDOR_WEIGHT = 0.25
@@ -27,7 +27,11 @@ class Verdict(NamedTuple):
 
 
 def compare(
-    backend: Backend, prior: Calibration, current: Calibration, configs: Lesson, vendor: Lesson
+    backend: Backend,
+    prior: Calibration,
+    current: Calibration,
+    configs: Selection,
+    vendor: Selection,
 ) -> Verdict:
     """With `current` on the shapes that it never saw, or with `prior` if those are too few."""
     # What gains nothing is not served, so it counts only as the reason why nothing is.
@@ -87,15 +91,17 @@ MAX_HELD_OUT = 1000
 
 
 def score_refit(
-    backend: Backend, fit: Calibration, prior: Calibration, lesson: Lesson
+    backend: Backend, fit: Calibration, prior: Calibration, selection: Selection
 ) -> Scorecard:
     """On its first fold. Kinds of problem that the prior still answers keep its figures."""
-    first_fold = [t for t in lesson.trials if lesson.kinds and t.fit is lesson.trials[0].fit]
+    first_fold = [
+        t for t in selection.trials if selection.kinds and t.fit is selection.trials[0].fit
+    ]
     # A problem that several methods timed counts once, where it has the most configs.
     trials = sorted(first_fold, key=lambda trial: len(trial.observation))
     by_problem = {trial.observation.problem: trial for trial in trials}
     unseen = [trial for p, trial in by_problem.items() if _shape(p) not in _shipped_shapes()]
-    unseen.sort(key=lambda trial: shape_lot(trial.observation.problem, "score"))
+    unseen.sort(key=lambda trial: shape_hash(trial.observation.problem, "score"))
     held_out = []
     for each, _, served, _ in unseen[:MAX_HELD_OUT]:
         predicted = each.predictor(served).predict(backend, each.candidates)
@@ -112,9 +118,9 @@ def score_refit(
         note += (
             f" Held-out problems left out because the shipped model knows their shapes: {known}."
         )
-    fitted = [each.problem for each in lesson.fitted if each.problem not in by_problem]
+    fitted = [each.problem for each in selection.fitted if each.problem not in by_problem]
     if card := shipped_scorecards().get(prior.revision):
-        replaced = lesson.reach.wide
+        replaced = selection.reach.wide
         held_out += [each for each in card.held_out if variety(each.problem) not in replaced]
         fitted += [problem for problem in card.fitted if variety(problem) not in replaced]
         note += " The other problems are the shipped model's, for the kinds that were not timed."

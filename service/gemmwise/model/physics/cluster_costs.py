@@ -78,8 +78,8 @@ def count_cluster_costs(
     )
 
 
-def team_features(
-    c: Tiling, g: Geometry, team: ClusterCosts
+def geometry_features(
+    c: Tiling, g: Geometry, cluster: ClusterCosts
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """What a correction sees of a geometry: the ratios, and the others."""
     ratios = {
@@ -89,12 +89,12 @@ def team_features(
         "instructions_across": g.warp_n / g.instr_n,
         "cluster_rows": g.cluster_m,
         "cluster_columns": g.cluster_n,
-        "multicast_share": team.l2_share,
-        "turns": 1 + team.handoffs,
+        "multicast_share": cluster.l2_share,
+        "turns": 1 + cluster.handoffs,
     }
     levels = {
-        "paired": team.pair > 1,
-        "overlapped_epilogue": team.overlaps,
+        "paired": cluster.pair > 1,
+        "overlapped_epilogue": cluster.overlaps,
         "along_m": g.raster == ALONG_M,
         "in_place": g.split_k_kind == IN_PLACE,
         "stream_k": g.split_k_kind == STREAM_K,

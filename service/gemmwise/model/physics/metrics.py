@@ -40,8 +40,8 @@ def silicon_metrics(gpu: Gpu, s: ProblemTerms, w: Work, b: Breakdown, runtime_s:
     distinct = min(max(dram_reads, s.a_bytes + s.b_bytes + s.epilogue_bytes), delivered)
     once = distinct + min(float(w.partial_bytes), delivered - distinct)
     l2_reads = once + (delivered - once) * _unmerged(gpu, float(w.items) / s.sms)
-    if w.team is not None:
-        multicast = float(w.requested_bytes * (1 - w.team.l2_share))
+    if w.cluster is not None:
+        multicast = float(w.requested_bytes * (1 - w.cluster.l2_share))
         l2_reads = once + (l2_reads - once) * max(1 - multicast / max(delivered - once, 1), 0)
     far_share = (
         _FAR_WITH_MANY_READERS - (_FAR_WITH_MANY_READERS - _FAR_WITH_ONE_READER) * once / delivered

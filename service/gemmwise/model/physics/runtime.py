@@ -61,7 +61,7 @@ def price(c: Constants, s: ProblemTerms, f: Footprint, w: Work) -> Breakdown:
         c.dram_efficiency * s.dram_bytes_per_s
     )
     fetched = w.requested_bytes + c.partial_line_cost * w.unwanted_bytes
-    multicast = fetched if w.team is None else fetched * w.team.l2_share
+    multicast = fetched if w.cluster is None else fetched * w.cluster.l2_share
     l2_s = (multicast + written) * (cycle_s / (c.l2_bytes_per_sm_cycle * s.l2_width * s.sms))
 
     wide, fma = f.instruction >= Instruction.WGMMA.value, f.instruction == Instruction.FMA.value
@@ -84,13 +84,13 @@ def price(c: Constants, s: ProblemTerms, f: Footprint, w: Work) -> Breakdown:
     chain = w.step_instructions * np.where(wide, c.wide_chain_cycles, c.mma_sync_chain_cycles)
     barriers = np.where(f.tma_loads, c.tma_step_cycles, c.step_cycles)
     step_busy, exposed_reads = _overlapped(step_math, chain), c.exposed_read_share * register_reads
-    if w.team is None:
+    if w.cluster is None:
         step_alone = step_busy + exposed_reads + step_copy + barriers
     else:
         waits = c.interleaved_share * (exposed_reads + step_copy) + np.where(
             f.tma_loads, c.specialized_step_share * barriers, barriers
         )
-        step_alone = step_busy + waits + c.cluster_step_cycles * w.team.peers
+        step_alone = step_busy + waits + c.cluster_step_cycles * w.cluster.peers
     step_wait = (latency + step_feed) / np.maximum(w.steps_in_flight, 1)
     step_chain = np.where(
         w.steps_in_flight > 0,
@@ -124,25 +124,27 @@ def price(c: Constants, s: ProblemTerms, f: Footprint, w: Work) -> Breakdown:
         c.launch_s + c.tma_setup_s * f.tma_loads + (c.cta_launch_cycles * cycle_s) * w.sm_ctas
     )
 
-    if (team := w.team) is not None:
-        epilogue_s = epilogue_s + rounds_s * team.item_sliced_bytes / c.smem_bytes_per_cycle
+    if (cluster := w.cluster) is not None:
+        epilogue_s = epilogue_s + rounds_s * cluster.item_sliced_bytes / c.smem_bytes_per_cycle
         # Each CTA in turn waits for the lock, reads the sum so far and writes it back.
-        handoff = c.handoff_cycles + 2 * team.handoff_bytes / c.feed_bytes_per_cycle
-        reduction_s = reduction_s + cycle_s * team.handoffs * handoff
-        launch_s = launch_s + c.cluster_launch_s * (team.peers > 0) + c.lock_reset_s * team.resets
+        handoff = c.handoff_cycles + 2 * cluster.handoff_bytes / c.feed_bytes_per_cycle
+        reduction_s = reduction_s + cycle_s * cluster.handoffs * handoff
+        launch_s = (
+            launch_s + c.cluster_launch_s * (cluster.peers > 0) + c.lock_reset_s * cluster.resets
+        )
 
     # Memory stays busy during every epilogue but the last, since the SMs are not in step.
     last_epilogue_s = epilogue_s / w.rounds
     loop_s = _pipelined(math_s, smem_s, feed_s, latency_s) + spill_s
     earlier_epilogues_s = epilogue_s - last_epilogue_s
     sm_s = loop_s + earlier_epilogues_s
-    if team is not None:
+    if cluster is not None:
         # A lone CTA's chain is mostly its arithmetic, which a hand-scheduled loop pays for once.
         by_warps_s = _pipelined(np.maximum(math_s, latency_s), smem_s, feed_s) + spill_s
         loop_s = np.where(wide, loop_s, by_warps_s)
         slowed_loop_s = loop_s + c.overlapped_epilogue_share * earlier_epilogues_s
         overlapped_s = _pipelined(slowed_loop_s, earlier_epilogues_s)
-        sm_s = np.where(team.overlaps, overlapped_s, loop_s + earlier_epilogues_s)
+        sm_s = np.where(cluster.overlaps, overlapped_s, loop_s + earlier_epilogues_s)
     runtime_s = _overlapped(sm_s, l2_s, dram_s) + last_epilogue_s + fill_s + reduction_s + launch_s
     return Breakdown(
         runtime_s=runtime_s,

@@ -1,6 +1,6 @@
 """Counts of what each config does on a problem, before any constant puts a price on them.
 
-Like `physics` and `features`, this runs fused: see `gemmwise.native` for what it may use.
+Like `runtime` and `features`, this runs fused: see `gemmwise.native` for what it may use.
 """
 
 from typing import NamedTuple
@@ -81,7 +81,7 @@ class Work(NamedTuple):
     reduced_splits: Floats
     """0 without a second kernel."""
 
-    team: ClusterCosts | None = None
+    cluster: ClusterCosts | None = None
     """Of configs with a geometry."""
 
 
@@ -175,15 +175,15 @@ def count_work(s: ProblemTerms, c: Tiling, f: Footprint, g: Geometry | None = No
 
 def _with_geometry(s: ProblemTerms, c: Tiling, f: Footprint, g: Geometry, w: Work) -> Work:
     """Exact counts, in the place of guesses at what a compiler chooses."""
-    team = count_cluster_costs(s, c, f, g, w.tiles_m, w.tiles_n)
+    cluster = count_cluster_costs(s, c, f, g, w.tiles_m, w.tiles_n)
     # Each CTA of a pair holds half of B, and reads it for both.
-    held_n = c.tile_n / team.pair
+    held_n = c.tile_n / cluster.pair
     is_tcgen05 = f.instruction == Instruction.TCGEN05.value
     # A wide instruction reads its operands afresh; a warp keeps them in registers for its tile.
     is_wide = f.instruction >= Instruction.WGMMA.value
-    rows = np.where(is_wide, g.instr_m / team.pair, g.warp_m)
+    rows = np.where(is_wide, g.instr_m / cluster.pair, g.warp_m)
     columns = np.where(is_wide, g.instr_n, g.warp_n)
-    reads = c.tile_m * c.tile_n * (1 / (rows * team.pair) + 1 / columns)
+    reads = c.tile_m * c.tile_n * (1 / (rows * cluster.pair) + 1 / columns)
     reads = reads * np.where(f.instruction == Instruction.FMA.value, np.sqrt(s.warp_size), 1)
     depth_bytes = np.where(
         f.instruction == Instruction.FMA.value,
@@ -193,8 +193,8 @@ def _with_geometry(s: ProblemTerms, c: Tiling, f: Footprint, g: Geometry, w: Wor
     # A short or shallow instruction takes as long as a whole one.
     waste = np.where(is_tcgen05 & (g.instr_m < _TCGEN05_ROWS), 2, 1)
     waste = waste * np.maximum(_INSTRUCTION_DEPTH_BYTES / depth_bytes, 1)
-    requested = s.a_bytes * w.tiles_n + s.b_bytes * w.tiles_m / team.pair
-    saved_bytes = w.partial_bytes * (1 - team.partial_share)
+    requested = s.a_bytes * w.tiles_n + s.b_bytes * w.tiles_m / cluster.pair
+    saved_bytes = w.partial_bytes * (1 - cluster.partial_share)
     return w._replace(
         steps_in_flight=np.minimum(w.steps_in_flight, w.serial_steps),
         step_math_cycles=w.step_math_cycles * waste,
@@ -205,8 +205,8 @@ def _with_geometry(s: ProblemTerms, c: Tiling, f: Footprint, g: Geometry, w: Wor
         unwanted_bytes=w.unwanted_bytes * (requested / w.requested_bytes),
         item_stored_bytes=w.item_stored_bytes - saved_bytes / w.items,
         partial_bytes=w.partial_bytes - saved_bytes,
-        reduced_splits=np.where(team.handoffs > 0, 0.0, w.reduced_splits),
-        team=team,
+        reduced_splits=np.where(cluster.handoffs > 0, 0.0, w.reduced_splits),
+        cluster=cluster,
     )
 
 

@@ -116,7 +116,7 @@ def sample(upload: TimingBatch) -> TimingBatch:
     """The same for a reply and for a refit, so that the two agree about what is suspect."""
     by_problem = timed_by_problem(upload)
     timings = []
-    for problem in heapq.nsmallest(_COMPARED_PROBLEMS, by_problem, key=_lot):
+    for problem in heapq.nsmallest(_COMPARED_PROBLEMS, by_problem, key=_problem_hash):
         configs = [timing for timing in by_problem[problem] if timing.config]
         vendor = [timing for timing in by_problem[problem] if not timing.config]
         for own in (configs, vendor):
@@ -133,7 +133,7 @@ def timed_by_problem(upload: TimingBatch) -> dict[Problem, list[Timing]]:
     return {own[0].problem: own for own in by_key.values()}
 
 
-def _lot(problem: Problem) -> int:
+def _problem_hash(problem: Problem) -> int:
     return zlib.crc32(problem.key.encode())
 
 
@@ -162,6 +162,7 @@ class Cause(NamedTuple):
 
 
 def likely_cause(gpu: Gpu, scale: str, deviations: Sequence[Deviation]) -> Cause:
+    """Whichever simple explanation leaves the least error."""
     typical = typical_log_ratio(deviations)
     deviations = deviations[:: len(deviations) // _MOST_PROBLEMS + 1]
     ratios = np.array([each.log_ratio for each in deviations])
@@ -175,41 +176,41 @@ def likely_cause(gpu: Gpu, scale: str, deviations: Sequence[Deviation]) -> Cause
     def error_on(others: Sequence[ProblemTerms]) -> float:
         return error(np.log(np.array(list(map(baseline_s, others))) / own_s))
 
-    stories: dict[Cause, float] = {}
+    errors: dict[Cause, float] = {}
     by_a_factor = error(float(np.median(ratios)))
     units = Cause("wrong units, or totals over several runs", True)
     if not statistics.median_low(each.is_calibrated for each in deviations):
-        is_wild = typical > math.log(_MOST_MISJUDGED)
-        return units if is_wild else Cause("another GPU, or a poor estimate of this one", False)
+        is_outlier = typical > math.log(_MOST_MISJUDGED)
+        return units if is_outlier else Cause("another GPU, or a poor estimate of this one", False)
     if typical > math.log(_MOST_SLOWDOWN):
-        stories[units] = by_a_factor
+        errors[units] = by_a_factor
     elif typical > 0:
         capped = (
             error_on([s._replace(products_per_s=s.products_per_s / slowdown) for s in all_terms])
             for slowdown in _ARITHMETIC_SLOWDOWNS
         )
         words = "another GPU, or a power cap or a lower clock on this one"
-        stories[Cause(words, False)] = min(by_a_factor, *capped)
+        errors[Cause(words, False)] = min(by_a_factor, *capped)
     else:
-        stories[Cause("another GPU, or a higher clock on this one", False)] = by_a_factor
+        errors[Cause("another GPU, or a higher clock on this one", False)] = by_a_factor
 
     # The shortest kernels show a fixed cost best.
     launch_s = np.median((expected_s * np.expm1(ratios))[expected_s <= np.median(expected_s)])
     if typical > 0 and 0 < launch_s < _MAX_LAUNCH_S:
         words = "launch time included in them; if CUDA events timed them, their method is events"
-        stories[Cause(words, True, is_the_timers=True)] = error(np.log1p(launch_s / expected_s))
+        errors[Cause(words, True, is_the_timers=True)] = error(np.log1p(launch_s / expected_s))
     cached = np.minimum(np.array(list(map(_cacheable_s, all_terms))) / expected_s, 1)
     if typical < 0 and scale.endswith("/cold") and cached.any():
         words = "a warm cache; if L2 was not emptied before each run, their cache is warm"
         # Where every problem would gain from it, nothing else is as likely.
         by_the_cache = error(cached * (cached @ ratios) / (cached @ cached))
-        stories[Cause(words, True, is_the_timers=True)] = by_the_cache * (cached < 0.25).any()
+        errors[Cause(words, True, is_the_timers=True)] = by_the_cache * (cached < 0.25).any()
     for other in list_gpus():
         with contextlib.suppress(InputError):
             there = error_on([terms_of(each.problem, other) for each in deviations])
             if other != gpu:
-                stories[Cause(f"another GPU, such as {other.name}", True)] = there / _CLEARLY
-    return min(stories, key=stories.__getitem__)
+                errors[Cause(f"another GPU, such as {other.name}", True)] = there / _CLEARLY
+    return min(errors, key=errors.__getitem__)
 
 
 def _cacheable_s(s: ProblemTerms) -> float:

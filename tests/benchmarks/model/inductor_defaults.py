@@ -1,6 +1,5 @@
 """The configs that stock max-autotune times, to which benchmarks compare our picks."""
 
-from gemmwise.backends.inductor import releases
 from gemmwise.backends.inductor.legality import rejections
 from gemmwise.backends.inductor.operation import (
     decompose_k,
@@ -67,12 +66,11 @@ def listed_configs(
 ) -> list[Config]:
     """All that Inductor tries to compile, fit or not. `tma` is its switch for that template."""
     decomposed = [decompose_k(split) for split in k_splits(problem, release)[:_MOST_SPLITS]]
-    if is_deep(problem, times=2) and (
-        decomposed or not releases.tiles_what_it_cannot_split(release)
-    ):
+    # Before 2.15, a very long k got no Triton template, even if no divisor suited it.
+    if is_deep(problem, times=2) and (decomposed or release < (2, 15)):
         return decomposed
     name = operation(problem)
-    tiled, persistent = _TILED | (_WIDE if releases.lists_wide_tile(release) else {}), _PERSISTENT
+    tiled, persistent = _TILED | (_WIDE if release >= (2, 13) else {}), _PERSISTENT
     if name == "scaled_mm":
         tiled, persistent = _FP8_TILED, _FP8_PERSISTENT
     lists = {"tiled": list(INT8_VARIANTS) if name == "int_mm" else _variants(tiled)}
