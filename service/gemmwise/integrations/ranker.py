@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 
 import gemmwise
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.integrations.notices import warn_once
-from gemmwise.integrations.outages import give_up, is_out
+from gemmwise.integrations.notices import give_up, is_out, warn_once
 from gemmwise.types.arguments import ConfigLike
 from gemmwise.types.checks import one_of, shown
 from gemmwise.types.errors import InputError, UnavailableError

@@ -12,8 +12,7 @@ import gemmwise
 from gemmwise.hardware.custom import as_environment
 from gemmwise.hardware.detection import toolchain_of
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.integrations.notices import warn_once
-from gemmwise.integrations.outages import give_up, is_out
+from gemmwise.integrations.notices import give_up, is_out, warn_once
 from gemmwise.integrations.ranker import DEFAULT_TIMEOUT_S, check_timeout, server_url
 from gemmwise.types.errors import InputError
 from gemmwise.types.timing import TimingBatch

@@ -60,7 +60,7 @@ class Contestant:
                     plug_in.enable(top_k, mode=self._arm, url="")
                 # The model is first loaded for the cache's key.
                 factory: Any = torch._inductor.config.inductor_choices_class
-                self._watch(factory.gemmwise_guide, "key", "tuning")
+                self._watch(factory.gemmwise_policy, "key", "tuning")
             self._watch(V.choices, "get_template_configs", "tuning")
             add_preprocessing_fn(self._note_offered)
             self._compiled = torch.compile(

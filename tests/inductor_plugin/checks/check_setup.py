@@ -112,7 +112,7 @@ def test_a_server_answers_and_is_told_the_timings_once():
         times = {each.config: each.runtime_s for each in ranking.configs} | {None: 2e-5}
 
         def stored():
-            config.inductor_choices_class.gemmwise_guide.reporter.flush()
+            config.inductor_choices_class.gemmwise_policy.reporter.flush()
             return client.timings(H100, backend="inductor", m=problem.m, k=problem.k).timings
 
         def compile_once(**options):
@@ -142,7 +142,7 @@ def test_what_only_resembles_a_problem_is_not_reported():
         (torch.addmm, tensor(1000, 1), tensor(1000, 512), tensor(512, 768)),
     ):
         assert compile_(function, *inputs, stopwatch=lambda _: 0.02).timed
-    assert config.inductor_choices_class.gemmwise_guide.reporter.flush()
+    assert config.inductor_choices_class.gemmwise_policy.reporter.flush()
     with gemmwise.Client(URL) as client:
         assert client.timings(H100, backend="inductor", m=1000).total == 0
 
@@ -160,7 +160,7 @@ def test_a_server_that_is_down_or_silent_costs_one_warning(listens, warnings):
             gemmwise.inductor.enable(url=url, timeout_s=0.2, report=True)
             assert cache_key() == shipped_key
             assert timed_configs() == set(best(PROBLEM))
-            assert not config.inductor_choices_class.gemmwise_guide.reporter.flush()
+            assert not config.inductor_choices_class.gemmwise_policy.reporter.flush()
     [warning] = warnings()
     assert "shipped model" in warning
 
@@ -213,7 +213,7 @@ def test_the_guides_examples(monkeypatch):
         exec(example.replace("enable(", "enable(timeout_s=60, "), names)
         counts.append(len(timed_configs(stopwatch=lambda _: 0.02)))
     assert counts == [3, 0, 0, 8]
-    assert config.inductor_choices_class.gemmwise_guide.reporter.flush()
+    assert config.inductor_choices_class.gemmwise_policy.reporter.flush()
 
 
 def test_this_is_the_release_that_was_meant():
