@@ -20,6 +20,7 @@ namespace gemmwise {
 constexpr size_t longest_text = 64 * 1024;
 
 struct Response {
+  CURLcode error = CURLE_OK;
   long status = 0;
   std::string headers, body;
 };
@@ -90,7 +91,7 @@ inline Response transfer(const Settings& settings, const std::string& target) {
   set(CURLOPT_WRITEFUNCTION, append);
   set(CURLOPT_WRITEDATA, &response.body);
   if (!settings.certificates.empty()) set(CURLOPT_CAINFO, settings.certificates.c_str());
-  if (const CURLcode code = curl_easy_perform(curl.get())) throw failure_of(code);
+  response.error = curl_easy_perform(curl.get());
   curl_easy_getinfo(curl.get(), CURLINFO_RESPONSE_CODE, &response.status);
   return response;
 }
@@ -103,12 +104,14 @@ inline Response get(const Settings& settings, const std::string& target) {
   if (started) throw failure_of(started);
 
   std::packaged_task<Response()> task([=] { return transfer(settings, target); });
-  std::future<Response> response = task.get_future();
+  std::future<Response> pending = task.get_future();
   std::thread(std::move(task)).detach();
-  if (response.wait_for(settings.timeout + grace) == std::future_status::timeout) {
+  if (pending.wait_for(settings.timeout + grace) == std::future_status::timeout) {
     throw failure_of(CURLE_OPERATION_TIMEDOUT);
   }
-  return response.get();
+  Response response = pending.get();
+  if (response.error) throw failure_of(response.error);
+  return response;
 }
 
 }  // namespace gemmwise
