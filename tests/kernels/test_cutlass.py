@@ -15,9 +15,8 @@ from gemmwise.cli.measuring import record
 from gemmwise.formats.timings_file import read_timings
 from gemmwise.types.layout import LAYOUTS
 from gemmwise_kernels.cutlass import building, measurer
-from gemmwise_kernels.cutlass.library import Call, Entry
-from gemmwise_kernels.cutlass.pool import LibraryPool
-from gemmwise_kernels.cutlass.source import TEMPLATES
+from gemmwise_kernels.cutlass.building import LibraryPool
+from gemmwise_kernels.cutlass.source import TEMPLATES, Call, Entry
 from gemmwise_kernels.cutlass.specs import kernels_of
 from gemmwise_kernels.measuring import measurer as _measure
 from tests.worker.rigged.cutlass_stand_ins import NVCC, multiply

@@ -8,7 +8,7 @@ from torch.nn import functional
 from gemmwise import GemmwiseError, InputError, Problem
 from gemmwise.types.problem import ACTIVATIONS
 from gemmwise_kernels import launch, matmul
-from gemmwise_kernels.measuring.reference import _ACTIVATIONS
+from gemmwise_kernels.measuring.check import _ACTIVATIONS
 
 
 @pytest.fixture

@@ -77,7 +77,7 @@ def compile_after(change, monkeypatch, tmp_path):
         triton.__version__ = "3.99.0"
         {change}
         try:
-            print(build(plan.binaries[0], 90, False).failure or "built")
+            print(build(plan.binaries[0], 90).failure or "built")
         except Exception as error:
             print(reason_for("compile error", error))
     """

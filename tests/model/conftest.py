@@ -9,8 +9,8 @@ from gemmwise.backends import find_backend
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import Calibration, discovery_set, rank
 from gemmwise.model.fitting.observations import observe
-from gemmwise.model.fitting.scratch_fit import FULL_RECIPE, fit_calibrations
 from gemmwise.types.timing import Conditions, Timing, TimingBatch
+from tests.benchmarks.model.scratch_fit import FULL_RECIPE, fit_calibrations
 
 
 @pytest.fixture(scope="session")

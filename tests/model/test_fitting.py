@@ -5,10 +5,10 @@ import pytest
 
 from gemmwise.model import rank
 from gemmwise.model.calibration.features import Features
-from gemmwise.model.fitting.network import Network
-from gemmwise.model.fitting.observations import observe, split_by_shape
-from gemmwise.model.fitting.training import Example, train_correction
+from gemmwise.model.fitting.observations import observe
+from gemmwise.model.fitting.training import Example, Network, train_correction
 from gemmwise.types.problem import Problem
+from tests.benchmarks.model.scratch_fit import split_by_shape
 
 UNSEEN = [Problem(48, 3072, 5120), Problem(1536, 2560, 1280), Problem(400, 9216, 768)]
 

@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gemmwise import Config, Problem, Timing
-from gemmwise_kernels.worker.child_process import ChildError
 from gemmwise_kernels.worker.disturbance import judge
-from gemmwise_kernels.worker.isolation import MOST_CRASHES, IsolatedExecutor
+from gemmwise_kernels.worker.isolation import MOST_CRASHES, ChildError, IsolatedExecutor
 from gemmwise_kernels.worker.protocol import (
     CheckHealth,
     Examine,

@@ -11,10 +11,8 @@ from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError
 from gemmwise.types.problem import Problem
 from gemmwise.types.timing import Conditions, Timing
-from gemmwise_kernels.cutlass.building import find_headers, find_nvcc
-from gemmwise_kernels.cutlass.library import Call, Entry, load_entry
-from gemmwise_kernels.cutlass.pool import LibraryPool
-from gemmwise_kernels.cutlass.source import Kernel
+from gemmwise_kernels.cutlass.building import LibraryPool, find_headers, find_nvcc
+from gemmwise_kernels.cutlass.source import Call, Entry, Kernel, load_entry
 from gemmwise_kernels.cutlass.specs import call_of, kernels_of
 from gemmwise_kernels.measuring.check import Checker
 from gemmwise_kernels.measuring.measurer import (

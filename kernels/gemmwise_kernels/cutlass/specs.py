@@ -12,8 +12,7 @@ from gemmwise.types.errors import InputError
 from gemmwise.types.layout import Layout
 from gemmwise.types.precision import Precision
 from gemmwise.types.problem import Problem
-from gemmwise_kernels.cutlass.library import Call
-from gemmwise_kernels.cutlass.source import Kernel
+from gemmwise_kernels.cutlass.source import Call, Kernel
 
 _ELEMENTS = {
     "fp16": "cutlass::half_t", "bf16": "cutlass::bfloat16_t", "fp32": "float", "tf32": "float",

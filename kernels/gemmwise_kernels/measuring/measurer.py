@@ -22,8 +22,7 @@ from gemmwise.types.errors import GemmwiseError
 from gemmwise.types.failures import is_toolchain_failure
 from gemmwise.types.problem import Problem
 from gemmwise.types.timing import WRONG_RESULT, Conditions, Timing
-from gemmwise_kernels.measuring.check import Checker
-from gemmwise_kernels.measuring.reference import random_inputs
+from gemmwise_kernels.measuring.check import Checker, random_inputs
 from gemmwise_kernels.measuring.timer import Timer
 from gemmwise_kernels.measuring.vendor import Call, vendor_call
 from gemmwise_kernels.processes.compile_pool import CannotCompileError

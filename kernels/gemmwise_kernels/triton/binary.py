@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gemmwise.backends.problems import access_bytes
-from gemmwise.backends.triton.footprint import MAX_ACCUMULATORS
+from gemmwise.backends.triton.resources import MAX_ACCUMULATORS
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.problem import AXES, Problem

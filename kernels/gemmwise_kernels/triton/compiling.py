@@ -10,7 +10,7 @@ from gemmwise.hardware.architectures import architecture_of
 from gemmwise_kernels.triton.binary import Binary, ReduceSpec, Spec
 from gemmwise_kernels.triton.device.gemm import gemm, reduce_splits
 from gemmwise_kernels.triton.device.harness import OPTIONS
-from gemmwise_kernels.triton.pool import Compiled, usage_of
+from gemmwise_kernels.triton.pool import Compiled
 from gemmwise_kernels.triton.releases import NEWEST_KNOWN_TRITON, release_of
 from gemmwise_kernels.triton.trial import ruling_out_the_toolchain, target_of
 from gemmwise_kernels.triton.waits import CACHE_KEY, dropping_redundant_waits
@@ -64,11 +64,10 @@ def compile_binary(binary: Binary, arch: int) -> Any:
     return triton.compile(source, target=target, options=options)
 
 
-def build(binary: Binary, arch: int, usage: bool) -> Compiled:
+def build(binary: Binary, arch: int) -> Compiled:
     """What the processes of a `CompilePool` run."""
     with ruling_out_the_toolchain(arch):
-        kernel = compile_binary(binary, arch)
-    metadata = kernel.metadata
+        metadata = compile_binary(binary, arch).metadata
     if (metadata.tmem_size or 0) > architecture_of(arch).tensor_memory_columns:
         return Compiled(failure=f"needs {metadata.tmem_size} columns of tensor memory")
-    return Compiled(metadata.shared, usage=usage_of(kernel.asm["cubin"]) if usage else None)
+    return Compiled(metadata.shared)

@@ -18,8 +18,7 @@ from gemmwise.client.leases import LeaseClient
 from gemmwise.types.backends import BUILT_IN_BACKENDS
 from gemmwise.types.errors import GemmwiseError, InputError
 from gemmwise_kernels.triton.releases import installed_triton, release_of
-from gemmwise_kernels.worker.child_process import ChildProcess
-from gemmwise_kernels.worker.isolation import IsolatedExecutor
+from gemmwise_kernels.worker.isolation import ChildProcess, IsolatedExecutor
 from gemmwise_kernels.worker.protocol import Open
 from gemmwise_kernels.worker.spool import Spool, default_root
 from gemmwise_kernels.worker.supervisor import Supervisor

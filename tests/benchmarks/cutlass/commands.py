@@ -11,7 +11,7 @@ from gemmwise.cli.sources import read_problems
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.types.checks import one_of
 from gemmwise.types.errors import GemmwiseError
-from gemmwise_kernels.cutlass.pool import LibraryPool
+from gemmwise_kernels.cutlass.building import LibraryPool
 from gemmwise_kernels.cutlass.specs import kernels_of
 from tests.benchmarks import SHAPES
 from tests.benchmarks.cutlass.compiling import compile_all, render, summary

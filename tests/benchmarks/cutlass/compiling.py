@@ -8,8 +8,8 @@ from rich.table import Table
 from gemmwise.backends.base import Backend
 from gemmwise.backends.table import ConfigTable
 from gemmwise.hardware.gpus import Gpu
-from gemmwise_kernels.cutlass.library import load_entry
-from gemmwise_kernels.cutlass.pool import LibraryPool
+from gemmwise_kernels.cutlass.building import LibraryPool
+from gemmwise_kernels.cutlass.source import load_entry
 from gemmwise_kernels.cutlass.specs import call_of
 from tests.benchmarks.cutlass.favourites import Favourite
 from tests.benchmarks.support.reporting import new_table

@@ -5,7 +5,6 @@ import random
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from gemmwise import rank
 from gemmwise.backends import find_backend
@@ -17,9 +16,7 @@ from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.layout import LAYOUTS
 from gemmwise.types.problem import Problem
-
-if TYPE_CHECKING:
-    from gemmwise_kernels.triton.pool import Compiled
+from tests.benchmarks.kernels.usage import Inspected, UsagePool, usage_of
 
 # One for each architecture: sm80, 86, 89, 90, 100 and 120.
 GPUS = ("A100_SXM_80GB", "A40_PCIE", "RTX_4090", "H100_SXM", "B200", "RTX_5090")
@@ -104,24 +101,22 @@ def compile_all(
 def compile_templates(cases: Sequence[tuple[Problem, Gpu, Config]]) -> Iterator[Outcome]:
     """Inductor's templates, as Inductor renders them. Decompose-K leaves its memory to cuBLAS."""
     from gemmwise_kernels.inductor.pool import Failure, TemplateKernel, TemplatePool
-    from gemmwise_kernels.triton.pool import Compiled, usage_of
 
     with TemplatePool(limit_s=_PATIENCE_S) as pool:
         pool.submit(cases)
         for problem, gpu, config in cases:
             built = pool.take((problem, gpu, config))
-            result = Compiled(failure=built.reason if isinstance(built, Failure) else None)
+            result = Inspected(failure=built.reason if isinstance(built, Failure) else None)
             if isinstance(built, TemplateKernel):
-                result = Compiled(built.smem_bytes, usage=usage_of(built.cubin))
+                result = Inspected(built.smem_bytes, usage=usage_of(built.cubin))
             yield _outcome("inductor", problem, gpu, config, [result])
 
 
 def _compile_ours(gpu: Gpu, cases: list[tuple[Problem, Config]]) -> Iterator[Outcome]:
     from gemmwise_kernels.triton.plan import make_plans
-    from gemmwise_kernels.triton.pool import CompilePool
 
     plans = [make_plans(problem, gpu, [config])[0] for problem, config in cases]
-    with CompilePool(gpu.arch, usage=True) as pool:
+    with UsagePool(gpu.arch) as pool:
         pool.submit(binary for plan in plans for binary in plan.binaries)
         for (problem, config), plan in zip(cases, plans, strict=True):
             results = [pool.result(binary) for binary in plan.binaries]
@@ -129,7 +124,7 @@ def _compile_ours(gpu: Gpu, cases: list[tuple[Problem, Config]]) -> Iterator[Out
 
 
 def _outcome(
-    backend_name: str, problem: Problem, gpu: Gpu, config: Config, results: Sequence["Compiled"]
+    backend_name: str, problem: Problem, gpu: Gpu, config: Config, results: Sequence[Inspected]
 ) -> Outcome:
     """The first result is the GEMM's own."""
     backend = find_backend(backend_name)

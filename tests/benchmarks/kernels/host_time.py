@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable
 
 import torch
+import triton
+import triton.language as tl
 
 from gemmwise.types.problem import Problem
-from gemmwise_kernels.measuring.reference import random_inputs
-from gemmwise_kernels.triton.device.harness import do_nothing
+from gemmwise_kernels.measuring.check import random_inputs
 from gemmwise_kernels.triton.device_info import cuda_device
 from gemmwise_kernels.triton.launch import new_output
 from gemmwise_kernels.triton.matmul import matmul
@@ -16,6 +17,14 @@ from gemmwise_kernels.triton.matmul import matmul
 # Few enough that the GPU's queue never fills and makes the host wait.
 _CALLS = 200
 _ROUNDS = 25
+
+
+@triton.jit
+def do_nothing(
+    a, b, d, m, n, k, a_row, a_column, b_row, b_column, d_row, d_column,
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
+):  # fmt: skip
+    """The arguments of a textbook GEMM: what a bare Triton launch costs the host."""
 
 
 def host_seconds(problem: Problem) -> dict[str, float]:

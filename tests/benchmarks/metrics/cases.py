@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import gemmwise
-from gemmwise.backends.triton.footprint import KERNELS
+from gemmwise.backends.triton.resources import KERNELS
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError

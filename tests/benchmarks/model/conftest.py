@@ -5,8 +5,8 @@ import pytest
 from gemmwise.backends import find_backend
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import Calibration, rank
-from gemmwise.model.fitting.scratch_fit import FULL_RECIPE
 from gemmwise.types.timing import Conditions, Timing, TimingBatch
+from tests.benchmarks.model.scratch_fit import FULL_RECIPE
 from tests.benchmarks.model.sweep_files import Sweep
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from gemmwise import model
 from gemmwise.model import Calibration
 from gemmwise.model.fitting.observations import shape_hash
-from gemmwise.model.fitting.scratch_fit import FULL_RECIPE
 from gemmwise.model.fitting.training import Recipe
 from gemmwise.types.problem import Problem
+from tests.benchmarks.model.scratch_fit import FULL_RECIPE
 from tests.benchmarks.model.sweep_files import Sweep
 from tests.benchmarks.model.sweep_fits import fit_sweeps, write_calibrations
 
@@ -42,7 +42,8 @@ def fit_without_held_out(
 
 def _fingerprint(sweeps: Iterable[Sweep], recipe: Recipe) -> str:
     digest = hashlib.sha256(repr(recipe).encode())
-    for source in sorted(Path(model.__file__).parent.rglob("*.py")):
+    sources = sorted(Path(model.__file__).parent.rglob("*.py"))
+    for source in (*sources, Path(__file__).with_name("scratch_fit.py")):
         digest.update(source.read_bytes())
     for each in (each for sweep in sweeps for each in sweep.observations):
         digest.update(repr((each.problem, each.gpu, each.scale, each.vendor_s)).encode())

@@ -8,11 +8,11 @@ from rich.console import Group, RenderableType
 
 from gemmwise.model.calibration import shipped
 from gemmwise.model.calibration.scorecard import MAIN_CLASS, problem_class
-from gemmwise.model.fitting.scratch_fit import FULL_RECIPE
 from gemmwise.model.fitting.training import Recipe
 from tests.benchmarks.model import nvmmh
 from tests.benchmarks.model.holdout import fit_without_held_out, is_held_out
 from tests.benchmarks.model.scoring import ClassScore, ShapeScore, by_class, grouped, score_shapes
+from tests.benchmarks.model.scratch_fit import FULL_RECIPE
 from tests.benchmarks.model.sweep_files import Sweep
 from tests.benchmarks.support.reporting import new_table
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from gemmwise.model import Calibration
 from gemmwise.model.calibration import shipped
 from gemmwise.model.calibration.scorecard import Scorecard
-from gemmwise.model.fitting.scratch_fit import FULL_RECIPE
 from gemmwise.model.fitting.training import Recipe
 from tests.benchmarks.model.holdout import (
     HELD_OUT_SHARE,
@@ -16,6 +15,7 @@ from tests.benchmarks.model.holdout import (
     is_held_out,
 )
 from tests.benchmarks.model.scoring import score_shapes
+from tests.benchmarks.model.scratch_fit import FULL_RECIPE
 from tests.benchmarks.model.sweep_files import Sweep, read_sweeps
 from tests.benchmarks.model.sweep_fits import fit_sweeps, write_calibrations
 

@@ -8,8 +8,8 @@ from gemmwise.backends.base import Backend
 from gemmwise.model import Calibration
 from gemmwise.model.calibration import shipped
 from gemmwise.model.fitting.observations import Observation
-from gemmwise.model.fitting.scratch_fit import FULL_RECIPE, fit_adapted, fit_calibrations
 from gemmwise.model.fitting.training import Recipe
+from tests.benchmarks.model.scratch_fit import FULL_RECIPE, fit_adapted, fit_calibrations
 from tests.benchmarks.model.sweep_files import Sweep
 
 

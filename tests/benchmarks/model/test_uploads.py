@@ -8,10 +8,10 @@ import pytest
 from rich.console import Console
 
 from gemmwise.model import Calibration
-from gemmwise.model.fitting.scratch_fit import FULL_RECIPE
 from tests.benchmarks import SWEEPS
 from tests.benchmarks.model import uploads
 from tests.benchmarks.model.holdout import fit_without_held_out
+from tests.benchmarks.model.scratch_fit import FULL_RECIPE
 from tests.benchmarks.model.sweep_files import read_sweeps
 
 SWEEP = SWEEPS / "h100-bf16.jsonl.gz"

@@ -22,7 +22,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 
 import gemmwise
-from gemmwise_kernels.inductor.target import DEVICE, impersonate
+from gemmwise_kernels.inductor.render import DEVICE, impersonate
 
 H100 = gemmwise.find_gpu("h100")
 BF16, FP8 = torch.bfloat16, torch.float8_e4m3fn

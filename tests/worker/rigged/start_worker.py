@@ -3,10 +3,10 @@
 import sys
 
 from gemmwise.cli import main
-from gemmwise_kernels.worker import child_process, node
+from gemmwise_kernels.worker import isolation, node
 
-child_process.MODULE = sys.argv.pop(1)
-child_process.PATIENCE_S = 5.0
-if child_process.MODULE == "cutlass_child":
+isolation.MODULE = sys.argv.pop(1)
+isolation.PATIENCE_S = 5.0
+if isolation.MODULE == "cutlass_child":
     node.count_devices = lambda: 1
 main()

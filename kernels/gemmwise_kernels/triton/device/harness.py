@@ -29,14 +29,6 @@ def watch_clock(lost_share, span_ns, LEAST_GAP_NS: tl.constexpr):
     tl.store(lost_share, lost.to(tl.float32) / (last - start).to(tl.float32))
 
 
-@triton.jit
-def do_nothing(
-    a, b, d, m, n, k, a_row, a_column, b_row, b_column, d_row, d_column,
-    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
-):  # fmt: skip
-    """The arguments of a textbook GEMM: what a bare Triton launch costs the host."""
-
-
 @triton.jit(do_not_specialize=["wrong"])
 def count_wrong_and_poison(
     output, expected, limits, wrong, size, POISON: tl.constexpr, BLOCK: tl.constexpr

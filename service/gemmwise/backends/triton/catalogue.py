@@ -9,9 +9,8 @@ import numpy as np
 from gemmwise.backends.base import MOST_REGISTERS, count_threads
 from gemmwise.backends.problems import tma_obstacle
 from gemmwise.backends.table import Bools, ConfigTable, most_stages
-from gemmwise.backends.triton.footprint import KERNELS, footprint
 from gemmwise.backends.triton.legality import is_legal
-from gemmwise.backends.triton.resources import instruction
+from gemmwise.backends.triton.resources import KERNELS, footprint, instruction
 from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config

@@ -30,8 +30,9 @@ from gemmwise.backends.problems import (
     tma_obstacle,
 )
 from gemmwise.backends.table import COLUMNS, Bools, ConfigTable, Ints
-from gemmwise.backends.triton.footprint import KERNELS, MAX_ACCUMULATORS
 from gemmwise.backends.triton.resources import (
+    KERNELS,
+    MAX_ACCUMULATORS,
     instruction,
     mma_tile,
     smem_bytes,

@@ -1,4 +1,4 @@
-"""Shared memory and registers, as Triton 3.6 to 3.9 allocate them for our kernels.
+"""What our kernels occupy, as Triton 3.6 to 3.9 compile them, and how they divide a problem.
 
 Shared memory is exact for the usual cases and otherwise errs high, so that a config which fits
 here also launches. Registers are a fit to the compiler's counts.
@@ -16,16 +16,71 @@ from gemmwise.backends.base import (
 from gemmwise.backends.problems import (
     access_bytes,
     converts_operands,
+    count_tiles,
+    depth,
     narrowest_load,
     tma_can_store,
 )
-from gemmwise.backends.table import Bools, ConfigTable, Ints
+from gemmwise.backends.table import Bools, ConfigTable, Floats, Ints, Numbers, remainder
 from gemmwise.hardware.architectures import Instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
+KERNELS = ("tiled", "tma", "persistent")
+MAX_ACCUMULATORS = 3
+
 _STAGING_BYTES = 32768
 _BARRIER_BYTES = 512
+
+
+def footprint(problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
+    rows, columns = mma_tile(table)
+    tma_loads, persistent = ~table.is_kernel("tiled"), table.is_kernel("persistent")
+    tma_store = persistent & tma_can_store(problem)
+    instructions = instruction(problem, gpu, table)
+    smem = smem_bytes(problem, table, instructions)
+    needed = registers(problem, gpu, table, instructions)
+    resident = ctas_per_sm(gpu, table, smem, needed, instructions)
+
+    tiles = count_tiles(problem, table.tile_m, table.tile_n)
+    ctas, split_tiles, splits, k_steps, chunk_steps = schedule(
+        depth(problem), table.tile_k, table.split_k, persistent, tiles, gpu.sms * resident
+    )
+    return Footprint(
+        instruction=instructions,
+        mma_rows=rows,
+        mma_columns=columns,
+        accumulators=np.bitwise_count(columns).astype(np.int64),
+        tma_loads=tma_loads,
+        tma_store=tma_store,
+        persistent=persistent,
+        load_bytes_a=np.where(tma_loads, 16, access_bytes(problem, "a")),
+        load_bytes_b=np.where(tma_loads, 16, access_bytes(problem, "b")),
+        store_bytes=np.where(tma_store, 16, access_bytes(problem, "d")),
+        buffers=buffers(table, instructions),
+        smem_bytes=smem,
+        registers=needed,
+        ctas_per_sm=resident,
+        tiles=tiles,
+        ctas=ctas,
+        split_tiles=split_tiles,
+        splits=splits.astype(np.int64),
+        k_steps=k_steps.astype(np.int64),
+        chunk_steps=chunk_steps.astype(np.int64),
+    )
+
+
+def schedule(
+    k: float, tile_k: Numbers, split_k: Numbers, persistent: Bools, tiles: Floats, slots: Numbers
+) -> tuple[Floats, ...]:
+    """The fields of a Footprint from `ctas` on. A persistent kernel splits only its last wave."""
+    k_steps = np.ceil(k / tile_k)
+    chunk_steps = np.ceil(k_steps / split_k)
+    splits = np.ceil(k_steps / chunk_steps)
+    split_tiles = np.where(persistent, remainder(tiles, np.maximum(slots, 1)), tiles) * (splits > 1)
+    items = tiles + split_tiles * (splits - 1)
+    ctas = np.where(persistent, np.minimum(items, slots), items)
+    return ctas, split_tiles, np.where(split_tiles > 0, splits, 1), k_steps, chunk_steps
 
 
 def mma_tile(table: ConfigTable) -> tuple[Ints, Ints]:

@@ -14,8 +14,8 @@ from gemmwise.backends.base import CANDIDATE_ROWS, Candidates, Footprint
 from gemmwise.backends.problems import ProblemKind, count_tiles, depth, kind_of
 from gemmwise.backends.table import ConfigTable, Floats, Numbers, Tiling, remainder
 from gemmwise.backends.triton.catalogue import catalogue
-from gemmwise.backends.triton.footprint import KERNELS, footprint, schedule
 from gemmwise.backends.triton.legality import MAX_SPLIT_K
+from gemmwise.backends.triton.resources import KERNELS, footprint, schedule
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.native import Fused
 from gemmwise.types.problem import Problem

@@ -15,9 +15,8 @@ from gemmwise.backends import find_backend
 from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES, Backend
 from gemmwise.backends.problems import MAX_TILE
 from gemmwise.backends.table import ConfigTable
-from gemmwise.backends.triton.footprint import KERNELS
 from gemmwise.backends.triton.legality import MAX_STAGES, MAX_SWIZZLE
-from gemmwise.backends.triton.resources import buffers, instruction
+from gemmwise.backends.triton.resources import KERNELS, buffers, instruction
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.ranker import Ranker
 from gemmwise.types.config import Config

@@ -3,7 +3,7 @@
 import hashlib
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -81,19 +81,6 @@ def shape_hash(problem: Problem, purpose: str) -> float:
     """A fixed number in [0, 1) for each m, n and k, whatever their precision or layout."""
     digest = hashlib.sha256(f"{purpose}:{problem.m}x{problem.n}x{problem.k}".encode()).digest()
     return int.from_bytes(digest[:6]) / 2**48
-
-
-def split_by_shape(
-    observations: Sequence[Observation], share: float, purpose: str
-) -> tuple[list[Observation], list[Observation]]:
-    """Those to fit, and about `share` held out. With two shapes or more, neither part is empty."""
-    hashes = [shape_hash(each.problem, purpose) for each in observations]
-    distinct = sorted(set(hashes))
-    cut = min(max(share, distinct[1]), distinct[-1]) if len(distinct) > 1 else 0.0
-    return (
-        [each for each, number in zip(observations, hashes, strict=True) if number >= cut],
-        [each for each, number in zip(observations, hashes, strict=True) if number < cut],
-    )
 
 
 def with_configs(observations: Iterable[Observation]) -> list[Observation]:

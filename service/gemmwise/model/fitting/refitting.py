@@ -12,10 +12,9 @@ from gemmwise.model.calibration.observed_configs import commonest_keys
 from gemmwise.model.calibration.reach import Reach, count_shapes
 from gemmwise.model.calibration.scorecard import Scorecard
 from gemmwise.model.calibration.shipped import shipped_calibration
-from gemmwise.model.fitting.evidence import MIN_SHAPES, find_outliers, kinds_of
 from gemmwise.model.fitting.learners import ConfigLearner, Learner, VendorLearner
 from gemmwise.model.fitting.observations import Observation, observe, shape_hash, with_configs
-from gemmwise.model.fitting.selection import Selection, select
+from gemmwise.model.fitting.selection import MIN_SHAPES, Selection, find_outliers, kinds_of, select
 from gemmwise.model.fitting.stages import Stages, classes_of
 from gemmwise.model.fitting.verdict import compare, score_refit
 from gemmwise.model.uploads.admission import admit

@@ -11,10 +11,9 @@ from gemmwise.model.calibration.features import variety
 from gemmwise.model.calibration.reach import Reach
 from gemmwise.model.calibration.scorecard import Scorecard, judge
 from gemmwise.model.calibration.shipped import shipped_scorecards
-from gemmwise.model.fitting.evidence import MIN_SHAPES
 from gemmwise.model.fitting.learners import Score, fold_of, mean, score_configs, score_vendor
 from gemmwise.model.fitting.observations import shape_hash
-from gemmwise.model.fitting.selection import Selection, Trial
+from gemmwise.model.fitting.selection import MIN_SHAPES, Selection, Trial
 from gemmwise.types.problem import Problem
 
 _VENDOR_WEIGHT = 0.25

@@ -4,7 +4,7 @@ import torch
 
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
-from gemmwise_kernels.measuring.reference import random_inputs
+from gemmwise_kernels.measuring.check import random_inputs
 from gemmwise_kernels.triton.device_info import gpu_of
 from gemmwise_kernels.triton.launch import new_output
 from gemmwise_kernels.triton.launcher import Launcher

@@ -10,7 +10,6 @@ from gemmwise.model.calibration.shipped import nearest
 from gemmwise.model.fitting.observations import (
     Observation,
     shape_hash,
-    split_by_shape,
     with_configs,
 )
 from gemmwise.model.fitting.stages import Stages, classes_of
@@ -88,3 +87,16 @@ def _corrected(
     last = stages.correction(base, timed, recipe).corrections[-1]
     last = replace(last, spreads=rehearsal.corrections[-1].spreads)
     return stages.screen(replace(base, corrections=(last,)), timed)
+
+
+def split_by_shape(
+    observations: Sequence[Observation], share: float, purpose: str
+) -> tuple[list[Observation], list[Observation]]:
+    """Those to fit, and about `share` held out. With two shapes or more, neither part is empty."""
+    hashes = [shape_hash(each.problem, purpose) for each in observations]
+    distinct = sorted(set(hashes))
+    cut = min(max(share, distinct[1]), distinct[-1]) if len(distinct) > 1 else 0.0
+    return (
+        [each for each, number in zip(observations, hashes, strict=True) if number >= cut],
+        [each for each, number in zip(observations, hashes, strict=True) if number < cut],
+    )
