@@ -154,7 +154,8 @@ def test_a_small_gpu_is_still_offered_a_choice(sms):
 
 @settings(max_examples=60)
 @given(problems(), st.sampled_from([H100, find_gpu("b200"), find_gpu("a100")]))
-def test_the_quick_candidates_has_the_footprints_that_the_kernels_launch_by(problem, gpu):
+def test_the_quick_candidates_have_the_footprints_that_the_kernels_launch_by(problem, gpu):
+    assume(gpu.fp8_tflops or not problem.types.is_fp8)
     candidates = BACKEND.candidates(problem, gpu)
     assert np.array_equal(
         candidates.values, candidates_of(BACKEND, problem, gpu, candidates.table).values

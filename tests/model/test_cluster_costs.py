@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import gemmwise
 from gemmwise import Config, Problem
 from gemmwise.backends import find_backend
+from gemmwise.backends.cuda.schedule import workspace_bytes
 from gemmwise.backends.table import ConfigTable
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model.calibration.shipped import shipped_calibration
@@ -152,7 +153,7 @@ def test_each_kind_of_split_has_its_own_work_cost_and_workspace():
         ConfigTable.of(find_backend("generic").kernels, configs),
     )
     used, tile = backend.footprint(problem, find_gpu("h100"), table), 128 * 128 * 4
-    assert backend.workspace_bytes(problem, table, used).tolist() == [
+    assert workspace_bytes(problem, table, used, backend.sums_in_output).tolist() == [
         0, 140 * 4, 1120 * tile, 8 * (tile + 4), 64 * tile,
     ]  # fmt: skip
 
