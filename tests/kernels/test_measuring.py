@@ -1,14 +1,17 @@
 """Measuring, with real kernels and checks. Only the clock is a fixture, since CI has no GPU."""
 
 import itertools
+import pkgutil
 
 import pytest
 import torch
 
 from gemmwise import Conditions, Config, GemmwiseError, InputError, Problem, Timing, TimingBatch
+from gemmwise.backends import find_backend
 from gemmwise.cli.measuring import choose_work, record
 from gemmwise.cli.sources import read_entries
 from gemmwise.formats.timings_file import read_timings, write_timings
+from gemmwise.types.backends import BUILT_IN_BACKENDS
 from gemmwise_kernels import launch
 from gemmwise_kernels.measuring import measurer as _measure
 from gemmwise_kernels.measuring.check import Checker
@@ -206,3 +209,11 @@ def test_the_check_sees_a_short_fp8_sum_however_long_k_is(device):
     assert checker.count_wrong() == 0
     d.copy_(a[:, 32:].float() @ b[32:].float())
     assert checker.count_wrong() > 100
+
+
+@pytest.mark.parametrize("name", BUILT_IN_BACKENDS)
+def test_a_registration_names_classes_that_exist(name):
+    registration = BUILT_IN_BACKENDS[name]
+    assert find_backend(name).name == name
+    for path in filter(None, (registration.measurer, registration.interpreter)):
+        assert issubclass(pkgutil.resolve_name(path), _measure.BaseMeasurer)

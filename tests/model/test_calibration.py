@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import gemmwise
+from gemmwise import Config
 from gemmwise.hardware.gpus import find_gpu, list_gpus
 from gemmwise.model import Calibration, rank, shipped_calibration
 from gemmwise.model.calibration import archive
@@ -89,3 +90,10 @@ def test_the_measured_gpus_ship_calibrated(gpu, backend):
     for precision in ("bf16", "fp16", "fp8", "int8", "tf32", "fp32"):
         ranking = gemmwise.rank(Problem(512, 4096, 1024, precision=precision), gpu, backend=backend)
         assert ranking.configs[0].basis == ranking.vendor.basis == "calibrated"
+
+
+def test_observed_configs_keep_their_released_key_in_the_file():
+    config = Config("tiled", 64, 64, 32, 2, 4)
+    data = Calibration("H100_SXM", "mine", "1", observed_keys=(config.key,)).to_bytes()
+    assert archive.unpack(data)["repertoire"] == [config.key]
+    assert Calibration.from_bytes(data).observed_configs == (config,)
