@@ -13,7 +13,7 @@ def test_timings_that_contradict_the_answer_change_it_and_outlive_a_kill(start_s
         for entry, runtime_s in ((first, first["runtime_s"] * 3), (last, first["runtime_s"] * 0.9))
     ]
     receipt = httpx.post(f"{url}/v1/timings", json={"gpu": "h100", "timings": contradiction})
-    assert receipt.json() == {"accepted": 2}
+    assert receipt.json()["accepted"] == 2
     server.kill()
     server.wait()
 

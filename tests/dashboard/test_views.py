@@ -105,7 +105,9 @@ def test_a_validation_waits_for_a_worker_and_shows_in_explore_and_fleet(dashboar
     expect(page).to_have_url(re.compile("config="))
     chosen = client.rank((512, 768, 1024), "h100").configs[2].config
     slow = [dataclasses.replace(each, runtime_s=2e-5) for each in timings[1:]] * 2
-    client.commit(gemmwise.TimingBatch(H100, tuple(slow)))
+    client.validate([(512, 768, 1024)], "h100", count=len(others))
+    lease = worker.claim("second", H100)
+    worker.finish(lease.lease, result_body(gemmwise.TimingBatch(H100, tuple(slow))))
     page.reload()
     expect(dashboard.panel("Ranked configs")).to_contain_text("fell behind untimed ones")
     assert [row["Basis"] for row in dashboard.rows("Ranking")].count("measured") == 9

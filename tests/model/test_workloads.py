@@ -75,8 +75,8 @@ def test_a_sampled_range_says_so_and_is_still_whole_and_legal():
 
 def test_a_timed_m_is_priced_by_itself_within_a_cell():
     fields, timed = {"n": 4096, "k": 4096}, Problem(2005, 4096, 4096)
-    best, *_, outsider = gemmwise.rank(timed, "h100", count=None).configs
-    timings = {timed: [Timing(timed, outsider.config, 0.8 * best.runtime_s)]}
+    best, *_, outsider = gemmwise.rank(timed, "h100", count=30).configs
+    timings = {timed: [Timing(timed, outsider.config, 0.85 * best.runtime_s)]}
     cover = covered(
         fields, 1985, 2048, budget=4, maybe_timed=[2005], timings_of=lambda p: timings.get(p, ())
     )

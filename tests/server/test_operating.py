@@ -76,7 +76,7 @@ def test_metrics_follow_a_job_and_hold_nothing_of_the_callers(http):
 
 def test_metrics_follow_a_refit(http, client, database, slow_batch):
     assert metric(http, "refits_total") == metric(http, "served_revision_info") == 0
-    client.commit(gemmwise.TimingBatch(slow_batch.conditions, slow_batch.timings[:96]))
+    client.commit(slow_batch)
     with StoreEngine(database) as other:
         report = other.calibrating.refit("h100", "triton").result()
     assert metric(http, "refits_total") == 1

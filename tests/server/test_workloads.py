@@ -61,9 +61,9 @@ def test_timings_bend_a_range_and_a_workload_unless_they_are_pinned(client):
     question = {"problem": SMALL, "gpu": "h100", "m_max": 40}
     before, summed = client.cover_range(**question), client.rank_workload([SMALL], "h100")
     problem, broken = Problem(**SMALL), Problem(**SMALL | {"m": 30})
-    best, *_, outsider = client.rank(problem, "h100", count=None).configs
+    best, *_, outsider = client.rank(problem, "h100", count=30).configs
     timings = (
-        Timing(problem, outsider.config, 0.8 * best.runtime_s),
+        Timing(problem, outsider.config, 0.85 * best.runtime_s),
         Timing(broken, before.config_for(30), failure="hung"),
     )
     client.commit(TimingBatch(Conditions("h100"), timings))
