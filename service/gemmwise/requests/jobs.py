@@ -19,7 +19,7 @@ _route = functools.partial(Route, tag="jobs")
 
 
 def _read_id(name: str, given: object) -> int:
-    if not isinstance(given, str):
+    if not (isinstance(given, str) and given):
         return whole_number(name, given, high=MAX_ID)
     if given.isascii() and given.isdecimal() and len(given) < len(str(MAX_ID)):
         return int(given)
