@@ -44,7 +44,7 @@ def test_the_command_on_a_node_without_the_server_libraries(run_gemmwise):
     ("arguments", "module", "extra"),
     [
         ("measure 64x64x64", "torch", "gpu"),
-        ("bench faults --database postgresql", "psycopg", "postgres"),
+        ("db status --database postgresql://127.0.0.1/none", "psycopg", "postgres"),
     ],
 )
 def test_a_missing_extra_is_named_with_its_command(run_gemmwise, arguments, module, extra):

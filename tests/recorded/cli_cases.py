@@ -150,5 +150,4 @@ def options(*command):
     ))  # fmt: skip
     yield f"options of gemmwise {' '.join(command)}", dict.fromkeys(sorted(found), True)
     for name in re.findall(r"^\W ([a-z][a-z-]*) ", listed, re.MULTILINE):
-        if name != "bench":
-            yield from options(*command, name)
+        yield from options(*command, name)

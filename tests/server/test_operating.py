@@ -14,7 +14,6 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-import gemmwise
 from gemmwise.engine.stored import StoreEngine
 from gemmwise.server import limits, sharing
 from gemmwise.server.capacity import Capacity

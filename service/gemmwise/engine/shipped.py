@@ -9,7 +9,6 @@ from gemmwise import model
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
 from gemmwise.backends.constrained.backend import constrain
-from gemmwise.formats.shapes import read_shapes
 from gemmwise.hardware.gpus import Gpu, find_gpu, list_gpus
 from gemmwise.model.answers import accuracy, paddings, sweeps, workloads
 from gemmwise.model.answers.evidence import applicable
@@ -155,6 +154,8 @@ class Engine:
         return self.all_gpus()
 
     def read_shapes(self, request: ReadShapesRequest) -> shapes.ShapeList:
+        from gemmwise.formats.shapes import read_shapes  # Its readers would slow a first answer.
+
         max_bytes = shapes.MAX_SENT_TRACE_BYTES if request.caller.name else shapes.MAX_TRACE_BYTES
         return read_shapes(request.content, request.facts(), max_bytes)
 

@@ -27,9 +27,6 @@ from gemmwise.types.errors import InputError, TooLargeError
 from gemmwise.types.reports import ImportReport
 from gemmwise.types.shapes import MAX_TRACE_BYTES, ShapeList
 
-Content = str | bytes | os.PathLike[str]
-"""A text, a file's bytes, or its path as a `Path`."""
-
 _STREAMED = {
     "profiler_trace": profiler_trace.read_trace,
     profiler.FORMAT: profiler.read_problems,

@@ -7,7 +7,6 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, BinaryIO, ClassVar
 
-from gemmwise.formats.shapes import Content
 from gemmwise.formats.source import PER_SECOND, Facts
 from gemmwise.formats.triton_knobs import checked_names
 from gemmwise.hardware.gpus import Gpu
@@ -15,6 +14,7 @@ from gemmwise.requests import fields
 from gemmwise.requests.base import Field, R, Request, Route
 from gemmwise.types import shapes
 from gemmwise.types.reports import ImportReport
+from gemmwise.types.shapes import Content
 
 
 @dataclass(kw_only=True)

@@ -1,5 +1,6 @@
 """The GEMMs that a text or a file names."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -17,6 +18,9 @@ MAX_SENT_TRACE_BYTES = 2**30
 MAX_ROWS = 100_000
 MAX_ENTRIES = 10_000
 MAX_TOKEN_COUNTS = 64
+
+Content = str | bytes | os.PathLike[str]
+"""A text, a file's bytes, or its path as a `Path`."""
 
 ShapeFormat = Literal[
     "text", "csv", "json", "tunableop", "profiler_trace", "hugging_face",
