@@ -1,6 +1,5 @@
 import gzip
 import json
-import re
 import statistics
 from pathlib import Path
 
@@ -31,8 +30,7 @@ def test_the_shipped_figures_are_the_published_ones():
     main = [each for each in gemmwise.accuracy("h100").held_out if each.kind == MAIN_CLASS]
     top1 = statistics.geometric_mean(each.top1_efficiency for each in main)
     error = statistics.fmean(each.runtime_error for each in main)
-    rows = re.findall(rf"\| {MAIN_CLASS} \| (\S+) \| (\S+) \|", page)
-    assert (rows[0], rows[1][0]) == ((str(len(main)), f"{top1:.3f}"), f"{error:.1%}")
+    assert f"| {MAIN_CLASS} | {len(main)} | {top1:.3f} | {error:.1%} |" in page
 
 
 def test_only_measured_gpus_have_figures():

@@ -56,7 +56,8 @@ class Reader:
         spelled = tuple(defaults_of(Problem)) if self.spells_problem else ()
         of_problem = {name: texts.pop(name) or "" for name in spelled if name in texts}
         values = _validated(self.query, texts, "query", spelled)
-        values |= _validated(self.path, path, "path")
+        if path:
+            values |= _validated(self.path, path, "path")
         if self.spells_problem:
             values["problem"] = Problem.from_dict(problem_fields(of_problem))
         if isinstance(body, bytes) and self.body.model_fields:

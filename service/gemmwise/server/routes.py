@@ -32,10 +32,10 @@ _POLL_S = 0.2
 
 
 def routes() -> list[Route]:
-    """Plain ones, since FastAPI's own reading of a request would only repeat ours."""
+    """Plain ones, since FastAPI's reading would only repeat ours. They are tried in order."""
     return [
         Route(reader.route.path, _Endpoint(reader).answer, methods=[reader.route.method])
-        for reader in readers()
+        for reader in sorted(readers(), key=lambda each: each.kind is not RankRequest)
     ]
 
 
