@@ -1,5 +1,7 @@
 import functools
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -77,3 +79,21 @@ def test_a_database_that_cannot_be_used_is_named_with_the_way_round(run_gemmwise
     assert rank("--shipped", GEMMWISE_DATABASE_URL="bad.db").returncode == 0
     assert rank(GEMMWISE_DATABASE_URL="sqlite:///new.db").returncode == 0
     assert "no file" in rank("--database", "new.db").stderr
+
+
+def test_a_question_finds_a_database_in_the_home_folder(run_gemmwise, tmp_path):
+    run = functools.partial(run_gemmwise, HOME=str(tmp_path), GEMMWISE_DATABASE_URL="~/mine.db")
+    run("gpus", "add", "half", "--like", "h100", "sms=66")
+    assert run("rank", "64x64x64", "-g", "half").returncode == 0
+    assert "HALF" not in run("gpus", "list", "--shipped").stdout
+
+
+def test_a_question_leaves_another_programs_database_alone(run_gemmwise, tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "other.db")) as other:
+        other.execute("CREATE TABLE theirs (x)")
+    before = path.read_bytes()
+    rank = functools.partial(run_gemmwise, "rank", "64x64x64", "-g", "h100")
+    refused = rank("--database", path)
+    assert refused.returncode == 2 and "holds no Gemmwise database" in refused.stderr
+    assert rank(GEMMWISE_DATABASE_URL=str(path)).returncode == 0
+    assert path.read_bytes() == before

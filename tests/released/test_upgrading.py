@@ -1,5 +1,8 @@
 """A server judges the refits of an earlier release again, by itself."""
 
+import functools
+import json
+
 import pytest
 
 import gemmwise
@@ -44,3 +47,17 @@ def test_a_revision_that_a_rollback_holds_is_left_alone(release, released_databa
             fitted = each["revision"].partition(".")[0]
             engine.calibrating.roll_back(each["gpu"], each["backend"], fitted)
         assert not list(refit_all_that_is_stale(engine))
+
+
+def test_a_question_does_not_migrate_the_store(release, run_gemmwise, tmp_path):
+    path = release.unpack_store(tmp_path / "released.db")
+    before = path.read_bytes()
+    run = functools.partial(run_gemmwise, GEMMWISE_DATABASE_URL=str(path))
+    rank = functools.partial(run, "rank", "64x64x64", "--json", "-g")
+    answered, refused = rank("h100"), rank("h100", "--database", path)
+    assert json.loads(answered.stdout)["revision"] == gemmwise.rank(PROBLEM, "h100").revision
+    assert refused.returncode == 2
+    assert "gemmwise db upgrade" in answered.stderr and "gemmwise db upgrade" in refused.stderr
+    assert path.read_bytes() == before
+    run("db", "upgrade")
+    assert json.loads(rank("Lab H200").stdout)["gpu"] == "LAB_H200"

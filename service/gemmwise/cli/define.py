@@ -24,10 +24,12 @@ def list_gpus(
     context: typer.Context,
     url: options.Url = None,
     database: options.Database = None,
+    shipped: options.Shipped = False,
     as_json: options.AsJson = False,
 ) -> None:
     """List the built-in GPUs, and the custom ones of a server or a database."""
-    with (options.opened if database else options.consulted)(context) as api:
+    opener = options.open_store if database and not shipped else options.open_for_queries
+    with opener(context) as api:
         found = api.gpus()
     if as_json:
         output.print_json({"gpus": found})
@@ -54,7 +56,7 @@ def add_gpu(
     Without --like, it needs arch, sms, clock_mhz, memory_gb, bandwidth_gbs and l2_mib.
     """
     given: dict[str, Any] = _figures(figures or []) | {"device_name": device_name}
-    with options.opened(context) as to:
+    with options.open_store(context) as to:
         parent: Gpu | str | None = like
         # If the store does not know it either, custom_gpu says so in its own words.
         with contextlib.suppress(InputError):
@@ -73,7 +75,7 @@ def delete_gpu(
     context: typer.Context, name: str, url: options.Url = None, database: options.Database = None
 ) -> None:
     """Delete a custom GPU that has no timings."""
-    with options.opened(context) as to:
+    with options.open_store(context) as to:
         print(f"Deleted {to.delete_gpu(name).name}")
 
 
@@ -85,7 +87,7 @@ def list_backends(
     as_json: options.AsJson = False,
 ) -> None:
     """List the built-in backends, and the custom ones of a server or a database."""
-    with options.opened(context) as to:
+    with options.open_store(context) as to:
         found = to.backends()
     if as_json:
         output.print_json({"backends": found})
@@ -110,7 +112,7 @@ def add_backend(
     constraints: kernel_options.Constraints = None,
 ) -> None:
     """Define a backend that learns only from its own timings, or replace its definition."""
-    with options.opened(context) as to:
+    with options.open_store(context) as to:
         backend = to.put_backend(
             name,
             base,
@@ -129,7 +131,7 @@ def delete_backend(
     context: typer.Context, name: str, url: options.Url = None, database: options.Database = None
 ) -> None:
     """Delete a custom backend that has no timings."""
-    with options.opened(context) as to:
+    with options.open_store(context) as to:
         print(f"Deleted {to.delete_backend(name).name}")
 
 

@@ -30,7 +30,7 @@ def discovery_set(
     shipped: options.Shipped = False,
 ) -> None:
     """Write the problems and configs most worth timing, for `gemmwise measure`."""
-    with options.consulted(context) as api:
+    with options.open_for_queries(context) as api:
         entries = api.discovery_set(
             gpu, backend=backend, precision=precision, layout=layout, count=count
         )

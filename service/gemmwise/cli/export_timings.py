@@ -51,7 +51,7 @@ def timings(
         for name, value in context.params.items()
         if name not in others and value is not None
     }
-    with options.opened(context) as store:
+    with options.open_store(context) as store:
         backends = [backend] if backend else [each.name for each in store.backends()]
         # Also refuses a bad filter before anything is written.
         totals = {name: store.timings(backend=name, limit=0, **filters).total for name in backends}

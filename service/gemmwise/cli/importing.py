@@ -88,7 +88,7 @@ def import_files(
         raise InputError("--output", "is one of the files to read; name another")
     shapes: list[ShapeEntry] = []
     with contextlib.ExitStack() as stack:
-        store = functools.cache(lambda: stack.enter_context(options.opened(context)))
+        store = functools.cache(lambda: stack.enter_context(options.open_store(context)))
 
         def take(path: Path) -> ImportReport:
             with path.open("rb") as stream:

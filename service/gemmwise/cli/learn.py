@@ -17,7 +17,7 @@ def calibrate(
     as_json: options.AsJson = False,
 ) -> None:
     """Refit the model to the stored timings, and serve the fit if it is no worse."""
-    with options.opened(context) as to:
+    with options.open_store(context) as to:
         report = to.calibrate(gpu, backend=backend)
     if as_json:
         output.print_json(report)
@@ -38,7 +38,7 @@ def revisions(
     as_json: options.AsJson = False,
 ) -> None:
     """List the calibrations, with the latest refits and rollbacks."""
-    with options.opened(context) as to:
+    with options.open_store(context) as to:
         history = to.calibrations(gpu, backend=backend)
     (output.print_json if as_json else _print_history)(history)
 
@@ -55,7 +55,7 @@ def rollback(
     as_json: options.AsJson = False,
 ) -> None:
     """Serve an earlier calibration again, and pause automatic refits until `calibrate`."""
-    with options.opened(context) as to:
+    with options.open_store(context) as to:
         done = to.roll_back(gpu, revision, backend=backend)
     if as_json:
         output.print_json(done)
@@ -75,7 +75,7 @@ def retract(
     as_json: options.AsJson = False,
 ) -> None:
     """Withdraw one import, or all that a source or a worker has sent, and refit without it."""
-    with options.opened(context) as to:
+    with options.open_store(context) as to:
         done = to.retract(source=source, worker=worker, import_id=import_id)
     if as_json:
         output.print_json(done)

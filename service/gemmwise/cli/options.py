@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,9 +10,10 @@ import typer
 
 import gemmwise
 from gemmwise.cli.output import one_line
-from gemmwise.types.errors import GemmwiseError, InputError
+from gemmwise.types.errors import GemmwiseError, InputError, NotFoundError
 
 if TYPE_CHECKING:
+    from gemmwise.engine.stored import StoreEngine
     from gemmwise.requests.api import Api
 
 Gpu = Annotated[str, typer.Option("--gpu", "-g", help="h100, a100, 4090, a CUDA device name, ...")]
@@ -47,8 +48,6 @@ Database = Annotated[
         show_default="gemmwise.db in your data folder",
     ),
 ]
-
-
 Shipped = Annotated[
     bool,
     typer.Option("--shipped", help="Answer from the shipped model, with no server or database."),
@@ -56,8 +55,8 @@ Shipped = Annotated[
 
 
 @contextmanager
-def opened(context: typer.Context) -> Iterator["Api"]:
-    """The server that a command's options name, or else the database."""
+def open_store(context: typer.Context) -> Iterator["Api"]:
+    """The server that a command's options name, or else the database, made or migrated first."""
     if url := _chosen_url(context):
         with gemmwise.Client(url) as client:
             yield client
@@ -72,52 +71,68 @@ def opened(context: typer.Context) -> Iterator["Api"]:
 
 
 @contextmanager
-def consulted(context: typer.Context) -> Iterator["Api"]:
-    """The server, or else a database that has something to add, or else the shipped model."""
-    is_shipped = context.params.get("shipped")
+def open_for_queries(context: typer.Context) -> Iterator["Api"]:
+    """The server, or else the database, which stays as it is, or else the shipped model."""
+    is_shipped = context.params["shipped"]
     for name in ("url", "database"):
         if is_shipped and _is_typed(context, name):
             raise InputError("--shipped", f"cannot go with --{name}; give one of them")
-    if not is_shipped and (url := _chosen_url(context)):
-        with gemmwise.Client(url) as client:
-            yield client
-        return
+    with ExitStack() as stack:
+        if not is_shipped and (url := _chosen_url(context)):
+            yield stack.enter_context(gemmwise.Client(url))
+            return
 
-    from gemmwise.engine.in_process import SHIPPED, InProcess
+        from gemmwise.engine.in_process import SHIPPED, InProcess
 
-    if is_shipped or not _has_database(context):
-        yield SHIPPED
-        return
+        try:
+            engine = None if is_shipped else _existing_engine(context, stack)
+        except GemmwiseError as error:
+            error.add_note("--shipped answers without a database")
+            raise
+        yield InProcess(engine) if engine else SHIPPED
+
+
+def _existing_engine(context: typer.Context, stack: ExitStack) -> "StoreEngine | None":
+    """Only a database that was typed must exist, and have this release's schema."""
+    given, is_typed = context.params["database"], _is_typed(context, "database")
+    if not (is_typed or _may_exist(given or "")):
+        return None
 
     from gemmwise.engine.stored import StoreEngine
+    from gemmwise.store.backups import open_source
 
     try:
-        engine = StoreEngine(context.params["database"], create=False)
-    except GemmwiseError as error:
-        error.add_note("--shipped answers without a database")
-        raise
-    with engine:
-        if not engine.is_blank():
-            note = f"Using {engine.store.database}; --shipped answers from the shipped model alone."
-            print(one_line(note), file=sys.stderr)
-        yield InProcess(engine)
+        database = stack.enter_context(open_source(given, "database"))
+    except NotFoundError:
+        if is_typed:
+            raise
+        return None
+    # Migrating it would lock out the earlier release, whose server may be running on it.
+    if not database.versions().is_current:
+        reason = f"{database} is from an earlier release, and needs `gemmwise db upgrade`"
+        if is_typed:
+            raise InputError("database", reason)
+        _note(f"{reason}. Answering from the shipped model alone.")
+        return None
+    engine = stack.enter_context(StoreEngine(database))
+    if not engine.is_blank():
+        _note(f"Using {database}; --shipped answers from the shipped model alone.")
+    return engine
 
 
-def _has_database(context: typer.Context) -> bool:
-    """Only a typed one must exist. Telling loads no SQL, which takes longer than an answer."""
-    given: str = (context.params["database"] or "").removeprefix("sqlite:///")
-    if _is_typed(context, "database") or "://" in given or "?" in given:
-        return True
+def _may_exist(database: str) -> bool:
+    """Loads no SQL, which takes longer than an answer."""
     try:
-        return Path(given or _default_database()).exists()
+        import platformdirs
     except ModuleNotFoundError:  # As on a node that has only what measuring needs.
         return False
+    default = platformdirs.user_data_path("gemmwise", appauthor=False) / "gemmwise.db"
+    name = database.removeprefix("sqlite:///")
+    return "://" in name or "?" in name or Path(name or default).expanduser().exists()
 
 
-def _default_database() -> Path:
-    import platformdirs
-
-    return platformdirs.user_data_path("gemmwise", appauthor=False) / "gemmwise.db"
+def _note(text: str) -> None:
+    print(one_line(text), file=sys.stderr)
 
 
 def _chosen_url(context: typer.Context) -> str | None:

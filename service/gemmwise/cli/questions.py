@@ -42,5 +42,5 @@ def answering(context: typer.Context) -> Iterator[tuple["Api", dict[str, Any]]]:
     """Whom to ask, and the options as arguments."""
     names = ("gpu", "backend", "method", "cache", "revision")
     question = {name: context.params[name] for name in names} | kernel_options.arguments(context)
-    with options.consulted(context) as api:
+    with options.open_for_queries(context) as api:
         yield api, question

@@ -39,6 +39,7 @@ from gemmwise.requests.jobs import (
 )
 from gemmwise.requests.timings import MAX_PAGE, CommitRequest, RetractRequest, TimingsRequest
 from gemmwise.store import Store, Target
+from gemmwise.store.database import Database
 from gemmwise.store.schema import NOW
 from gemmwise.types import reports
 from gemmwise.types.arguments import as_problem
@@ -61,7 +62,7 @@ class StoreEngine(Engine):
 
     def __init__(
         self,
-        database: str | None = None,
+        database: Database | str | None = None,
         *,
         lease_s: float = DEFAULT_LEASE_S,
         explore: bool = False,

@@ -20,8 +20,9 @@ __all__ = ["Horizon", "Store", "StoredCalibration", "Target", "Token"]
 class Store:
     """Opens a database, by default the file in the user's data folder, and migrates it."""
 
-    def __init__(self, url: str | None = None, *, create: bool = True) -> None:
-        self.database = Database(url, create=create)
+    def __init__(self, url: Database | str | None = None, *, create: bool = True) -> None:
+        """A `Database` is taken as it is."""
+        self.database = url if isinstance(url, Database) else Database(url, create=create)
         self.timings = Timings(self.database)
         self.calibrations = Calibrations(self.database)
         self.samples = Samples(self.database)

@@ -19,7 +19,7 @@ from gemmwise.store.database import Database
 from gemmwise.store.faults import DatabaseFaultError, Fault
 from gemmwise.store.rows import insert_columns
 from gemmwise.store.schema import in_utc, metadata
-from gemmwise.types.errors import ConflictError, InputError, UnavailableError
+from gemmwise.types.errors import ConflictError, InputError, NotFoundError, UnavailableError
 
 _ROWS_AT_ONCE = 10_000
 _ROWS_WITH_BYTES_AT_ONCE = 200
@@ -183,7 +183,7 @@ def open_source(url: str | None, field: str) -> Iterator[Database]:
             source = Database(str(copy_path), create=False, upgrade=False, name=error.database)
         resources.enter_context(closing(source))
         if source.versions().found is None:
-            raise InputError(field, f"{source} holds no Gemmwise database")
+            raise NotFoundError(field, f"{source} holds no Gemmwise database")
         yield source
 
 

@@ -17,7 +17,7 @@ from gemmwise.store import connections
 from gemmwise.store.connections import parse_url, without_secrets
 from gemmwise.store.faults import DatabaseFaultError, Fault, fault_of
 from gemmwise.store.migrate import Versions, migrate, versions
-from gemmwise.types.errors import InputError, UnavailableError
+from gemmwise.types.errors import NotFoundError, UnavailableError
 
 _POSTGRES_WRITE_LOCK = int.from_bytes(b"gemmwise")
 _SQLITE_NOW = "((julianday('now') - 2440587.5) * 86400)"
@@ -70,7 +70,7 @@ class Database:
                 if create:
                     path.parent.mkdir(parents=True, exist_ok=True)
                 elif not path.is_file():
-                    raise InputError(field, f"there is no file {path}")
+                    raise NotFoundError(field, f"there is no file {path}")
                 self._url = self._url.set(database=str(path))
                 self._engine = connections.sqlite_engine(self._url, write_ahead=upgrade)
             else:
