@@ -1,5 +1,8 @@
+import io
+import os
 import socket
 
+import numpy as np
 import pytest
 
 import gemmwise
@@ -65,3 +68,37 @@ def test_a_server_that_is_down_is_named_without_its_password():
             pytest.raises(gemmwise.UnavailableError, match=f"from http://{address}"),
         ):
             client.gpus()
+
+
+def test_a_callers_stream_is_left_open_and_may_be_a_pipe(client):
+    shapes = gemmwise.read_shapes("64x64x64\n").entries
+    for read in (
+        lambda stream: gemmwise.read_shapes(stream).entries,
+        lambda stream: client.read_shapes(stream).entries,
+        lambda stream: client.import_file(stream).shapes,
+    ):
+        reading, writing = os.pipe()
+        with open(writing, "wb") as pipe:
+            pipe.write(b"64x64x64\n")
+        with open(reading, "rb") as pipe, io.BytesIO(b"64x64x64\n") as held:
+            assert read(pipe) == read(held) == shapes
+            assert not (pipe.closed or held.closed)
+
+
+def test_generators_and_numpy_values_are_taken_and_arguments_stay_as_they_were(client):
+    def ask(api):
+        sizes, open_problem = np.array([16, 64, 256]), {"n": np.int64(512), "k": 256}
+        constraints = {"stages": [np.int64(3), 4]}
+        ranking = api.rank(tuple(sizes), "h100", count=np.int64(3), constraints=constraints)
+        answers = (
+            ranking,
+            api.rank(tuple(sizes), "h100", candidates=(each.config for each in ranking.configs)),
+            api.rank(tuple(sizes), "h100", flags=iter(["reduce_output_space"])),
+            api.rank_workload((((m, 64, 64), m) for m in sizes), "h100", count=1),
+            api.cover_range(open_problem, "h100", m_values=list(sizes)),
+            api.sweep((64, 64, 64), "h100", {"m": list(sizes)}),
+        )
+        assert (open_problem, constraints) == ({"n": 512, "k": 256}, {"stages": [3, 4]})
+        return answers
+
+    assert ask(client) == ask(gemmwise)

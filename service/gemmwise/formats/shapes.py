@@ -5,7 +5,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -107,18 +108,22 @@ def list_shapes(source: Source, listing: Listing) -> ShapeList:
         raise
 
 
-def open_content(content: object) -> BinaryIO:
-    """Seekable, so a pipe is copied."""
-    if isinstance(content, os.PathLike):
-        if (stream := Path(content).open("rb")).seekable():  # noqa: SIM115
-            return stream
-        with stream:
-            shutil.copyfileobj(stream, copy := tempfile.TemporaryFile())  # noqa: SIM115
-        copy.seek(0)
-        return copy
-    if isinstance(content, io.BufferedIOBase | tempfile.SpooledTemporaryFile):
-        return cast(BinaryIO, content)
-    data = content.encode(errors="replace") if isinstance(content, str) else content
-    if not isinstance(data, bytes):
-        raise InputError(UNNAMED, f"got {shown(content)}; give a text, a file's bytes or a Path")
-    return io.BytesIO(data)
+@contextmanager
+def open_content(content: object) -> Iterator[BinaryIO]:
+    """Seekable, so a pipe is copied. The caller's own stream is left open."""
+    with ExitStack() as stack:
+        if isinstance(content, os.PathLike):
+            content = stack.enter_context(Path(content).open("rb"))
+        elif isinstance(content, str):
+            content = io.BytesIO(content.encode(errors="replace"))
+        elif isinstance(content, bytes):
+            content = io.BytesIO(content)
+        if not isinstance(content, io.BufferedIOBase | tempfile.SpooledTemporaryFile):
+            raise InputError(
+                UNNAMED, f"got {shown(content)}; give a text, a file's bytes or a Path"
+            )
+        stream = cast(BinaryIO, content)
+        if not stream.seekable():
+            shutil.copyfileobj(stream, copy := stack.enter_context(tempfile.TemporaryFile()))
+            stream = copy
+        yield stream
