@@ -7,15 +7,11 @@ import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gemmwise.types.checks import file_name
 from gemmwise.types.rankings import Estimate, Ranking
 from gemmwise.types.serialization import to_json
 from gemmwise.types.workloads import RangeCover, Workload
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 _UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"))
 
@@ -139,13 +135,3 @@ def duration(seconds: float) -> str:
 
 def _figure(value: float) -> str:
     return f"{value:.2f}" if value < 100 else f"{value:.1f}"
-
-
-def print_report(report: "RenderableType") -> None:
-    """A benchmark's tables, which a pipe must not squeeze."""
-    from rich.console import Console
-
-    console = Console(markup=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 170
-    console.print(report)

@@ -93,11 +93,6 @@ def by_problem(layers: Mapping[Layer, int]) -> Counter[Problem]:
     return repeats
 
 
-def read_problems(shapes: Iterable[str]) -> list[Problem]:
-    """The distinct ones, in order."""
-    return list(dict.fromkeys(problem for problem, _ in read_entries(shapes, {})))
-
-
 def read_entries(
     shapes: Iterable[str], options: Mapping[str, Any]
 ) -> list[tuple[Problem, Config | None]]:

@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from gemmwise.backends import find_backend
-from gemmwise.cli.output import entries_text, print_report
-from gemmwise.cli.sources import read_problems
+from gemmwise.cli.output import entries_text
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.types.checks import one_of
 from gemmwise.types.errors import GemmwiseError
@@ -18,6 +17,8 @@ from tests.benchmarks.cutlass.compiling import compile_all, render, summary
 from tests.benchmarks.cutlass.favourites import favourites
 from tests.benchmarks.cutlass.planning import plan_sweep
 from tests.benchmarks.model import nvmmh
+from tests.benchmarks.support.options import read_problems
+from tests.benchmarks.support.reporting import print_report
 
 _BACKENDS = ("cutlass", "cutlass3")
 

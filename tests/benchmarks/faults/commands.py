@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from gemmwise.cli.output import print_report
 from gemmwise.types.errors import GemmwiseError
 from tests.benchmarks.faults import report, run
 from tests.benchmarks.support.options import Databases, database_kinds
+from tests.benchmarks.support.reporting import print_report
 from tests.benchmarks.support.server_process import clean_up_when_terminated
 
 

@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 
 from gemmwise.cli.measuring import require_gpu_extra
-from gemmwise.cli.output import print_report
-from gemmwise.cli.sources import read_problems
 from gemmwise.types.errors import GemmwiseError
 from tests.benchmarks import SHAPES
 from tests.benchmarks.inductor.report import render
 from tests.benchmarks.inductor.results import append_result, read_results
 from tests.benchmarks.inductor.run import name_of, run
+from tests.benchmarks.support.options import read_problems
+from tests.benchmarks.support.reporting import print_report
 
 
 def inductor(

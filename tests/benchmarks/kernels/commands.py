@@ -18,7 +18,6 @@ from gemmwise.cli.measuring import (
     record,
     require_gpu_extra,
 )
-from gemmwise.cli.output import print_report
 from gemmwise.cli.sources import read_entries
 from gemmwise.formats.timings_file import read_timings
 from gemmwise.hardware.gpus import find_gpu
@@ -26,7 +25,7 @@ from gemmwise.types.errors import GemmwiseError
 from tests.benchmarks.kernels.compiling import GPUS, compile_all, recommendations, summary
 from tests.benchmarks.kernels.duels import REPEATS, Duel, render, winners
 from tests.benchmarks.model.rivals import sweep_configs
-from tests.benchmarks.support.reporting import new_table
+from tests.benchmarks.support.reporting import new_table, print_report
 
 # The three kinds of launch: pointers, TMA descriptors, and a split with its second kernel.
 _HOST_SHAPES = ("128x128x129", "1024x1024x1024", "4096x4096x512", "16x1024x16384")

@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from gemmwise.cli.measuring import require_gpu_extra
-from gemmwise.cli.output import print_report
 from gemmwise.types.errors import GemmwiseError, InputError
 from tests.benchmarks import COUNTERS
 from tests.benchmarks.metrics import measuring
 from tests.benchmarks.metrics.recording import read_recording
 from tests.benchmarks.metrics.report import render
+from tests.benchmarks.support.reporting import print_report
 
 
 class Part(enum.StrEnum):

@@ -9,8 +9,6 @@ import typer
 
 from gemmwise.backends.custom import CustomBackend
 from gemmwise.cli import options
-from gemmwise.cli.output import print_report
-from gemmwise.cli.sources import read_problems
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.model import Calibration, shipped_calibration
 from gemmwise.model.calibration.shipped import nearest
@@ -32,6 +30,8 @@ from tests.benchmarks.model.speed import BACKENDS, measure_speed
 from tests.benchmarks.model.speed import render as render_speed
 from tests.benchmarks.model.sweep_files import Sweep, read_sweeps, read_table
 from tests.benchmarks.model.unseen import score_unseen
+from tests.benchmarks.support.options import read_problems
+from tests.benchmarks.support.reporting import print_report
 
 _SLOWER = 1.2
 _DISCOVERY_COUNT = 2000

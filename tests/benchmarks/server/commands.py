@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from gemmwise.cli.output import print_report
 from gemmwise.formats.timings_file import read_timings
 from gemmwise.types.errors import InputError
 from gemmwise.types.timing import TimingBatch
@@ -16,6 +15,7 @@ from tests.benchmarks.server import importing, ingest
 from tests.benchmarks.server import load as report
 from tests.benchmarks.server.serving import drawn_evenly, measure_latencies, measure_refit, render
 from tests.benchmarks.support.options import Databases, database_kinds
+from tests.benchmarks.support.reporting import print_report
 from tests.benchmarks.support.server_process import clean_up_when_terminated
 
 Sweep = Annotated[Path, typer.Option(help="Where the recorded timings come from.")]

@@ -1,6 +1,7 @@
 """How the benchmarks lay out their tables."""
 
 from rich import box
+from rich.console import Console, RenderableType
 from rich.table import Table
 
 
@@ -10,3 +11,11 @@ def new_table(subject: str, *headings: str) -> Table:
     for heading in headings:
         table.add_column(heading, justify="right")
     return table
+
+
+def print_report(report: RenderableType) -> None:
+    """At a width that a pipe does not squeeze."""
+    console = Console(markup=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 170
+    console.print(report)
