@@ -1,4 +1,8 @@
 import dataclasses
+import os
+import signal
+import subprocess
+import sys
 import time
 
 import pytest
@@ -140,3 +144,22 @@ def test_a_refit_that_dies_is_reported_and_the_server_goes_on(client, monkeypatc
 def test_a_problem_with_thousands_of_timings_is_answered_from_all_of_them(client):
     client.commit(measured(*[0.95] * 1200, *[0.9] * 1300))
     assert client.rank(PROBLEM, "h100").configs[0].runtime_s == BEST.runtime_s * 0.9
+
+
+def test_ctrl_c_ends_a_commands_refit_and_leaves_the_timings_due(database, slow_batch):
+    with StoreEngine(database) as engine:
+        engine.intake.commit(slow_batch, "test")
+        with subprocess.Popen(
+            [sys.executable, "-m", "gemmwise", "calibrate", "-g", "h100", "--database", database],
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as command:
+            while not engine.store.refit_turns.running():
+                assert command.poll() is None
+                time.sleep(0.01)
+            os.killpg(command.pid, signal.SIGINT)
+            assert (command.communicate()[1], command.returncode) == (b"", 130)
+        history = InProcess(engine).calibrations("h100")
+        assert not history.refitting and "interrupted" in history.refits[0].reason
+        assert engine.store.pending.claim(0, 0)

@@ -1,7 +1,8 @@
-"""The child process in which a server refits."""
+"""The child process in which a refit runs."""
 
 import json
 import os
+import signal
 import sys
 from contextlib import closing
 
@@ -13,6 +14,8 @@ from gemmwise.types.serialization import to_json
 
 def main() -> None:
     """Read the order from standard input, where a password stays unseen; print the report."""
+    # Ctrl-C reaches this process too. Its parent ends it, and leaves the timings due for a refit.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform != "win32":
         os.nice(10)  # Requests come first.
     order = json.load(sys.stdin)

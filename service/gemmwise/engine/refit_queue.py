@@ -82,7 +82,7 @@ class RefitQueue:
             self._closed = True
             dropped = [job for job in self._jobs if not job.future.done()]
             for job in dropped:
-                job.drop("the server stopped during the refit; ask for it again")
+                job.drop("the refit was interrupted; ask for it again")
         self._thread.shutdown()
         # Their timings are still unlearned, so the next server should take them up.
         with contextlib.suppress(UnavailableError):
@@ -114,7 +114,7 @@ class RefitQueue:
     def _failure(self, job: _Job, exit_code: int, errors: str) -> UnavailableError:
         subject, reason = job.order.subject, job.dropped_because
         if reason is None:
-            reason = f"the refit's process ended with code {exit_code}; see the server's log"
+            reason = f"the refit's process ended with code {exit_code}; its output is in the log"
             _log.error("%s on %s: %s\n%s", subject.backend.name, subject.gpu.name, reason, errors)
         self._store.refit_turns.end(job.owner)
         self._store.calibrations.record(
