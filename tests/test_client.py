@@ -75,12 +75,12 @@ def test_a_callers_stream_is_left_open_and_may_be_a_pipe(client):
     for read in (
         lambda stream: gemmwise.read_shapes(stream).entries,
         lambda stream: client.read_shapes(stream).entries,
-        lambda stream: client.import_file(stream).shapes,
+        lambda stream: client.import_file(stream, precision="bf16", layout="TN").shapes,
     ):
         reading, writing = os.pipe()
-        with open(writing, "wb") as pipe:
+        with os.fdopen(writing, "wb") as pipe:
             pipe.write(b"64x64x64\n")
-        with open(reading, "rb") as pipe, io.BytesIO(b"64x64x64\n") as held:
+        with os.fdopen(reading, "rb") as pipe, io.BytesIO(b"64x64x64\n") as held:
             assert read(pipe) == read(held) == shapes
             assert not (pipe.closed or held.closed)
 

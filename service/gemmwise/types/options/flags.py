@@ -1,6 +1,7 @@
 """How to search, under nvMatmulHeuristics' names and bits."""
 
 import re
+from collections.abc import Iterator
 
 from gemmwise.types.checks import shown
 from gemmwise.types.errors import InputError
@@ -21,7 +22,7 @@ def read_flags(given: object) -> tuple[str, ...]:
     """From a list of names and bit masks, one mask, or text such as `A|B`."""
     if isinstance(given, str):
         given = re.findall(r"[^\s,|]+", given)
-    items = given if isinstance(given, list | tuple | set | frozenset) else [given]
+    items = given if isinstance(given, list | tuple | set | frozenset | Iterator) else [given]
     found: set[str] = set()
     for item in items:
         if (mask := as_number(item)) is None:
