@@ -52,3 +52,14 @@ def test_the_reference_has_each_routes_details_and_the_answers_fields(empty_http
     assert sections and all(first_line in described[name] for name, first_line in sections)
     entry = document["components"]["schemas"]["RankedConfig"]["properties"]
     assert entry["runtime_range_s"]["description"] == "A 90% interval."
+
+
+def test_the_reference_starts_with_the_questions_and_describes_each_group(empty_http):
+    document = empty_http.get("/openapi.json").json()
+    listed = [tag["name"] for tag in document["tags"]]
+    used = {each["tags"][0] for path in document["paths"].values() for each in path.values()}
+    assert listed[0] == "ask" and set(listed) == used
+
+
+def test_help_explains_the_arguments():
+    assert "\ncount: How many of the best configs" in gemmwise.rank.__doc__

@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 def _method(kind: Callable[P, Request[R]]) -> Callable[Concatenate["Api", P], R]:
-    """It takes the request's own arguments, and has its name and docstring."""
+    """It takes the request's own arguments, and has its name and docs."""
 
     def method(self: "Api", /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._send(kind(*args, **kwargs))
@@ -41,7 +41,9 @@ def _method(kind: Callable[P, Request[R]]) -> Callable[Concatenate["Api", P], R]
     ]
     described.__signature__ = inspect.Signature(parameters, return_annotation=declared.answer)
     method.__name__, method.__qualname__ = declared.operation, f"Api.{declared.operation}"
-    method.__doc__ = declared.__doc__
+    docs = {name: each.field.doc for name, each in declared.fields().items()}
+    arguments = "\n".join(f"{name}: {doc}" for name, doc in docs.items() if doc)
+    method.__doc__ = f"{inspect.getdoc(declared)}\n\n{arguments}"
     return method
 
 

@@ -81,12 +81,14 @@ def _option(shape: str) -> Field:
 
 
 GPU = Field(
-    doc="A name from `/v1/gpus`, a CUDA device name or a short form. Letter case does not matter.",
+    doc="A listed GPU's name, a CUDA device name or a short form such as `h100`, in any case.",
     schema={"examples": ["h100"]},
     shape="GpuName",
     write=lambda gpu: gpu.name if isinstance(gpu, Gpu) else gpu,
 )
-BACKEND = Field(doc="Whose kernels: a name from `/v1/backends`.", schema={"examples": ["triton"]})
+BACKEND = Field(
+    doc="Whose kernels: a listed backend, such as `cutlass3`.", schema={"examples": ["triton"]}
+)
 PRECISION = Field(
     lambda _, value: str(parse_precision(value)),
     "A dtype (`bf16`, `fp8`) or its letters (`TST`).",

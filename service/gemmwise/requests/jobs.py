@@ -105,8 +105,8 @@ class JobRequest(Request[Job]):
 
 @dataclass
 class CancelJobRequest(Request[Job]):
-    """Its timings so far stay, as does work that another job waits for. One that has ended is
-    returned as it is."""
+    """Cancel a job. Its timings so far stay, as does work that another job waits for. One that has
+    ended is returned as it is."""
 
     id: _Id
 

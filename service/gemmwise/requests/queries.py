@@ -82,7 +82,8 @@ class RankRequest(SearchQuery[Ranking]):
     _: KW_ONLY
     count: Annotated[int | None, _COUNT] = DEFAULT_COUNT
     candidates: Annotated[
-        Iterable[ConfigLike] | None, Field(shape="Configs", max_items=MAX_CANDIDATES)
+        Iterable[ConfigLike] | None,
+        Field(doc="Your own configs.", shape="Configs", max_items=MAX_CANDIDATES),
     ] = None
 
     routes = (

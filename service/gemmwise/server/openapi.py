@@ -27,6 +27,16 @@ from gemmwise.types.problem import Problem
 from gemmwise.types.serialization import field_types
 
 _REFERENCE = "#/components/schemas/{model}"
+_TAGS = {
+    "ask": "Which config to use, and how fast it is.",
+    "analyse": "Nearby shapes, lists of shapes, and the model's accuracy.",
+    "learn": "Timings, and the calibrations that are fitted to them.",
+    "define": "GPUs and backends.",
+    "jobs": "Have workers time configs.",
+    "work": "For workers.",
+    "operate": "Probes and metrics.",
+}
+"""In the order of the page."""
 _SECURITY_SCHEME = {
     "type": "http",
     "scheme": "bearer",
@@ -58,6 +68,7 @@ def document(needs_token: bool) -> dict[str, Any]:
         summary="Ranked GEMM kernel configs from a performance model, instead of autotuning.",
         description=introduction,
         version=gemmwise.__version__,
+        openapi_tags=[{"name": name, "description": text} for name, text in _TAGS.items()],
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
     )
