@@ -167,15 +167,8 @@ __all__ = [
     "write_table",
 ]
 
-# Loaded on first use: a compile worker needs neither the model nor an HTTP client.
-_LAZY = {"Client": "client"} | dict.fromkeys(
-    (
-        *("accuracy", "cover_range", "discovery_set", "estimate", "find_paddings"),
-        *("list_accuracy", "pin_table", "rank", "rank_workload", "read_shapes", "sweep"),
-    ),
-    "engine.in_process",
-)
-_LAZY |= dict.fromkeys(("read_table", "write_table"), "formats.pinned_table")
+# Loaded on first use, as the operations are: a compile worker needs no model and no HTTP client.
+_LAZY = {"Client": "client"} | dict.fromkeys(("read_table", "write_table"), "formats.pinned_table")
 _PLUG_INS = ("inductor", "nvmmh", "triton")
 
 __version__: str
@@ -193,7 +186,8 @@ if not TYPE_CHECKING:
             return importlib.import_module("importlib.metadata").version("gemmwise")
         if name in _PLUG_INS:
             return importlib.import_module(f"gemmwise.{name}")
-        if name not in _LAZY:
+        if name not in __all__:
             raise AttributeError(f"module 'gemmwise' has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module(f"gemmwise.{_LAZY[name]}"), name)
+        module = importlib.import_module(f"gemmwise.{_LAZY.get(name, 'engine.in_process')}")
+        value = globals()[name] = getattr(module, name)
         return value

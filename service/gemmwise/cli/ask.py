@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,6 +13,9 @@ from gemmwise.formats.typed import problem_fields
 from gemmwise.types.arguments import DEFAULT_COUNT
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
+
+if TYPE_CHECKING:
+    from gemmwise.requests.api import Api
 
 Shape = Annotated[list[str], typer.Argument(metavar="M N K", help="Or one word: MxNxK.")]
 
@@ -104,7 +107,7 @@ def estimate(
 
 
 @contextmanager
-def _asking(context: typer.Context) -> Iterator[tuple[Any, dict[str, Any]]]:
+def _asking(context: typer.Context) -> Iterator[tuple["Api", dict[str, Any]]]:
     shape = context.params["shape"]
     for word in shape:
         if word.startswith("-") and not word[1:2].isdigit():

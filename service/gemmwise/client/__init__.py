@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self, cast
 
 from gemmwise.client.connection import Connection
 from gemmwise.requests.api import Api
@@ -53,9 +53,9 @@ class Client(Api):
             raise InputError("callbacks", "cannot be called by a server; give constraints instead")
         if isinstance(request, RankRequest) and request.candidates is not None:
             # A malformed candidate may have no JSON form, so it is rejected here.
-            ranking: Any = rank_candidates(
+            ranking = rank_candidates(
                 request.candidates,
                 lambda sound: self._connection.send(replace(request, candidates=sound)),
             )
-            return ranking  # type: ignore[no-any-return]
+            return cast(R, ranking)
         return self._connection.send(request)

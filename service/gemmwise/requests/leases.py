@@ -54,7 +54,10 @@ class ClaimLeaseRequest(Request[Lease | None]):
 
     worker: Annotated[
         str,
-        Field(fields.text(limit=MAX_WORKER_NAME).read, None, {"minLength": 1, "maxLength": 128}),
+        Field(
+            fields.text(limit=MAX_WORKER_NAME).read,
+            schema={"minLength": 1, "maxLength": MAX_WORKER_NAME},
+        ),
     ]
     gpu: fields.AGpu
     backend: fields.Backend = "triton"

@@ -64,11 +64,8 @@ class _Endpoint:
 
     @contextlib.asynccontextmanager
     async def _body(self, http: Request) -> AsyncIterator[bytes | BinaryIO]:
-        kind, max_bytes, content_type = (
-            self.reader.kind,
-            limits.MAX_QUESTION_BYTES,
-            "application/json",
-        )
+        kind = self.reader.kind
+        max_bytes, content_type = limits.MAX_QUESTION_BYTES, "application/json"
         if issubclass(kind, BatchRequest):
             max_bytes = limits.MAX_COMMIT_BYTES
         elif issubclass(kind, FileRequest):
