@@ -150,7 +150,7 @@ def test_a_job_fails_when_its_kernels_are_replaced(client, database):
     outdated, current = (client.validate([PROBLEM], "h100", backend=b) for b in ("mine", "triton"))
     client.put_backend("mine", kernel_version="2")
     with StoreEngine(database) as engine:
-        engine.tend(None)
+        engine.maintain(None)
     assert "now version 2" in client.job(outdated.id).reason
     assert client.job(current.id).state == "queued"
 

@@ -21,7 +21,7 @@ import gemmwise
 from gemmwise.cli import main
 from gemmwise.engine.stored import StoreEngine
 from gemmwise.engine.tokens import PREFIX
-from gemmwise.server import create_app, sharing
+from gemmwise.server import create_app, shared_read
 from gemmwise.server.errors import Refusal
 from gemmwise.server.loopback import LoopbackGuard
 from gemmwise.server.rules import RULES
@@ -213,11 +213,11 @@ def test_tokens_cost_a_bounded_number_of_reads(monkeypatch):
 
 def test_shared_reads_keep_their_distance_and_are_never_stale():
     async def check():
-        read = sharing.SharedRead(time.monotonic)
+        read = shared_read.SharedRead(time.monotonic)
         started = time.monotonic()
         for place in range(3):
             asked = time.monotonic()
-            assert await read() >= max(asked, started + 0.99 * place * sharing.MIN_GAP_S)
+            assert await read() >= max(asked, started + 0.99 * place * shared_read.MIN_GAP_S)
 
     asyncio.run(check())
 

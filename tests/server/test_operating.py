@@ -15,7 +15,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gemmwise.engine.stored import StoreEngine
-from gemmwise.server import limits, sharing
+from gemmwise.server import limits, shared_read
 from gemmwise.server.capacity import Capacity
 from gemmwise.store.jobs import Jobs
 from gemmwise.types.errors import UnavailableError
@@ -98,13 +98,13 @@ def test_readiness_follows_the_database_and_health_does_not(http, postgres):
 
 
 def test_a_database_that_hangs_counts_as_unreachable(monkeypatch):
-    monkeypatch.setattr(sharing, "PATIENCE_S", 0.01)
+    monkeypatch.setattr(shared_read, "PATIENCE_S", 0.01)
     answered = threading.Event()
 
     async def check():
         try:
             with pytest.raises(UnavailableError, match="no answer"):
-                await sharing.SharedRead(answered.wait)()
+                await shared_read.SharedRead(answered.wait)()
         finally:
             answered.set()
 

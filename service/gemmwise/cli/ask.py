@@ -51,8 +51,8 @@ def rank(
     constraints: kernel_options.Constraints = None,
 ) -> None:
     """List the best configs for a GEMM, with cuBLAS's time beside them."""
-    with _asking(context) as (source, question):
-        ranking = source.rank(**question, count=count)
+    with _asking(context) as (api, question):
+        ranking = api.rank(**question, count=count)
     (output.print_json if as_json else output.print_ranking)(ranking)
 
 
@@ -95,14 +95,14 @@ def estimate(
     constraints: kernel_options.Constraints = None,
 ) -> None:
     """Show one config's time, bottleneck and silicon metrics."""
-    with _asking(context) as (source, question):
+    with _asking(context) as (api, question):
         if config is not None:
             chosen = parse_config(config)
-        elif best := source.rank(**question, count=1).configs:
+        elif best := api.rank(**question, count=1).configs:
             chosen = best[0].config
         else:
             raise InputError("config", "every config has failed on this problem; name one")
-        answer = source.estimate(**question, config=chosen)
+        answer = api.estimate(**question, config=chosen)
     (output.print_json if as_json else output.print_estimate)(answer)
 
 
@@ -114,5 +114,5 @@ def _asking(context: typer.Context) -> Iterator[tuple["Api", dict[str, Any]]]:
             raise InputError(word, f"is no option; see `gemmwise {context.info_name} --help`")
     sizes = parse_shape(" ".join(shape))
     problem = Problem(*sizes, **problem_fields(questions.problem_texts(context)))
-    with questions.answering(context) as (source, question):
-        yield source, question | {"problem": problem}
+    with questions.answering(context) as (api, question):
+        yield api, question | {"problem": problem}

@@ -56,12 +56,12 @@ def add_gpu(
     Without --like, it needs arch, sms, clock_mhz, memory_gb, bandwidth_gbs and l2_mib.
     """
     given: dict[str, Any] = _figures(figures or []) | {"device_name": device_name}
-    with options.open_store(context) as to:
+    with options.open_store(context) as api:
         parent: Gpu | str | None = like
         # If the store does not know it either, custom_gpu says so in its own words.
         with contextlib.suppress(InputError):
-            parent = like and to.gpu(like)
-        gpu = to.put_gpu(custom_gpu(name, like=parent, **given))
+            parent = like and api.gpu(like)
+        gpu = api.put_gpu(custom_gpu(name, like=parent, **given))
     if as_json:
         output.print_json(gpu)
         return
@@ -75,8 +75,8 @@ def delete_gpu(
     context: typer.Context, name: str, url: options.Url = None, database: options.Database = None
 ) -> None:
     """Delete a custom GPU that has no timings."""
-    with options.open_store(context) as to:
-        print(f"Deleted {to.delete_gpu(name).name}")
+    with options.open_store(context) as api:
+        print(f"Deleted {api.delete_gpu(name).name}")
 
 
 @backends.command("list")
@@ -87,8 +87,8 @@ def list_backends(
     as_json: options.AsJson = False,
 ) -> None:
     """List the built-in backends, and the custom ones of a server or a database."""
-    with options.open_store(context) as to:
-        found = to.backends()
+    with options.open_store(context) as api:
+        found = api.backends()
     if as_json:
         output.print_json({"backends": found})
     else:
@@ -112,8 +112,8 @@ def add_backend(
     constraints: kernel_options.Constraints = None,
 ) -> None:
     """Define a backend that learns only from its own timings, or replace its definition."""
-    with options.open_store(context) as to:
-        backend = to.put_backend(
+    with options.open_store(context) as api:
+        backend = api.put_backend(
             name,
             base,
             kernel_version=kernel_version,
@@ -131,8 +131,8 @@ def delete_backend(
     context: typer.Context, name: str, url: options.Url = None, database: options.Database = None
 ) -> None:
     """Delete a custom backend that has no timings."""
-    with options.open_store(context) as to:
-        print(f"Deleted {to.delete_backend(name).name}")
+    with options.open_store(context) as api:
+        print(f"Deleted {api.delete_backend(name).name}")
 
 
 def _figures(words: Sequence[str]) -> dict[str, Any]:

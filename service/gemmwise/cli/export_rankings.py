@@ -46,8 +46,8 @@ def table(
 ) -> None:
     """Write the best configs of some GEMMs at one revision, for builds that have no service."""
     problems = list(sources.read_repeats(context, shapes))
-    with questions.answering(context) as (answerer, question):
-        pinned = answerer.pin_table(problems, **question, count=count)
+    with questions.answering(context) as (api, question):
+        pinned = api.pin_table(problems, **question, count=count)
     _report(pinned.refused)
     summary = f"{output.counted(len(pinned.rankings), 'problem')} at revision {pinned.revision}"
     output.write(table_text(pinned), path, summary)
@@ -94,12 +94,12 @@ def triton_configs(
     kernel = one_of("--kernel", kernel, KERNELS)
     problems = list(sources.read_repeats(context, shapes))
     chosen: set[Config] = set()
-    with questions.answering(context) as (answerer, question):
-        pinned = answerer.pin_table(problems, **question, count=1)
+    with questions.answering(context) as (api, question):
+        pinned = api.pin_table(problems, **question, count=1)
         question |= {"revision": pinned.revision}
         refused = list(pinned.refused)
         for problem in (ranking.problem for ranking in pinned.rankings):
-            best = _suited(functools.partial(answerer.rank, problem, **question), kernel, names)
+            best = _suited(functools.partial(api.rank, problem, **question), kernel, names)
             chosen.update(best[:count])
             if not best:
                 refused.append(RefusedProblem(problem, f"no {kernel} config can run it"))

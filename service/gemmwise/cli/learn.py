@@ -17,8 +17,8 @@ def calibrate(
     as_json: options.AsJson = False,
 ) -> None:
     """Refit the model to the stored timings, and serve the fit if it is no worse."""
-    with options.open_store(context) as to:
-        report = to.calibrate(gpu, backend=backend)
+    with options.open_store(context) as api:
+        report = api.calibrate(gpu, backend=backend)
     if as_json:
         output.print_json(report)
         return
@@ -38,8 +38,8 @@ def revisions(
     as_json: options.AsJson = False,
 ) -> None:
     """List the calibrations, with the latest refits and rollbacks."""
-    with options.open_store(context) as to:
-        history = to.calibrations(gpu, backend=backend)
+    with options.open_store(context) as api:
+        history = api.calibrations(gpu, backend=backend)
     (output.print_json if as_json else _print_history)(history)
 
 
@@ -55,8 +55,8 @@ def rollback(
     as_json: options.AsJson = False,
 ) -> None:
     """Serve an earlier calibration again, and pause automatic refits until `calibrate`."""
-    with options.open_store(context) as to:
-        done = to.roll_back(gpu, revision, backend=backend)
+    with options.open_store(context) as api:
+        done = api.roll_back(gpu, revision, backend=backend)
     if as_json:
         output.print_json(done)
         return
@@ -75,8 +75,8 @@ def retract(
     as_json: options.AsJson = False,
 ) -> None:
     """Withdraw one import, or all that a source or a worker has sent, and refit without it."""
-    with options.open_store(context) as to:
-        done = to.retract(source=source, worker=worker, import_id=import_id)
+    with options.open_store(context) as api:
+        done = api.retract(source=source, worker=worker, import_id=import_id)
     if as_json:
         output.print_json(done)
         return

@@ -68,8 +68,8 @@ def workload(
     note, and listed under `skipped` in --json.
     """
     layers = sources.read_layers(context, shapes)
-    with questions.answering(context) as (answerer, question):
-        rank = functools.partial(answerer.rank_workload, **question, count=count)
+    with questions.answering(context) as (api, question):
+        rank = functools.partial(api.rank_workload, **question, count=count)
         answer, priced, reasons = _rank_what_runs(rank, sources.by_problem(layers))
     skipped = [
         {"name": name, "problem": problem, "repeat": repeat, "reason": reasons[problem]}
@@ -159,8 +159,8 @@ def cover_range(
     """List the fewest configs that stay near the best for every M, with their intervals."""
     texts = questions.problem_texts(context)
     del texts["m"]
-    with questions.answering(context) as (answerer, question):
-        cover = answerer.cover_range(
+    with questions.answering(context) as (api, question):
+        cover = api.cover_range(
             problem_fields(texts),
             **question,
             **_m_arguments(m),

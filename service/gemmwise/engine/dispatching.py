@@ -36,7 +36,7 @@ class Dispatching:
         self._tidy_at = 0.0
 
     def claim(self, worker: str, conditions: Conditions, source: str) -> Lease | None:
-        subject = self._intake.enrol(conditions)
+        subject = self._intake.register_worker_gpu(conditions)
         target = subject.target
         if conditions.kernel_version not in (None, target.kernel_version):
             raise ConflictError(
@@ -71,7 +71,7 @@ class Dispatching:
         subject = self._catalog.subject(conditions.gpu, conditions.backend)
         self._intake.check(batch, subject)
         self._store.leases.finish(lease, held, batch, skipped, digest, source)
-        self._intake.take_note(batch.timings)
+        self._intake.refresh_denylist(batch.timings)
         self._intake.review().add_result(subject, batch)
 
     def status(self) -> FleetStatus:
@@ -82,7 +82,7 @@ class Dispatching:
     def note_outage(self) -> None:
         self._reachable_since = time.monotonic()
 
-    def tend(self) -> None:
+    def maintain(self) -> None:
         """Take back silent workers' leases, once they have had time to speak after an outage."""
         now = time.monotonic()
         if now - self._reachable_since > self.lease_s:

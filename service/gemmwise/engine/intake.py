@@ -49,7 +49,7 @@ class Intake:
             self.check(batch, subject)
             registered = self._registered(batch, subject.gpu)
             import_id = self._store.timings.add(registered, source, idempotency_key)
-            self.take_note(batch.timings)
+            self.refresh_denylist(batch.timings)
         review = self.review()
         review.add(subject, batch)
         return import_id, review.remarks()
@@ -61,12 +61,12 @@ class Intake:
         _check_device(batch.conditions, subject.gpu)
         model.check_timings(batch, *subject, self._revisions.served(subject))
 
-    def take_note(self, stored: Iterable[Timing]) -> None:
+    def refresh_denylist(self, stored: Iterable[Timing]) -> None:
         """So that the very next answer avoids a config that gave a wrong result."""
         if any(timing.failure for timing in stored):
             self._denylist.refresh()
 
-    def enrol(self, conditions: Conditions) -> Subject:
+    def register_worker_gpu(self, conditions: Conditions) -> Subject:
         """What a worker measures, with its GPU registered if it is new."""
         gpu, backend = self._subject(conditions)
         _check_device(conditions, gpu)
@@ -94,7 +94,7 @@ class Intake:
             if sound := imports.sift(part, conditions, subject, calibration, tally):
                 batch = self._registered(TimingBatch(conditions, tuple(sound)), subject.gpu)
                 added = self._store.timings.add_missing(batch, source, import_id)
-                self.take_note(added)
+                self.refresh_denylist(added)
                 review.add(subject, batch)
                 tally.count(sound, added)
         return tally.report(form, facts, settled, import_id, review.remarks())

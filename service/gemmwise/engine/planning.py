@@ -74,7 +74,7 @@ class Planning:
         work: dict[Problem, list[Config]] = {}
         for index, problem in enumerate(problems):
             try:
-                work[problem] = work.get(problem) or self._leaders(subject, problem, count)
+                work[problem] = work.get(problem) or self._best_configs(subject, problem, count)
             except InputError as error:
                 raise located(error, f"problems[{index}]") from None
         return self._jobs.add("validate", subject.target, work, source, request)
@@ -100,7 +100,7 @@ class Planning:
         for problem in self._demand.take(*subject.target[:2], _EXPLORED_PROBLEMS):
             with contextlib.suppress(InputError):
                 require_kernel(subject.backend.missing_kernel(problem))
-                work[problem] = self._leaders(subject, problem, _EXPLORED_CONFIGS)
+                work[problem] = self._best_configs(subject, problem, _EXPLORED_CONFIGS)
         if work:
             self._jobs.add("explore", subject.target, work, "server")
         return bool(work)
@@ -125,7 +125,7 @@ class Planning:
                 raise located(error, f"problems[{index}]") from None
         return subject
 
-    def _leaders(self, subject: Subject, problem: Problem, count: int) -> list[Config]:
+    def _best_configs(self, subject: Subject, problem: Problem, count: int) -> list[Config]:
         request = RankRequest(problem, subject.gpu, backend=subject.backend.name, count=count)
         ranking = self._engine.rank(request)
         if not ranking.configs:

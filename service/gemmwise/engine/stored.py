@@ -97,11 +97,11 @@ class StoreEngine(Engine):
         self._revisions.refresh()
         self._denylist.refresh()
 
-    def tend(self, refit_after_s: float | None) -> None:
+    def maintain(self, refit_after_s: float | None) -> None:
         """What a server does every second or so. Any number of them may."""
         try:
             self.refresh()
-            self.dispatching.tend()
+            self.dispatching.maintain()
             self.store.refit_turns.recover()
             if refit_after_s is not None:
                 self.calibrating.refit_if_due(refit_after_s)
@@ -120,7 +120,7 @@ class StoreEngine(Engine):
     # Questions
 
     def rank(self, request: queries.RankRequest) -> Ranking:
-        return self._noted(request, super().rank(request))
+        return self._record_demand(request, super().rank(request))
 
     def rank_if_quick(self, request: queries.RankRequest) -> Ranking | None:
         """For an event loop: None if the answer could wait on anything, or take long."""
@@ -140,9 +140,9 @@ class StoreEngine(Engine):
             return None
         timed = evidence.with_denied(problem, relevant(runs, evidence.triton))
         ranking = model.rank(problem, **evidence.arguments(), timings=timed, count=request.count)
-        return self._noted(request, ranking)
+        return self._record_demand(request, ranking)
 
-    def _noted(self, request: queries.RankRequest, ranking: Ranking) -> Ranking:
+    def _record_demand(self, request: queries.RankRequest, ranking: Ranking) -> Ranking:
         if self._demand and request.caller.name and request.candidates is None:
             self._demand.note(ranking)
         return ranking

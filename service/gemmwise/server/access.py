@@ -10,7 +10,7 @@ from gemmwise.requests.base import Caller
 from gemmwise.server.errors import Refusal
 from gemmwise.server.loopback import LoopbackGuard
 from gemmwise.server.rules import Rule
-from gemmwise.server.sharing import SharedRead
+from gemmwise.server.shared_read import SharedRead
 from gemmwise.store import Token
 from gemmwise.types.reports import TOKEN_SOURCE
 

@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from gemmwise.engine.stored import StoreEngine
-from gemmwise.server import dashboard, errors, openapi, operating, routes
+from gemmwise.server import dashboard, errors, openapi, probes, routes
 from gemmwise.server.access import Access
 from gemmwise.server.bodies import Spool
 from gemmwise.server.capacity import Capacity
@@ -55,7 +55,7 @@ def create_app(
     app.add_middleware(Gate, access=app.state.access, capacity=capacity)
     errors.install_handlers(app)
     app.router.routes += routes.routes()
-    app.include_router(operating.router)
+    app.include_router(probes.router)
     app.router.routes += dashboard.routes()
     return app
 
@@ -64,11 +64,11 @@ def create_app(
 async def _watching(app: FastAPI) -> AsyncIterator[None]:
     """Take up other processes' changes and new timings, without making any request look."""
 
-    async def tend() -> None:
-        await asyncio.to_thread(app.state.engine.tend, app.state.refit_after_s)
+    async def maintain() -> None:
+        await asyncio.to_thread(app.state.engine.maintain, app.state.refit_after_s)
 
-    # Apart, since tending may wait for a writer, and a revocation must not.
-    tasks = [asyncio.create_task(_watch(step)) for step in (tend, app.state.access.catch_up)]
+    # Apart, since maintenance may wait for a writer, and a revocation must not.
+    tasks = [asyncio.create_task(_watch(step)) for step in (maintain, app.state.access.catch_up)]
     try:
         yield
     finally:

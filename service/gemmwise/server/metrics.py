@@ -10,7 +10,7 @@ import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from gemmwise.server.capacity import Capacity
-from gemmwise.server.sharing import SharedRead
+from gemmwise.server.shared_read import SharedRead
 from gemmwise.store import Store, Target
 from gemmwise.types.errors import UnavailableError
 

@@ -17,7 +17,7 @@ from pydantic.json_schema import models_json_schema
 import gemmwise
 from gemmwise.requests.files import FileRequest
 from gemmwise.requests.timings import CommitRequest
-from gemmwise.server import limits, operating, schemas
+from gemmwise.server import limits, probes, schemas
 from gemmwise.server.errors import ProblemDocument, documented_errors
 from gemmwise.server.reading import Reader, readers
 from gemmwise.server.rules import RULES, Rule
@@ -74,7 +74,7 @@ def document(needs_token: bool) -> dict[str, Any]:
     )
     for reader in readers():
         described.add_api_route(reader.route.path, lambda: None, **_operation(reader))
-    described.include_router(operating.router)
+    described.include_router(probes.router)
     document = described.openapi()
     document["components"]["schemas"] |= _request_components()
     document["components"]["securitySchemes"] = {"token": _SECURITY_SCHEME}

@@ -44,7 +44,7 @@ class _Learned(NamedTuple):
     timings: Mapping[Problem, Sequence[Timing]]
 
 
-class InProcess:
+class InMemory:
     """Starts from the shipped model, or from `start`, and learns from commits while it lives."""
 
     def __init__(
@@ -159,7 +159,7 @@ class OnServer:
         """What a server has stored is everybody's, and stays."""
 
 
-Answerer = InProcess | OnServer
+Answerer = InMemory | OnServer
 
 
 def _arguments(question: Question) -> dict[str, Any]:

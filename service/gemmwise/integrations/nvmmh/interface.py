@@ -6,7 +6,7 @@ from typing import Any
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.integrations.notices import warn_once
 from gemmwise.integrations.nvmmh import choosing, committing, structs
-from gemmwise.integrations.nvmmh.answering import Answerer, InProcess, OnServer, Question
+from gemmwise.integrations.nvmmh.answering import Answerer, InMemory, OnServer, Question
 from gemmwise.integrations.nvmmh.choosing import as_run
 from gemmwise.integrations.nvmmh.device import default_gpu
 from gemmwise.integrations.nvmmh.enums import (
@@ -37,7 +37,7 @@ _NO_GPU = (
     "no GPU is named, and none was found; set GEMMWISE_GPU, as in GEMMWISE_GPU=h100, "
     "or give the interface a gpu"
 )
-_PHYSICS_ALONE = InProcess(Calibration.unfitted)
+_PHYSICS_ALONE = InMemory(Calibration.unfitted)
 
 
 class NvMatmulHeuristicsInterface(Objects):
@@ -76,7 +76,7 @@ class NvMatmulHeuristicsInterface(Objects):
         self.precision, self.flags = precision, flags
         self._scale = one_of("method", method, METHODS), one_of("cache", cache, CACHE_STATES)
         self._url = server_url(url)
-        self._source = OnServer(self._url, token) if self._url else InProcess()
+        self._source = OnServer(self._url, token) if self._url else InMemory()
         self.hardware_descriptor = self.createHardwareDescriptor()
         if gpu is not None:
             self.setHardwarePredefinedGpu(self.hardware_descriptor, gpu)
