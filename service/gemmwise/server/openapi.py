@@ -139,9 +139,9 @@ def _describe_gate(described: dict[str, Any], rule: Rule, needs_token: bool) -> 
 
 
 def _request_components() -> dict[str, Any]:
-    models: list[type[BaseModel]] = [each.body for each in readers() if each.body.model_fields]
+    models = [each.body for each in readers() if each.body.model_fields] + [ProblemDocument]
     _, schema = models_json_schema(
-        [(model, "validation") for model in (*models, ProblemDocument)], ref_template=_REFERENCE
+        [(model, "validation") for model in models], ref_template=_REFERENCE
     )
     return dict(schema["$defs"])
 
