@@ -94,6 +94,13 @@ def test_a_stall_between_the_kernels_of_a_split_does_not_stand(measurer):
     assert {timing.config: timing.runtime_s for timing in timings} == {WHOLE: 1e-5, SPLIT: 8e-6}
 
 
+@pytest.mark.parametrize("backend", ["triton", "inductor", "cutlass", "cutlass3", "generic"])
+def test_the_known_good_config_suits_any_backend(device, gpu, backend):
+    measurer = _measure.Measurer(device, gpu, backend, None)
+    configs = [measurer.known_good_config()]
+    assert not measurer.backend.rejections(_measure.KNOWN_GOOD_PROBLEM, gpu, configs)
+
+
 def test_recording_resumes_without_repeating_anything(measurer, tmp_path):
     path = tmp_path / "timings.jsonl.gz"
     for configs in ([WHOLE], [WHOLE, SPLIT], [SPLIT]):

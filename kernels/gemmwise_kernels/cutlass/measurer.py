@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from gemmwise import rank
 from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError
 from gemmwise.types.problem import Problem
@@ -16,7 +15,6 @@ from gemmwise_kernels.cutlass.source import Call, Entry, Kernel, load_entry
 from gemmwise_kernels.cutlass.specs import call_of, kernels_of
 from gemmwise_kernels.measuring.check import Checker
 from gemmwise_kernels.measuring.measurer import (
-    KNOWN_GOOD_PROBLEM,
     BaseMeasurer,
     KernelCrashError,
     Loaded,
@@ -97,11 +95,6 @@ class CutlassMeasurer(BaseMeasurer):
         except GemmwiseError:
             return  # It runs only libraries that were built elsewhere, and can build no other.
         super().check_health()
-
-    def known_good_config(self) -> Config:
-        """Its kernels differ by architecture, so no one config serves."""
-        ranking = rank(KNOWN_GOOD_PROBLEM, self.gpu, backend=self.backend.name, count=1)
-        return ranking.configs[0].config
 
     def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> None:
         self._pool.order(self._kernels(problem, configs))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 import torch
 import triton
 
+from gemmwise import rank
 from gemmwise.backends import find_backend
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.backends import BUILT_IN_BACKENDS
@@ -39,6 +40,7 @@ _WITHIN_REACH = 2.0
 _LEADERS = 16
 
 KNOWN_GOOD_PROBLEM = Problem(64, 64, 64, precision="fp16")
+_KNOWN_GOOD_TILE = Config("tiled", 64, 64, 32, 2, 4)
 
 Calls = Mapping[Config | None, Call]
 
@@ -97,7 +99,11 @@ class BaseMeasurer(abc.ABC):
 
     def known_good_config(self) -> Config:
         """For KNOWN_GOOD_PROBLEM, on any GPU. If it fails, no config is to blame."""
-        return Config("tiled", 64, 64, 32, 2, 4)
+        if _KNOWN_GOOD_TILE.kernel in self.backend.kernels:
+            return _KNOWN_GOOD_TILE
+        # CUDA C++ kernels differ by architecture, so no one config serves.
+        ranking = rank(KNOWN_GOOD_PROBLEM, self.gpu, backend=self.backend.name, count=1)
+        return ranking.configs[0].config
 
     @abc.abstractmethod
     def compile_ahead(self, problem: Problem, configs: Sequence[Config]) -> object:
