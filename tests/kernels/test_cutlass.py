@@ -110,6 +110,11 @@ def test_a_kernel_that_does_not_compile_spares_its_neighbours(tools):
             "grep -q struct ./*.cu || exit 0; echo 'error: cannot write: No space left on device'",
             "No space left",
         ),
+        ("grep -q struct ./*.cu || exit 0; kill -9 $$", "nvcc was killed"),
+        (
+            "grep -q struct ./*.cu || exit 0; echo \"nvcc error : 'cicc' died due to signal 9\"",
+            "nvcc was killed",
+        ),
     ],
 )
 def test_a_broken_nvcc_is_no_kernels_failure(tools, fault, cause):

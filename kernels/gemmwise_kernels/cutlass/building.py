@@ -11,6 +11,7 @@ import math
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -37,6 +38,7 @@ _NO_HEADERS = (
 Failures = dict[Kernel, str]
 
 _ERROR = re.compile(r"^.*\b(?:error|fatal)\b *: *(.*)", re.MULTILINE)
+_KILLED = re.compile(r"\bKilled\b|died due to signal 9\b")
 _LONGEST_REASON = 500
 
 
@@ -141,6 +143,8 @@ def build(kernels: Sequence[Kernel], folder: Path) -> Failures:
     if is_toolchain_failure(f"compile error: {output}"):
         raise CannotCompileError(f"nvcc cannot work on this machine: {output[-_LONGEST_REASON:]}")
     if len(kernels) == 1:
+        if _KILLED.search(output):
+            raise CannotCompileError("nvcc was killed; this machine may be short of memory")
         _rule_out_the_toolchain(kernels[0], folder)
         return {kernels[0]: f"compile error: {_first_error(output)}"}
     # Only a build of its own convicts a kernel.
@@ -174,6 +178,8 @@ def _nvcc(source: str, like: Kernel, library: Path) -> str | None:
         f"-I{TEMPLATES}", f"-I{find_headers()}", f"{library.stem}.cu", "-o", library.name,
     ]  # fmt: skip
     result = subprocess.run(command, cwd=library.parent, capture_output=True, check=False)
+    if result.returncode == -signal.SIGKILL:
+        return "Killed"
     return (result.stdout + result.stderr).decode(errors="replace") if result.returncode else None
 
 
