@@ -16,8 +16,9 @@ from gemmwise_kernels import launch
 from gemmwise_kernels.measuring import measurer as _measure
 from gemmwise_kernels.measuring.check import Checker
 from gemmwise_kernels.measuring.timer import _spans
+from gemmwise_kernels.triton.launcher import Launcher
 from gemmwise_kernels.triton.pool import CompilePool
-from tests.benchmarks.kernels.duels import winners
+from tests.benchmarks.kernels.duels import time_duel, winners
 
 PROBLEM = Problem(24, 40, 96, ldd=48)
 WHOLE = Config("tiled", 32, 64, 32, 2, 4)
@@ -99,6 +100,19 @@ def test_the_known_good_config_suits_any_backend(device, gpu, backend):
     measurer = _measure.Measurer(device, gpu, backend, None)
     configs = [measurer.known_good_config()]
     assert not measurer.backend.rejections(_measure.KNOWN_GOOD_PROBLEM, gpu, configs)
+
+
+def test_a_duel_gives_a_config_the_same_lead_as_the_vendor(measurer):
+    leads = []
+
+    def time(runs):
+        leads.extend(lead for _, lead in runs)
+        are_ours = (isinstance(getattr(call, "func", None), Launcher) for call, _ in runs)
+        return [1e-5 if is_ours else 2e-5 for is_ours in are_ours]
+
+    measurer._timer.time = time
+    assert time_duel(measurer, PROBLEM, WHOLE).speedup == 2
+    assert len(set(leads)) == 1
 
 
 def test_recording_resumes_without_repeating_anything(measurer, tmp_path):

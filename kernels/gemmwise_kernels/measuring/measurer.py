@@ -197,9 +197,7 @@ class BaseMeasurer(abc.ABC):
         samples: dict[Config | None, list[float]] = {config: [] for config in calls}
 
         def run(configs: Iterable[Config | None], repeats: int) -> dict[Config | None, float]:
-            for config, times in self._sample(
-                {c: calls[c] for c in configs}, repeats, _host_lead
-            ).items():
+            for config, times in self.sample({c: calls[c] for c in configs}, repeats).items():
                 samples[config] += times
             return {config: statistics.median(times) for config, times in samples.items()}
 
@@ -209,7 +207,7 @@ class BaseMeasurer(abc.ABC):
         slow = (c for c in calls if c and medians[c] >= _WITHIN_REACH * best)
         doubted: Calls = {c: calls[c] for c in slow if _host_lead(c) > 1}
         if doubted:
-            for config, (time,) in self._sample(doubted, 1, _host_lead).items():
+            for config, (time,) in self.sample(doubted, 1).items():
                 medians[config] = samples[config][0] = min(medians[config], time)
         medians = run((c for c in calls if c is None or medians[c] < _WITHIN_REACH * best), 2)
         order = sorted(calls, key=lambda config: medians[config] if config else 0.0)
@@ -245,24 +243,17 @@ class BaseMeasurer(abc.ABC):
                 return _wrong_result(count)
         return None
 
-    def duel(self, problem: Problem, config: Config, repeats: int) -> tuple[float, float | None]:
-        """Fresh median times of a config and of the vendor library, taken in turn and alike."""
-        prepared = self.prepare(problem, [config])
-        if prepared.failures:
-            raise GemmwiseError(f"{problem}: {config}: {prepared.failures[0].failure}")
-        samples = self._sample(prepared.calls, repeats, lambda _: _host_lead(None))
-        vendor = samples.get(None)
-        return statistics.median(samples[config]), statistics.median(vendor) if vendor else None
-
-    def _sample(
-        self, calls: Calls, repeats: int, lead: Callable[[Config | None], int]
+    def sample(
+        self, calls: Calls, repeats: int, *, alike: bool = False
     ) -> dict[Config | None, list[float]]:
-        """Time calls in shuffled rounds, so that a drifting clock favours none of them."""
+        """Time calls in shuffled rounds, so that a drifting clock favours none of them.
+
+        If `alike`, the host leads each call by as much as it leads the vendor library's.
+        """
         order = [c for _ in range(repeats) for c in self._random.sample(list(calls), len(calls))]
+        times = self._timer.time([(calls[c], _host_lead(None if alike else c)) for c in order])
         samples: dict[Config | None, list[float]] = {config: [] for config in calls}
-        for config, time in zip(
-            order, self._timer.time([(calls[c], lead(c)) for c in order]), strict=True
-        ):
+        for config, time in zip(order, times, strict=True):
             samples[config].append(time)
         return samples
 

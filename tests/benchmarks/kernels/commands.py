@@ -23,7 +23,7 @@ from gemmwise.formats.timings_file import read_timings
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.types.errors import GemmwiseError
 from tests.benchmarks.kernels.compiling import GPUS, compile_all, recommendations, summary
-from tests.benchmarks.kernels.duels import REPEATS, Duel, render, winners
+from tests.benchmarks.kernels.duels import render, time_duel, winners
 from tests.benchmarks.model.rivals import sweep_configs
 from tests.benchmarks.support.reporting import new_table, print_report
 
@@ -93,11 +93,10 @@ def kernels(
             measurer.compile_ahead(problem, [best[problem]])
         duels = []
         for problem in problems:
-            ours, vendor = measurer.duel(problem, best[problem], REPEATS)
-            if vendor is None:
-                print(f"Left out, since PyTorch has no single call for it: {problem}")
+            if duel := time_duel(measurer, problem, best[problem]):
+                duels.append(duel)
             else:
-                duels.append(Duel(problem, best[problem], ours, vendor))
+                print(f"Left out, since PyTorch has no single call for it: {problem}")
         print(_hardware(measurer.conditions.environment))
     print_report(render(duels))
 

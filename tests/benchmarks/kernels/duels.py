@@ -4,18 +4,22 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from rich.console import Group, RenderableType
 
 from gemmwise.model.calibration.scorecard import problem_class
 from gemmwise.types.config import Config
-from gemmwise.types.errors import InputError
+from gemmwise.types.errors import GemmwiseError, InputError
 from gemmwise.types.problem import Problem
 from gemmwise.types.timing import Conditions, TimingBatch
 from tests.benchmarks.support.reporting import new_table
 
-REPEATS = 15
+if TYPE_CHECKING:
+    from gemmwise_kernels.measuring.measurer import BaseMeasurer
+
+_REPEATS = 15
 _SHOWN_WORST = 10
 
 
@@ -31,6 +35,17 @@ class Duel:
     @property
     def speedup(self) -> float:
         return self.vendor_s / self.runtime_s
+
+
+def time_duel(measurer: "BaseMeasurer", problem: Problem, config: Config) -> Duel | None:
+    """None if PyTorch has no single call for the problem."""
+    prepared = measurer.prepare(problem, [config])
+    if prepared.failures:
+        raise GemmwiseError(f"{problem}: {config}: {prepared.failures[0].failure}")
+    if None not in prepared.calls:
+        return None
+    times = measurer.sample(prepared.calls, _REPEATS, alike=True)
+    return Duel(problem, config, statistics.median(times[config]), statistics.median(times[None]))
 
 
 def winners(sweep: TimingBatch, here: Conditions) -> dict[Problem, Config]:

@@ -17,7 +17,7 @@ from tests.benchmarks.model.holdout import (
 from tests.benchmarks.model.scoring import score_shapes
 from tests.benchmarks.model.scratch_fit import FULL_RECIPE
 from tests.benchmarks.model.sweep_files import Sweep, read_sweeps
-from tests.benchmarks.model.sweep_fits import fit_sweeps, write_calibrations
+from tests.benchmarks.model.sweep_fits import file_name, fit_sweeps, write_calibrations
 
 PACKAGE_FOLDER = shipped.FOLDER
 
@@ -61,4 +61,4 @@ def write_scorecards(
         ]
         timed = {t.problem for b in sweep.batches for t in b.timings if t.config and t.runtime_s}
         card = Scorecard.of(served.revision, _NOTE, held_out, filter(is_fitted, timed))
-        (folder / shipped.scorecard_file_name(served)).write_bytes(card.to_bytes())
+        (folder / file_name(served, shipped.SCORECARD_SUFFIX)).write_bytes(card.to_bytes())

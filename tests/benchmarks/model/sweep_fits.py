@@ -28,9 +28,13 @@ def fit_sweeps(sweeps: Iterable[Sweep], recipe: Recipe = FULL_RECIPE) -> list[Ca
     return ours + others
 
 
+def file_name(calibration: Calibration, suffix: str = shipped.SUFFIX) -> str:
+    return f"{calibration.backend}-{calibration.gpu.lower()}{suffix}"
+
+
 def write_calibrations(calibrations: Iterable[Calibration], folder: Path) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    files = {folder / shipped.file_name(each): each.to_bytes() for each in calibrations}
+    files = {folder / file_name(each): each.to_bytes() for each in calibrations}
     for path, data in files.items():
         path.write_bytes(data)
     return list(files)

@@ -12,27 +12,19 @@ from gemmwise.model.calibration.calibration import UNFITTED_SPREAD, Calibration
 from gemmwise.model.calibration.scorecard import Scorecard
 
 FOLDER = Path(__file__).parents[1] / "calibrations"
-_SUFFIX = ".calibration"
-_SCORECARD_SUFFIX = ".scorecard.json.gz"
+SUFFIX = ".calibration"
+SCORECARD_SUFFIX = ".scorecard.json.gz"
 OUR_KERNELS = "triton"
 _COMPILER_CONSTANTS = (
     "mma_sync_efficiency", "fma_conflict_cost", "read_issue_share", "partial_line_cost",
 )  # fmt: skip
 
 
-def file_name(calibration: Calibration) -> str:
-    return f"{calibration.backend}-{calibration.gpu.lower()}{_SUFFIX}"
-
-
-def scorecard_file_name(calibration: Calibration) -> str:
-    return file_name(calibration).removesuffix(_SUFFIX) + _SCORECARD_SUFFIX
-
-
 @functools.cache
 def shipped_scorecards() -> dict[str, Scorecard]:
     """By revision."""
     return {
-        card.revision: card for card in map(Scorecard.from_bytes, _files(_SCORECARD_SUFFIX)) if card
+        card.revision: card for card in map(Scorecard.from_bytes, _files(SCORECARD_SUFFIX)) if card
     }
 
 
@@ -100,7 +92,7 @@ def carried_over(source: Calibration, gpu: Gpu, bare: Calibration) -> Calibratio
 
 @functools.cache
 def _packaged() -> tuple[Calibration, ...]:
-    return tuple(map(Calibration.from_bytes, _files(_SUFFIX)))
+    return tuple(map(Calibration.from_bytes, _files(SUFFIX)))
 
 
 def _files(suffix: str) -> list[bytes]:
