@@ -6,6 +6,8 @@ from gemmwise.backends.triton import legality, resources, space
 
 class TritonBackend(Backend):
     name = "triton"
+    # Raise it whenever the kernels' speed changes, or old timings will stand for the new kernels.
+    kernel_version = "1"
     kernels = resources.KERNELS
 
     check_problem = staticmethod(legality.check_problem)

@@ -241,7 +241,8 @@ def _rules(problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[Rule]:
             "this precision, layout or grouping needs power-of-two tiles",
         )
     if problem.a.dtype.bits != problem.b.dtype.bits:
-        # Some of these give wrong results, and the unswapped tile does the same work.
+        # Some of these give wrong results under Triton 3.6. The one that was tried under 3.9 was
+        # right, but the unswapped tile does the same work.
         yield (
             table.swap_operands & (columns > 64),
             "with int8 weights, swap_operands needs a tile_m of at most 64",
