@@ -97,12 +97,12 @@ def test_another_method_sets_the_level_of_an_unmeasured_gpu(triton, invent, slow
     assert slowdown(gpu, current, new) == pytest.approx(1.5, rel=0.05)
 
 
-def test_a_few_wild_rows_do_no_harm(h100, triton, shipped, invent, slowdown):
+def test_a_few_outliers_do_no_harm(h100, triton, shipped, invent, slowdown):
     batch = invent(h100, shipped, 500, slower)
     timings = list(batch.timings)
     for index in range(0, len(timings), 29):
-        wild = timings[index].runtime_s * (100 if index % 2 else 0.3)
-        timings[index] = dataclasses.replace(timings[index], runtime_s=wild)
+        outlier = timings[index].runtime_s * (100 if index % 2 else 0.3)
+        timings[index] = dataclasses.replace(timings[index], runtime_s=outlier)
     result = refit(h100, triton, shipped, [dataclasses.replace(batch, timings=tuple(timings))])
     assert result.promoted
     assert slowdown(h100, shipped, result.calibration) == pytest.approx(1.5, rel=0.05)
@@ -146,7 +146,9 @@ def test_vendor_timings_alone_teach_only_the_vendor_time(h100, triton, shipped, 
 
 
 @pytest.mark.parametrize("count", [24, 120])
-def test_one_wild_held_out_shape_does_not_widen_every_range(h100, triton, shipped, invent, count):
+def test_one_outlying_held_out_shape_does_not_widen_every_range(
+    h100, triton, shipped, invent, count
+):
     batch = invent(h100, shipped, count, slower)
     victim = min((t.problem for t in batch.timings), key=lambda p: shape_hash(p, "refit"))
     timings = [

@@ -22,7 +22,7 @@ from torch._inductor.virtualized import V
 from gemmwise.hardware.detection import toolchain_of
 from gemmwise.types.problem import Problem
 from gemmwise_kernels.triton.device_info import cuda_device
-from tests.benchmarks.inductor import subjects
+from tests.benchmarks.inductor import programs
 from tests.benchmarks.inductor.results import Choice, Compile
 
 
@@ -32,7 +32,7 @@ class Contestant:
     def __init__(self, gemm: tuple[Problem, str] | None, arm: str) -> None:
         self._arm, device = arm, cuda_device()
         torch.manual_seed(0)
-        self._subject = subjects.gemm(*gemm, device) if gemm else subjects.block(device)
+        self._program = programs.gemm(*gemm, device) if gemm else programs.block(device)
         # Every compile imports this, but with the plug-in that would happen on the clock.
         importlib.import_module("torch._inductor.compile_fx")
         importlib.import_module("torch._inductor.fx_passes.pad_mm")
@@ -64,9 +64,9 @@ class Contestant:
             self._watch(V.choices, "get_template_configs", "tuning")
             add_preprocessing_fn(self._note_offered)
             self._compiled = torch.compile(
-                self._subject.function, mode="max-autotune-no-cudagraphs", dynamic=False
+                self._program.function, mode="max-autotune-no-cudagraphs", dynamic=False
             )
-            self._output = self._compiled(*self._subject.inputs)
+            self._output = self._compiled(*self._program.inputs)
             torch.cuda.synchronize()
         return Compile(
             whole_s=self._seconds["whole"],
@@ -74,7 +74,7 @@ class Contestant:
             timing_s=self._seconds["timing"],
             offered=[_label(choice) for choice in self._offered],
             timed=[choice for choice, _ in self._timed.values()],
-            error=relative_error(self._output, self._subject.expected),
+            error=relative_error(self._output, self._program.expected),
             starting_s=self._seconds["starting"],
         )
 
@@ -82,7 +82,7 @@ class Contestant:
         return self._timed[label][1]()
 
     def time_whole(self) -> float:
-        run = functools.partial(self._compiled, *self._subject.inputs)
+        run = functools.partial(self._compiled, *self._program.inputs)
         return float(benchmarker.benchmark_gpu(run)) / 1000
 
     def output(self) -> Any:

@@ -15,15 +15,15 @@ from tests.benchmarks.inductor.results import ARMS, BLOCK, Compile, Result
 _SUBJECTS_AT_ONCE = 7
 _ROUNDS = 3
 
-Case = Problem | None
+Subject = Problem | None
 """None is the transformer block."""
 
 
-def name_of(subject: Case) -> str:
+def name_of(subject: Subject) -> str:
     return str(subject or BLOCK)
 
 
-def run(subjects: Sequence[Case], top_k: int) -> Iterator[Result | GemmwiseError]:
+def run(subjects: Sequence[Subject], top_k: int) -> Iterator[Result | GemmwiseError]:
     context = multiprocessing.get_context("forkserver")
     # Importing this much touches neither CUDA nor any cache.
     context.set_forkserver_preload(["torch._dynamo"])
@@ -46,7 +46,7 @@ def run(subjects: Sequence[Case], top_k: int) -> Iterator[Result | GemmwiseError
                 child.stop()
 
 
-def _contest(subject: Case, team: dict[str, Child], order: list[str], top_k: int) -> Result:
+def _contest(subject: Subject, team: dict[str, Child], order: list[str], top_k: int) -> Result:
     compiles = {arm: team[arm].ask("compile", top_k) for arm in order}
     environment = team["stock"].ask("environment")
     if subject is None:

@@ -75,7 +75,7 @@ FAULTS: Mapping[str, Fault] = {
     "units, 100x": lambda _, time: 100 * time,
     "8% slower": lambda _, time: 1.08 * time,
     # The time's own digits choose one row in 16, so that a replay chooses the same.
-    "wild rows": lambda _, time: time * {0: 0.55, 1: 250}.get(round(time * 1e10) % 31, 1),
+    "outliers": lambda _, time: time * {0: 0.55, 1: 250}.get(round(time * 1e10) % 31, 1),
 }
 
 

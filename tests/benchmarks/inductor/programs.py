@@ -13,13 +13,13 @@ from gemmwise_kernels.triton.tensors import TORCH_DTYPES, storage_elements, view
 _TOKENS, _HIDDEN, _INTERMEDIATE, _HEAD, _KV_HEADS = (2, 2048), 4096, 14336, 128, 8
 
 
-class Case(NamedTuple):
+class Program(NamedTuple):
     function: Callable[..., torch.Tensor]
     inputs: list[torch.Tensor]
     expected: torch.Tensor
 
 
-def gemm(problem: Problem, operation: str, device: torch.device) -> Case:
+def gemm(problem: Problem, operation: str, device: torch.device) -> Program:
     def matrix(name: str) -> torch.Tensor:
         dtype = TORCH_DTYPES[getattr(problem, name).dtype.name]
         values = torch.randn(storage_elements(problem, name), device=device)
@@ -40,14 +40,14 @@ def gemm(problem: Problem, operation: str, device: torch.device) -> Case:
         sizes = [(problem.m, 1), (1, problem.n)] if problem.scaling == "row" else [(), ()]
         scales = [0.5 + torch.rand(size, device=device) for size in sizes]
         inputs = [*factors, *scales, *added]
-        return Case(scaled_mm, inputs, scaled_mm(*inputs))
+        return Program(scaled_mm, inputs, scaled_mm(*inputs))
     torch.backends.cuda.matmul.allow_tf32 = problem.types.multiplied.name == "tf32"
     call = getattr(torch, "_int_mm" if operation == "int_mm" else operation)
     inputs = [*added, *factors]
-    return Case(lambda *operands: call(*operands), inputs, call(*inputs))
+    return Program(lambda *operands: call(*operands), inputs, call(*inputs))
 
 
-def block(device: torch.device) -> Case:
+def block(device: torch.device) -> Program:
     kv = _KV_HEADS * _HEAD
     shapes = (
         (_HIDDEN + 2 * kv, _HIDDEN), (_HIDDEN, _HIDDEN),
@@ -55,7 +55,7 @@ def block(device: torch.device) -> Case:
     )  # fmt: skip
     weights = [torch.randn(shape, device=device) / shape[1] ** 0.5 for shape in shapes]
     inputs = [t.bfloat16() for t in (torch.randn(*_TOKENS, _HIDDEN, device=device), *weights)]
-    return Case(_block, inputs, _block(*(tensor.float() for tensor in inputs)))
+    return Program(_block, inputs, _block(*(tensor.float() for tensor in inputs)))
 
 
 def _block(x: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
