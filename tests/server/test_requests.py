@@ -1,5 +1,6 @@
 """What is made from the request types agrees with them."""
 
+import dataclasses
 import inspect
 import pickle
 import re
@@ -17,6 +18,12 @@ from gemmwise.requests import REQUESTS
 def test_each_request_has_a_method_of_the_engine(kind):
     _, request, *_ = inspect.signature(getattr(StoreEngine, kind.operation)).parameters.values()
     assert request.annotation is kind
+
+
+@pytest.mark.parametrize("kind", REQUESTS)
+def test_a_client_drops_no_field(kind):
+    handled_apart = {"callbacks", "idempotency_key", "content", "path"}
+    assert {each.name for each in dataclasses.fields(kind)} - handled_apart == set(kind.fields())
 
 
 def test_the_functions_take_the_clients_arguments_and_can_go_to_other_processes():
