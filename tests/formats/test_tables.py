@@ -366,6 +366,31 @@ def test_each_json_row_has_its_own_keys():
     assert Note("These columns were not read: 'remark'.") in notes
 
 
+@pytest.mark.parametrize(
+    "line", ['{"batch": 6, "m": 24, "n": 512, "k": 12', "[24, 512, 12", "done in 1 2 3"]
+)
+def test_a_line_that_is_not_json_is_never_a_shape(line):
+    with pytest.raises(InputError, match="line 2: row: is not valid JSON"):
+        read_shapes(f'{{"m": 8, "n": 8, "k": 8}}\n{line}')
+    row = json.dumps({"m": 24, "n": 512, "k": 128, "time_ms": 0.03})
+    found, [skipped], _ = imported(f"{row}\n{line}")
+    assert (len(found), skipped.line) == (1, 2) and "not valid JSON" in skipped.reason
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "fields"),
+    [
+        ("B:6 M:24 N:512 K:128", None, {"batch": 6}),
+        ("qkv: 24x512x128 dtype:fp16", "qkv", {"precision": "fp16"}),
+        ("aten::mm 24x512x128", "aten::mm", {}),
+        ("layer:3 24x512x128", "layer:3", {}),
+    ],
+)
+def test_a_colon_after_a_heading_gives_that_field(line, name, fields):
+    [entry] = read_shapes(line).entries
+    assert (entry.name, entry.problem) == (name, Problem(24, 512, 128, **fields))
+
+
 @settings(max_examples=300)
 @given(st.sampled_from([*PRINTED.values(), f"{HEADER},config\n{ROW},BM=1"]), st.data())
 def test_any_edit_is_read_or_refused_cleanly(table, data):

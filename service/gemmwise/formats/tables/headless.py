@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from gemmwise.formats.headings import field_of
 from gemmwise.formats.operands import LOOKS_LIKE_DTYPE
 from gemmwise.formats.source import Facts
 from gemmwise.formats.tables.rows import Row, split
@@ -31,6 +32,8 @@ def numbered(row: Row, facts: Facts) -> Row:
 
 def inferred(row: Row, order: Sequence[str]) -> Row:
     """The sizes stand together. Words around them are a name, a dtype and a layout."""
+    if row.is_broken:
+        raise InputError("row", "is not valid JSON, and may have been cut short; mend or remove it")
     if row.headings:
         return row
     text = row.cells[0].partition("#")[0].replace("|", "\t").replace('"', "").strip().rstrip(",;")
@@ -51,6 +54,8 @@ def inferred(row: Row, order: Sequence[str]) -> Row:
         label = word[0].strip(" :")
         field = "precision" if LOOKS_LIKE_DTYPE.fullmatch(label) else "name"
         field = "layout" if _LAYOUT.fullmatch(label) else field
+        if field_of(label.partition(":")[0])[0] not in (None, "name"):
+            label = label.replace(":", "=", 1)  # As in `batch:8`, but not `aten::mm`.
         field, label = label.split("=", 1) if "=" in label else (field, label)
         is_flag = field == "name" and label.lower() in ("t", "n", "true", "false")
         if is_flag or (field in labels and (field != "name" or word.start() > start)):

@@ -21,7 +21,8 @@ def json_rows(source: Source) -> Iterator[Row]:
     lines = ((number, line) for number, line in enumerate(source.lines(), start=1) if line.strip())
     if len(first := list(itertools.islice(lines, 2))) == 2 and parse_json(first[0][1]):
         for number, line in itertools.chain(first, lines):
-            yield _row(parse_json(line) or line.strip(), number)
+            value = parse_json(line)
+            yield _row(value or line.strip(), number)._replace(is_broken=value is None)
         return
     document = source.json()
     shared = document if isinstance(document, dict) else {}

@@ -37,6 +37,8 @@ class Row(NamedTuple):
     """Its place in a JSON list."""
     is_open: bool = False
     """Whether the file ends with it, and without a newline."""
+    is_broken: bool = False
+    """Whether it should be JSON, and is not."""
 
 
 class Header(NamedTuple):
