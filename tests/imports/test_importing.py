@@ -15,6 +15,7 @@ import pytest
 import gemmwise
 from gemmwise import Problem, cli
 from gemmwise.engine import backlog, imports
+from gemmwise.requests.files import ImportFileRequest
 from gemmwise.server import limits
 
 LOG = gzip.decompress((Path(__file__).parent / "h100-torch2.11.log.gz").read_bytes())
@@ -109,7 +110,7 @@ def test_decompose_k_and_many_illegal_configs_share_a_block(http):
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )
 def test_a_refused_file_stores_nothing(empty_http, monkeypatch, content, query, status, words):
-    monkeypatch.setattr(limits, "MAX_IMPORT_BYTES", 2**18)
+    monkeypatch.setattr(ImportFileRequest, "max_bytes", 2**18)
     monkeypatch.setattr(limits, "MAX_SPOOLED_BYTES", 2**16)
     monkeypatch.setattr(backlog, "MAX_TIMINGS", 4)
     response = post(empty_http, content, **query)
