@@ -20,7 +20,7 @@ _ByKind = dict[Hashable, list[WrongResult]]
 
 
 class DeniedConfigs:
-    """Those on one problem. A bar covers every config that runs the same compiled code."""
+    """Those on one problem. A wrong result denies every config that runs the same compiled code."""
 
     def __init__(self, problem: Problem, results: Iterable[WrongResult]) -> None:
         self._problem = problem
@@ -32,19 +32,19 @@ class DeniedConfigs:
     def apply(
         self, timings: Sequence[Timing], proposed: ConfigTable, others: Iterable[Config]
     ) -> list[Timing]:
-        """The timings, with just a failure for each barred config, however well it ran here."""
+        """The timings, with just a failure for each denied config, however well it ran here."""
         wrong = [each.config for each in self._results.values()]
         is_like = np.isin(proposed.tile_m, [config.tile_m for config in wrong])
         is_like &= np.isin(proposed.tile_n, [config.tile_n for config in wrong])
         timed = filter(None, (timing.config for timing in timings))
-        barred = {
+        denied = {
             config: result
             for config in (*wrong, *proposed.take(is_like), *timed, *others)
             if (result := self._results.get(_code(config)))
         }
-        return [timing for timing in timings if timing.config not in barred] + [
+        return [timing for timing in timings if timing.config not in denied] + [
             Timing(self._problem, config, failure=f"{WRONG_RESULT} on {result.problem}")
-            for config, result in barred.items()
+            for config, result in denied.items()
         ]
 
 

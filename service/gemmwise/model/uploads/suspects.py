@@ -197,7 +197,9 @@ def likely_cause(gpu: Gpu, scale: str, deviations: Sequence[Deviation]) -> Cause
     # The shortest kernels show a fixed cost best.
     launch_s = np.median((expected_s * np.expm1(ratios))[expected_s <= np.median(expected_s)])
     if typical > 0 and 0 < launch_s < _MAX_LAUNCH_S:
-        words = "launch time included in them; if CUDA events timed them, their method is events"
+        words = "launch time included in them"
+        if scale.startswith("profiler/"):
+            words += "; if CUDA events timed them, their method is events"
         errors[Cause(words, True, is_the_timers=True)] = error(np.log1p(launch_s / expected_s))
     cached = np.minimum(np.array(list(map(_cacheable_s, all_terms))) / expected_s, 1)
     if typical < 0 and scale.endswith("/cold") and cached.any():
