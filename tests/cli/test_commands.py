@@ -45,7 +45,7 @@ def test_estimate_describes_the_best_config_or_the_one_named(run_gemmwise):
         ("rank 8 8 --gpu h100", 2, "shape:"),
         ("rank 8 8 8 --gpu h101", 2, "H100_SXM"),
         ("rank 8 8 8 --gpu h100 --jsno", 2, "--jsno: is no option"),
-        ("rank 8 8 8 --gpu h100 --revision abc", 2, "--url"),
+        ("rank 8 8 8 --gpu h100 --revision abc", 2, "not the shipped one"),
         ("import absent.gz --database a.db", 1, "absent.gz: No such file"),
         ("revisions -g h100 --database a.db --url b", 2, "give one of them"),
     ],
