@@ -106,7 +106,7 @@ def test_a_validation_waits_for_a_worker_and_shows_in_explore_and_fleet(dashboar
     chosen = client.rank((512, 768, 1024), "h100").configs[2].config
     slow = [dataclasses.replace(each, runtime_s=2e-5) for each in timings[1:]] * 2
     client.validate([(512, 768, 1024)], "h100", count=len(others))
-    lease = worker.claim("second", H100)
+    lease = worker.claim(MARKUP, H100)
     worker.finish(lease.lease, result_body(gemmwise.TimingBatch(H100, tuple(slow))))
     page.reload()
     expect(dashboard.panel("Ranked configs")).to_contain_text("fell behind untimed ones")
@@ -119,13 +119,13 @@ def test_a_validation_waits_for_a_worker_and_shows_in_explore_and_fleet(dashboar
 
     page.get_by_role("link", name="Fleet").click()
     [row] = dashboard.rows("Workers")
-    assert (row["Worker"], row["State"], row["Timings"]) == (MARKUP, "idle", "10")
+    assert (row["Worker"], row["State"], row["Timings"]) == (MARKUP, "idle", "28")
     assert dashboard.rows("Failures")[0]["Reason"] == MARKUP
     job = client.discover("h100", count=30)
     worker.release(worker.claim(MARKUP, H100).lease, "the GPU fell off the bus")
     expect(dashboard.table("Incidents")).to_contain_text("fell off the bus")
     expect(dashboard.table("Queue")).to_contain_text("30")
-    assert [row["Entries"] for row in dashboard.rows("Jobs")] == ["0 / 30", "10 / 10"]
+    assert [row["Entries"] for row in dashboard.rows("Jobs")] == ["0 / 30", "9 / 9", "10 / 10"]
     dashboard.button(f"Cancel job {job.id}").click()
     expect(dashboard.table("Jobs")).to_contain_text("cancelled")
     assert page.locator("main img").count() == 0

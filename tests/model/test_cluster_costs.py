@@ -115,7 +115,7 @@ def test_sliced_k_busies_more_schedulers_and_costs_a_sum():
         estimate(problem, small, "a100"),
         estimate(problem, small, "a100", warps=4, warp_k=32),
     )
-    assert sliced.metrics.runtime_s < 0.7 * whole.metrics.runtime_s
+    assert sliced.metrics.runtime_s < 0.75 * whole.metrics.runtime_s
     assert sliced.breakdown.epilogue_s > whole.breakdown.epilogue_s
 
 

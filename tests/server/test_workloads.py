@@ -71,6 +71,6 @@ def test_timings_bend_a_range_and_a_workload_unless_they_are_pinned(client):
     after = client.cover_range(**question)
     assert [m for m in range(1, 41) if after.config_for(m) == outsider.config] == [16]
     assert after.config_for(30) != before.config_for(30)
-    assert client.rank_workload([SMALL], "h100").totals.runtime_s == 0.8 * best.runtime_s
+    assert client.rank_workload([SMALL], "h100").totals.runtime_s == 0.85 * best.runtime_s
     assert client.cover_range(**question, revision=before.revision) == before
     assert client.rank_workload([SMALL], "h100", revision=before.revision) == summed

@@ -204,9 +204,11 @@ def likely_cause(gpu: Gpu, scale: str, deviations: Sequence[Deviation]) -> Cause
     cached = np.minimum(np.array(list(map(_cacheable_s, all_terms))) / expected_s, 1)
     if typical < 0 and scale.endswith("/cold") and cached.any():
         words = "a warm cache; if L2 was not emptied before each run, their cache is warm"
+        warm = Cause(words, True, is_the_timers=True)
         # Where every problem would gain from it, nothing else is as likely.
-        by_the_cache = error(cached * (cached @ ratios) / (cached @ cached))
-        errors[Cause(words, True, is_the_timers=True)] = by_the_cache * (cached < 0.25).any()
+        if (cached >= 0.25).all():
+            return warm
+        errors[warm] = error(cached * (cached @ ratios) / (cached @ cached))
     for other in list_gpus():
         with contextlib.suppress(InputError):
             there = error_on([terms_of(each.problem, other) for each in deviations])
