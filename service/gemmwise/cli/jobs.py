@@ -143,7 +143,7 @@ def cancel(job_id: JobId, url: options.ServerUrl = None, as_json: options.AsJson
         print(_summary(job))
 
 
-def _reported(client: gemmwise.Client, job: Job, wait: bool, as_json: bool) -> Job:
+def _reported(client: "gemmwise.Client", job: Job, wait: bool, as_json: bool) -> Job:
     from gemmwise.cli.progress import console, follow
 
     if not (job.ended_at or job.workers):
@@ -160,7 +160,7 @@ def _reported(client: gemmwise.Client, job: Job, wait: bool, as_json: bool) -> J
     return job
 
 
-def _refit(client: gemmwise.Client, job: Job) -> RefitReport:
+def _refit(client: "gemmwise.Client", job: Job) -> RefitReport:
     from gemmwise.cli.progress import console
 
     with console.status("Refitting"):
@@ -174,7 +174,7 @@ def _summary(job: Job) -> str:
     ) + (f" ({output.one_line(job.reason)})" if job.reason else "")
 
 
-def _timings_of(client: gemmwise.Client, job: Job) -> list[StoredTiming]:
+def _timings_of(client: "gemmwise.Client", job: Job) -> list[StoredTiming]:
     timings: list[StoredTiming] = []
     while page := client.timings(backend=job.backend, job=job.id, offset=len(timings)).timings:
         timings += page

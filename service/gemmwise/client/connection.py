@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -69,6 +70,9 @@ class Connection:
 
     def _transport(self) -> httpx.HTTPTransport:
         if not (setting := proxy_for(self._url)):
+            if self._url.scheme == "http":
+                # Reading the certificates takes longer than most requests. This trusts none.
+                return httpx.HTTPTransport(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
             return httpx.HTTPTransport()
         try:
             proxy = httpx.Proxy(setting)

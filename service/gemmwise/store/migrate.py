@@ -1,19 +1,18 @@
 """Brings a database up to the schema of this release."""
 
 import functools
+import importlib.resources
+import re
 import threading
 from typing import NamedTuple
 
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 
 from gemmwise.types.errors import UnavailableError
 
 # Alembic keeps the running migration in module globals.
 _ALEMBIC_LOCK = threading.Lock()
+_VERSION_TABLE = sa.table("alembic_version", sa.column("version_num"))
 
 
 class Versions(NamedTuple):
@@ -29,7 +28,9 @@ class Versions(NamedTuple):
 def versions(connection: sa.Connection, name: str) -> Versions:
     """Refuses a schema that this release does not know."""
     known = _known_versions()
-    found = MigrationContext.configure(connection).get_current_revision()
+    found = None
+    if sa.inspect(connection).has_table(_VERSION_TABLE.name):
+        found = ", ".join(connection.scalars(sa.select(_VERSION_TABLE))) or None
     if found is None or found in known:
         return Versions(found, known[0])
     if not (found.isdecimal() and len(found) == len(known[0])):
@@ -55,17 +56,18 @@ def migrate(connection: sa.Connection, name: str) -> Versions:
                 "make one with: createdb --encoding UTF8 --template template0"
             )
     with _ALEMBIC_LOCK:
-        command.upgrade(_config(connection), "head")
+        # Alembic is slow to import, and a database that is up to date does without it.
+        from alembic import command, config
+
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", "gemmwise_migrations:.")
+        command.upgrade(settings, "head")
     return before
 
 
 @functools.cache
 def _known_versions() -> list[str]:
-    """The latest first."""
-    return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
-
-
-def _config(connection: sa.Connection | None = None) -> Config:
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "gemmwise_migrations:.")
-    return config
+    """The latest first. A migration's file is named after its version, as in v0002_*.py."""
+    files = importlib.resources.files("gemmwise_migrations.versions").iterdir()
+    found = (re.fullmatch(r"v(\d+)_\w+\.py", file.name) for file in files)
+    return sorted((match[1] for match in found if match), reverse=True)
