@@ -13,6 +13,11 @@ from multiprocessing.connection import Connection
 PIPE_CLOSED = (EOFError, ConnectionError)
 # A process that is stuck in the GPU's driver cannot even be killed.
 _DYING_S = 10.0
+# As `python -m`, but with rare garbage collections, which speeds up torch's import.
+_RUN_MODULE = (
+    "import gc, runpy, sys; gc.set_threshold(50_000); "
+    "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+)
 
 
 class ChildInterpreter:
@@ -24,7 +29,7 @@ class ChildInterpreter:
         self._lifeline = os.fdopen(held, "wb")
         with theirs, os.fdopen(watched, "rb"):
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+                [sys.executable, "-P", "-c", _RUN_MODULE, module, str(theirs.fileno())],
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno(), watched],

@@ -1,6 +1,7 @@
 """The process that runs kernels, for as long as none of them ruins its CUDA context."""
 
 import contextlib
+import gc
 import resource
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -138,6 +139,7 @@ def _trouble(error: Exception) -> Trouble:
 def main() -> None:
     # Crashes are expected here, and the core of a CUDA process is gigabytes.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.set_threshold(700)  # Python's default again, since garbage may now hold GPU memory.
     with parent_pipe() as pipe:
         serve(pipe)
 

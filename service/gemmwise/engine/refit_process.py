@@ -23,7 +23,3 @@ def main() -> None:
         subject = Catalog(store).subject(order["gpu"], order["backend"])
         report = refit(store, Order(subject, *order["terms"]), order["owner"])
     print(json.dumps(to_json(report)))
-
-
-if __name__ == "__main__":
-    main()

@@ -20,6 +20,11 @@ from gemmwise.types.reports import RefitReport
 from gemmwise.types.serialization import from_json
 
 _log = logging.getLogger(__name__)
+# As in the command, little garbage is collected while libraries load, and none at exit.
+_CHILD = (
+    "import atexit, gc; gc.set_threshold(50_000); atexit.register(gc.freeze); "
+    "from gemmwise.engine.refit_process import main; main()"
+)
 
 
 @dataclass
@@ -94,7 +99,7 @@ class RefitQueue:
             if job.dropped_because:
                 raise UnavailableError(job.dropped_because)
             child = job.child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "gemmwise.engine.refit_process"],
+                [sys.executable, "-P", "-c", _CHILD],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
