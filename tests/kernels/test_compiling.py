@@ -1,5 +1,6 @@
 """Triton's real compiler, for GPUs that need not be present."""
 
+import functools
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,11 +9,19 @@ import pytest
 
 from gemmwise import Config, Problem, find_gpu, rank
 from gemmwise_kernels.triton.plan import make_plans
-from tests.benchmarks.kernels.compiling import GPUS, compile_all, recommendations
+from tests.benchmarks.kernels.compiling import GPUS, compile_ours, recommendations
+from tests.benchmarks.kernels.usage import UsagePool
+
+
+@pytest.fixture(scope="module")
+def compile_all():
+    """With one pool, since a process takes longer to start than to compile a kernel."""
+    with UsagePool() as pool:
+        yield functools.partial(compile_ours, pool)
 
 
 @pytest.mark.parametrize("name", GPUS)
-def test_recommended_configs_compile_within_their_stated_shared_memory(name):
+def test_recommended_configs_compile_within_their_stated_shared_memory(compile_all, name):
     gpu = find_gpu(name)
     outcomes = list(compile_all(gpu, recommendations(gpu, count=12, seed=1)))
     assert len(outcomes) == 12
@@ -21,7 +30,7 @@ def test_recommended_configs_compile_within_their_stated_shared_memory(name):
 
 
 @pytest.mark.parametrize("name", GPUS)
-def test_spills_are_foreseen_on_either_side_of_the_limit(name):
+def test_spills_are_foreseen_on_either_side_of_the_limit(compile_all, name):
     problem = Problem(4096, 4096, 4096)
     roomy, cramped = Config("tiled", 128, 128, 32, 3, 4), Config("tiled", 128, 128, 32, 3, 1)
     outcomes = compile_all(find_gpu(name), [(problem, roomy), (problem, cramped)])
@@ -41,21 +50,23 @@ def test_the_usual_tiles_of_ampere_are_proposed():
         ("fp32", Config("persistent", 128, 64, 32, 3, 8, swap_operands=True)),
     ],
 )
-def test_an_output_that_is_rearranged_before_its_tma_store_is_counted(precision, config):
+def test_an_output_that_is_rearranged_before_its_tma_store_is_counted(
+    compile_all, precision, config
+):
     cases = [(Problem(2048, 2048, 1024, precision=precision), config)]
     assert [outcome.fault for outcome in compile_all(find_gpu("h100"), cases)] == [None]
 
 
 @pytest.mark.parametrize("beta", [False, True])
 @pytest.mark.parametrize("name", ["b200", "gb300"])
-def test_int8_fits_on_blackwell_whichever_instruction_triton_takes(name, beta):
+def test_int8_fits_on_blackwell_whichever_instruction_triton_takes(compile_all, name, beta):
     cases = [
         (Problem(4096, 4096, 4096, precision="int8", beta=beta), Config("tma", 128, 64, 128, 4, 4))
     ]
     assert [outcome.fault for outcome in compile_all(find_gpu(name), cases)] == [None]
 
 
-def test_a_tf32_batch_fits_a_gpu_with_little_shared_memory():
+def test_a_tf32_batch_fits_a_gpu_with_little_shared_memory(compile_all):
     gpu, problem = find_gpu("4090"), Problem(50, 1018, 256, batch=8, precision="tf32")
     cases = [(problem, entry.config) for entry in rank(problem, gpu).configs]
     outcomes = list(compile_all(gpu, cases))
@@ -70,7 +81,7 @@ def test_a_new_m_needs_no_new_binary():
     assert [plan.binaries for plan in old] == [plan.binaries for plan in new]
 
 
-def test_a_config_that_does_not_compile_is_a_fault():
+def test_a_config_that_does_not_compile_is_a_fault(compile_all):
     illegal = (Problem(256, 256, 256), Config("tiled", 48, 64, 16, 2, 4))
     (outcome,) = compile_all(find_gpu("h100"), [illegal])
     assert "compile error" in outcome.fault
@@ -78,7 +89,7 @@ def test_a_config_that_does_not_compile_is_a_fault():
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("name", ["a100", "h100"])
-def test_every_family_compiles_to_exactly_its_stated_shared_memory(name, precision):
+def test_every_family_compiles_to_exactly_its_stated_shared_memory(compile_all, name, precision):
     gpu, problem = find_gpu(name), Problem(4096, 4096, 4096, precision=precision)
     configs = [
         Config("tiled", 128, 128, 64, 4, 4),

@@ -94,8 +94,10 @@ def compile_all(
     gpu: Gpu, cases: list[tuple[Problem, Config]], backend: str = "triton"
 ) -> Iterator[Outcome]:
     if backend == "inductor":
-        return compile_templates([(problem, gpu, config) for problem, config in cases])
-    return _compile_ours(gpu, cases)
+        yield from compile_templates([(problem, gpu, config) for problem, config in cases])
+    else:
+        with UsagePool() as pool:
+            yield from compile_ours(pool, gpu, cases)
 
 
 def compile_templates(cases: Sequence[tuple[Problem, Gpu, Config]]) -> Iterator[Outcome]:
@@ -112,15 +114,16 @@ def compile_templates(cases: Sequence[tuple[Problem, Gpu, Config]]) -> Iterator[
             yield _outcome("inductor", problem, gpu, config, [result])
 
 
-def _compile_ours(gpu: Gpu, cases: list[tuple[Problem, Config]]) -> Iterator[Outcome]:
+def compile_ours(
+    pool: UsagePool, gpu: Gpu, cases: list[tuple[Problem, Config]]
+) -> Iterator[Outcome]:
     from gemmwise_kernels.triton.plan import make_plans
 
     plans = [make_plans(problem, gpu, [config])[0] for problem, config in cases]
-    with UsagePool(gpu.arch) as pool:
-        pool.submit(binary for plan in plans for binary in plan.binaries)
-        for (problem, config), plan in zip(cases, plans, strict=True):
-            results = [pool.result(binary) for binary in plan.binaries]
-            yield _outcome("triton", problem, gpu, config, results)
+    pool.submit((binary, gpu.arch) for plan in plans for binary in plan.binaries)
+    for (problem, config), plan in zip(cases, plans, strict=True):
+        results = [pool.result((binary, gpu.arch)) for binary in plan.binaries]
+        yield _outcome("triton", problem, gpu, config, results)
 
 
 def _outcome(

@@ -6,8 +6,9 @@ import tempfile
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gemmwise_kernels.processes.compile_pool import Compilers
 from gemmwise_kernels.triton.binary import Binary
-from gemmwise_kernels.triton.pool import Compiled, CompilePool
+from gemmwise_kernels.triton.pool import COMPILE_LIMIT_S, Compiled
 
 
 class Usage(NamedTuple):
@@ -33,8 +34,16 @@ class Inspected(Compiled):
     usage: Usage | None = None
 
 
-class UsagePool(CompilePool):
+class UsagePool(Compilers[tuple[Binary, int], Inspected]):
+    """Each case names its architecture, so one pool serves all GPUs."""
+
     builder = f"{__name__}:build"
+
+    def __init__(self) -> None:
+        super().__init__(None, COMPILE_LIMIT_S)
+
+    def _arguments(self, case: tuple[Binary, int]) -> tuple[object, ...]:
+        return case
 
     def _failure(self, reason: str) -> Inspected:
         return Inspected(failure=reason)
