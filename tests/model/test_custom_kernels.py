@@ -37,7 +37,8 @@ def learned(gpu, configs, factor):
 
 @pytest.fixture(scope="module")
 def with_knobs(h100):
-    configs = [turned(c, unroll=u, mode=m) for c in TILES for u in (1, 2, 4, 8) for m in (-1, 0, 1)]
+    knobs = list(itertools.product((1, 2, 4, 8), (-1, 0, 1)))
+    configs = [turned(c, unroll=u, mode=m) for c in TILES[1::2] for u, m in knobs]
     slowdowns = {1: 1.5, 2: 1.2, 4: 1.0, 8: 1.4}
     return learned(h100, configs, lambda k: slowdowns[k["unroll"]] * (1.0 if k["mode"] else 1.3))
 

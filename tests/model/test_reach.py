@@ -1,6 +1,7 @@
 """How far a refit on top of the shipped H100 reaches. Its own estimates stand in for the truth."""
 
 import dataclasses
+import functools
 import itertools
 
 import pytest
@@ -44,7 +45,7 @@ def upload(h100, triton, shipped):
 
 @pytest.fixture(scope="module")
 def learn(h100, triton, shipped):
-    return lambda *uploads, current=shipped: refit(h100, triton, current, uploads)
+    return functools.cache(lambda *uploads, current=shipped: refit(h100, triton, current, uploads))
 
 
 @pytest.fixture(scope="module")

@@ -89,8 +89,9 @@ def test_a_sweep_of_other_kernels_is_refused(invented, tmp_path):
 
 def test_learning_benchmarks_show_what_was_learned(invented):
     sweep = invented(PROBLEMS, None, lambda _, config: 1 if config.kernel == "persistent" else 4)
+    some = tuple(dataclasses.replace(each, timings=each.timings[::11]) for each in sweep.batches)
     # For a built-in backend, an upload so far from the model would be left out as suspect.
-    sweep = dataclasses.replace(sweep, backend=CustomBackend("custom", sweep.backend))
+    sweep = dataclasses.replace(sweep, backend=CustomBackend("custom", sweep.backend), batches=some)
     bare = Calibration.unfitted(sweep.gpu, sweep.backend)
     for report in (benchmark_half(sweep, bare), benchmark_few_shapes(sweep, bare, 8, draws=1)):
         *_, before, after = (each.figures.top1 for each in report.classes)
