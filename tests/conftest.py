@@ -3,12 +3,14 @@
 import gc
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import httpx
 import pytest
@@ -68,6 +70,15 @@ def own_settings(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / "data"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_children():
+    folder = str(Path(__file__).with_name("children"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", folder, prepend=os.pathsep)
+        patch.syspath_prepend(folder)  # Some children are given this process's path.
+        yield
+
+
 @pytest.fixture(scope="session")
 def postgres():
     """This process's cluster. A test that stops it must start it again."""
@@ -120,8 +131,20 @@ def _threaded_server(database):
             thread.join()
 
 
+@pytest.fixture(scope="session")
+def migrated_sqlite(tmp_path_factory):
+    from gemmwise.store import Store
+
+    template = tmp_path_factory.mktemp("migrated") / "gemmwise.db"
+    Store(str(template)).close()
+    return template
+
+
 @pytest.fixture
-def url(database):
+def url(database, migrated_sqlite):
+    file = Path(database.removeprefix("sqlite:///"))
+    if database.startswith("sqlite") and not file.exists():
+        shutil.copy(migrated_sqlite, file)
     with _threaded_server(database) as address:
         yield address
 
