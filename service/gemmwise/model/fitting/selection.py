@@ -29,7 +29,7 @@ _ALIKE = 0.2
 _TYPICAL_SCATTER = 0.03
 # What is known counts as this many shapes nearby, and a timing fades over this distance.
 _CALIBRATED_WEIGHT, _CALIBRATED_LENGTH = 3.0, 0.7
-_GUESSED_WEIGHT, _GUESSED_LENGTH = 0.1, 1.4
+_GUESSED_WEIGHT, _GUESSED_LENGTH = 0.3, 1.0
 
 _LEAST_LOG_DEVIATION = math.log(2)
 _TIMES_TYPICAL_DEVIATION = 5
