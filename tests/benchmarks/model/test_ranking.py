@@ -88,7 +88,12 @@ def test_a_sweep_of_other_kernels_is_refused(invented, tmp_path):
 
 
 def test_learning_benchmarks_show_what_was_learned(invented):
-    sweep = invented(PROBLEMS, None, lambda _, config: 1 if config.kernel == "persistent" else 4)
+    # Near each other, since so few shapes teach nothing about distant ones.
+    near = [
+        Problem(*s)
+        for s in itertools.product((200, 400, 800), (2048, 3072, 4096), (512, 1024, 2048))
+    ]
+    sweep = invented(near, None, lambda _, config: 1 if config.kernel == "persistent" else 4)
     some = tuple(dataclasses.replace(each, timings=each.timings[::11]) for each in sweep.batches)
     # For a built-in backend, an upload so far from the model would be left out as suspect.
     sweep = dataclasses.replace(sweep, backend=CustomBackend("custom", sweep.backend), batches=some)
