@@ -25,6 +25,7 @@ from gemmwise.server.bodies import body_chunks
 from gemmwise.server.errors import Json
 from gemmwise.server.reading import Reader, readers
 from gemmwise.types.checks import printable
+from gemmwise.types.jobs import Job
 
 _READ_AT_ONCE_BYTES = 4096
 """A hop to a thread costs a good part of a usual answer, so a small body takes none."""
@@ -55,7 +56,7 @@ class _Endpoint:
             if isinstance(request, RankRequest) and (quick := engine.rank_if_quick(request)):
                 return Json(quick)
             if isinstance(request, JobRequest):
-                await _wait_for_job(http, engine, request)
+                return Json(await _wait_for_job(http, engine, request))
             answer = await run_in_threadpool(self._run, engine, request)
         if isinstance(answer, Future):
             # Others may share it, so a client that gives up must not cancel it.
@@ -103,10 +104,12 @@ class _Endpoint:
         return Json({route.key: answer} if route.key else answer, 202 if is_queued else 200)
 
 
-async def _wait_for_job(http: Request, engine: StoreEngine, request: JobRequest) -> None:
+async def _wait_for_job(http: Request, engine: StoreEngine, request: JobRequest) -> Job:
     deadline = time.monotonic() + request.wait
-    while (left_s := deadline - time.monotonic()) > 0 and not await http.is_disconnected():
+    while True:
         # Another server may end it, so only the database can tell.
-        if (await run_in_threadpool(engine.job, request)).ended_at:
-            return
+        job = await run_in_threadpool(engine.job, request)
+        left_s = deadline - time.monotonic()
+        if job.ended_at or left_s <= 0 or await http.is_disconnected():
+            return job
         await asyncio.sleep(min(_POLL_S, left_s))
