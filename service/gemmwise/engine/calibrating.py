@@ -90,7 +90,7 @@ class Calibrating:
                 refits.append(QueuedRefit(target.gpu, target.backend))
         return Retraction(sum(counts.values()), tuple(refits))
 
-    def roll_back(self, gpu: str | int, backend: str, revision: str | None) -> Rollback:
+    def roll_back(self, gpu: object, backend: str, revision: str | None) -> Rollback:
         """Serve a revision again, by default the one before, until someone asks for a refit."""
         subject = self._latest(gpu, backend)
         shipped = model.shipped_calibration(*subject).revision
@@ -147,7 +147,7 @@ class Calibrating:
                 return subject
         return None
 
-    def _latest(self, gpu: str | int, backend: str) -> Subject:
+    def _latest(self, gpu: object, backend: str) -> Subject:
         self._catalog.refresh()
         return self._catalog.subject(gpu, backend)
 

@@ -165,7 +165,7 @@ class StoreEngine(Engine):
         )
 
     def find_gpu(self, gpu: Gpu | str | int) -> Gpu:
-        return self.catalog.gpus.find(gpu.name if isinstance(gpu, Gpu) else gpu)
+        return self.catalog.gpus.find(gpu)
 
     def all_gpus(self) -> tuple[Gpu, ...]:
         return self.catalog.gpus.all()
@@ -236,8 +236,7 @@ class StoreEngine(Engine):
         return self.calibrating.history(self._gpu_name(request.gpu), request.backend)
 
     def roll_back(self, request: RollBackRequest) -> reports.Rollback:
-        gpu = self.find_gpu(request.gpu).name
-        return self.calibrating.roll_back(gpu, request.backend, request.revision)
+        return self.calibrating.roll_back(request.gpu, request.backend, request.revision)
 
     # GPUs and backends
 

@@ -22,6 +22,7 @@ class Gpus(Registry):
         return spelling_of(name) in self._spellings
 
     def find(self, name: object) -> Gpu:
+        name = name.name if isinstance(name, Gpu) else name
         if gpu := self._spellings.get(spelling_of(name)):
             return gpu
         self.refresh()
