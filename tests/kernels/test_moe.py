@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+from collections import OrderedDict
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -34,6 +35,8 @@ KINDS = {
     "int4": {"precision": "w4a16_fp16", "zero_points": True, "scale_block": 64},
 }
 CONFIG = tiled(16, 128, 128, 2)
+TMA = dataclasses.replace(CONFIG, kernel="tma")
+TMA_KINDS = ("fp16", "block")
 
 
 @pytest.fixture(params=WHEELS)
@@ -44,8 +47,8 @@ def measurer(request, engine_files):
         yield opened
 
 
-def launched(backend, problem):
-    return backend.as_launched(problem, ConfigTable.of(KERNELS, [CONFIG]))[0]
+def launched(backend, problem, config=CONFIG):
+    return backend.as_launched(problem, ConfigTable.of(KERNELS, [config]))[0]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -57,7 +60,9 @@ def test_the_kernel_passes_our_check(measurer, kind):
         launches(MoeLayer(**vars(layer) | {"experts": 2, "expert_parallel": 2}), 18, Routing()).down
     )
     for problem in cases:
-        assert measurer.prepare(problem, [launched(measurer.backend, problem)]).failures == ()
+        configs = {CONFIG, TMA} if kind in TMA_KINDS else {CONFIG}
+        configs = {launched(measurer.backend, problem, each) for each in configs}
+        assert measurer.prepare(problem, list(configs)).failures == ()
 
 
 def test_the_check_sees_a_k_tile_over_the_scale_block(measurer):
@@ -66,9 +71,17 @@ def test_the_check_sees_a_k_tile_over_the_scale_block(measurer):
     assert failure.failure.startswith("wrong result")
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("engine", WHEELS)
-def test_our_arguments_are_those_of_the_engines_launcher(engine_files, monkeypatch, engine, kind):
+@pytest.mark.parametrize(
+    ("engine", "kind", "config"),
+    [
+        *((engine, kind, CONFIG) for engine in WHEELS for kind in KINDS),
+        *(("sglang", kind, TMA) for kind in TMA_KINDS),
+    ],
+    ids=str,
+)
+def test_our_arguments_are_those_of_the_engines_launcher(
+    engine_files, monkeypatch, engine, kind, config
+):
     import triton
     from triton.tools.tensor_descriptor import TensorDescriptor
 
@@ -80,7 +93,7 @@ def test_our_arguments_are_those_of_the_engines_launcher(engine_files, monkeypat
     layer = dataclasses.replace(LAYER, **{"hidden": 512, "intermediate": 256} | KINDS[kind])
     monkeypatch.setattr(TensorDescriptor, "from_tensor", lambda _, box: tuple(box))
     for problem in (launches(layer, 1, Routing()).up, launches(layer, 20, Routing()).down):
-        ours = plan_launch(source, backend, problem, gpu, launched(backend, problem))
+        ours = plan_launch(source, backend, problem, gpu, launched(backend, problem, config))
         signature = inspect.signature(kernel_in(source, ours.variant.kernel).fn)
         tensors = RoutedChecker(problem, backend, torch.device("cpu")).tensors(CONFIG.tile_m)
         given = dict(zip(signature.parameters, ours.arguments, strict=True))
@@ -88,10 +101,13 @@ def test_our_arguments_are_those_of_the_engines_launcher(engine_files, monkeypat
         used = {
             each.name: tensors[each.name] for each in given.values() if isinstance(each, Buffer)
         }
+        used |= {
+            name: used[f"sorted_{name}"] for name in ("a", "scale_a") if f"sorted_{name}" in used
+        }
 
         kernel = mock.MagicMock()
         stand_ins = {ours.variant.kernel: kernel, "triton": triton, "torch": torch}
-        LAUNCHERS[engine](source.path, stand_ins, problem, used)
+        LAUNCHERS[engine](source.path, stand_ins, problem, used, config)
         (grid,), call = kernel.__getitem__.call_args.args, kernel.__getitem__.return_value.call_args
         options = {name: call.kwargs.pop(name, False) for name in OPTIONS}
         theirs = signature.bind(*call.args, **call.kwargs)
@@ -144,7 +160,7 @@ class OnCuda(torch.Tensor):
     device = SimpleNamespace(type="cuda")
 
 
-def vllm_launch(path, stand_ins, problem, tensors):
+def vllm_launch(path, stand_ins, problem, tensors, config):
     names = functions_of(
         path,
         **stand_ins,
@@ -162,7 +178,7 @@ def vllm_launch(path, stand_ins, problem, tensors):
     names["dispatch_fused_moe_kernel"](**arguments, per_out_ch_quant=problem.scaling == "row")
 
 
-def sglang_launch(path, stand_ins, problem, tensors):
+def sglang_launch(path, stand_ins, problem, tensors, config):
     import triton
 
     arguments = shared_arguments(find_backend("sglang"), problem, tensors)
@@ -175,8 +191,14 @@ def sglang_launch(path, stand_ins, problem, tensors):
         is_sm90_supported=lambda: True,
         is_batch_invariant_mode_enabled=lambda: False,
         is_arch_support_pdl=lambda: not triton.knobs.runtime.interpret,
+        TensorDescriptor=lambda *given: tuple(given[-1]),
+        _TMA_ALLOCATOR_SET=True,
+        _B_DESC_CACHE=OrderedDict(),
+        _B_DESC_CACHE_MAX=1,
     )
-    names["invoke_fused_moe_kernel"](**arguments, bias=None, topk_ids=tensors["weights"])
+    # As its runner passes them on from an entry's USE_TMA.
+    by_tma = {"b_use_tma": config == TMA, "a_use_tma": config == TMA and problem.routed_top_k == 1}
+    names["invoke_fused_moe_kernel"](**arguments, **by_tma, bias=None, topk_ids=tensors["weights"])
 
 
 LAUNCHERS = {"vllm": vllm_launch, "sglang": sglang_launch}
@@ -235,7 +257,7 @@ def test_the_sweep_can_be_read_back_and_the_comparison_runs(measurer, monkeypatc
     assert (case.layer, case.tokens, list(case.times_s)) == (layer, 2, space)
 
     model = layers.layer_model(layer, measurer.gpu, measurer.backend)
-    contenders = comparison.line_up(model, [2], None).by_size[2]
+    contenders = comparison.line_up(model, [2], None)[2]
 
     def timer(calls):
         return lambda: len([call() for call in calls])

@@ -29,7 +29,7 @@ def test_the_search_finds_a_winner_that_the_model_does_not_expect(model, seed):
         fields = ("tile_m", "tile_n", "tile_k", "stages", "warps", "swizzle")
         return 1 + sum(abs(math.log(getattr(config, f) / getattr(winner, f))) for f in fields)
 
-    timed = search.replay(model, 64, space, time_s)
+    timed = search.replay(model, 64, {config: (time_s(config),) * 2 for config in space})
     assert winner in timed and len(timed) < len(space) / 5
 
 

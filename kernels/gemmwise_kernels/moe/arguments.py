@@ -127,7 +127,8 @@ def _arguments(backend: MoeBackend, problem: Problem, gpu: Gpu, config: Config) 
     top_k, rows = problem.routed_top_k or 1, all_rows(problem)
     is_unsorted, is_int4 = backend.skips_sort(problem), problem.types.is_weight_only
     is_swapped = bool(swaps(problem, gpu, table)[0])
-    by_tma = bool(backend.loads_weights_by_tma(problem, gpu, table)[0])
+    is_sorted, by_tma = (bool(each[0]) for each in backend.tma_use(problem, gpu, table))
+    a_name, a_scales = ("sorted_a", "sorted_scale_a") if is_sorted else ("a", "scale_a")
     has_a_scales, has_b_scales = problem.a.dtype.bits == 8, dtype is not None
     by_line, by_block = problem.scaling == "row", problem.rescales_sums
     scales_n, scales_k = scale_shape(problem, backend)
@@ -136,11 +137,12 @@ def _arguments(backend: MoeBackend, problem: Problem, gpu: Gpu, config: Config) 
     is_dependent = gpu.architecture.has_dependent_launch and not triton.knobs.runtime.interpret
     return {
         **engine_config(config),
-        "a_ptr": Buffer("a", a),
+        "a_ptr": Buffer(a_name, a),
+        "a_desc": Buffer(a_name, a, (config.tile_m, config.tile_k)) if is_sorted else None,
         "b_ptr": Buffer("b", b),
         "b_desc": Buffer("b", b, (1, config.tile_n, config.tile_k)) if by_tma else None,
         "c_ptr": Buffer("d", d),
-        "a_scale_ptr": Buffer("scale_a", "fp32") if has_a_scales else None,
+        "a_scale_ptr": Buffer(a_scales, "fp32") if has_a_scales else None,
         "b_scale_ptr": Buffer("scale_b", a if is_int4 else "fp32") if has_b_scales else None,
         "b_zp_ptr": Buffer("zero_points", "u8") if problem.zero_points else None,
         "topk_weights_ptr": Buffer("weights", "fp32"),
@@ -183,7 +185,7 @@ def _arguments(backend: MoeBackend, problem: Problem, gpu: Gpu, config: Config) 
         **dict.fromkeys(("SWAP_AB", "swap_ab"), is_swapped),
         **dict.fromkeys(("even_Ks", "block_k_diviable"), k % config.tile_k == 0),
         # Biases, adapters, fused sums and sorted outputs are all off.
-        **dict.fromkeys(("a_desc", "bias_ptr", "b_bias_ptr", "add_mask_ptr")),
+        **dict.fromkeys(("bias_ptr", "b_bias_ptr", "add_mask_ptr")),
         **dict.fromkeys(("stride_bbe", "stride_bbn", "stride_bias_e", "stride_bias_n"), 0),
         **dict.fromkeys(("HAS_BIAS", "c_sorted", "MASK_OUTPUT"), False),
         **dict.fromkeys(("FUSE_ADD_TO_OUTPUT", "FUSE_SUM_ALL_REDUCE"), False),

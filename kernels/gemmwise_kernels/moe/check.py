@@ -9,7 +9,7 @@ from gemmwise.backends.problems import ceil_div
 from gemmwise.types.problem import Problem
 from gemmwise_kernels.measuring.check import GUARD, Checker
 from gemmwise_kernels.moe.arguments import all_rows, scale_shape
-from gemmwise_kernels.moe.sorting import REMOTE, Order, assign_rows, order_rows
+from gemmwise_kernels.moe.sorting import REMOTE, assign_rows, order_rows
 from gemmwise_kernels.triton.tensors import TORCH_DTYPES, Operands
 
 _INT4_ZERO = 8
@@ -22,7 +22,7 @@ class Inputs:
     def __init__(self, problem: Problem, backend: MoeBackend, device: torch.device) -> None:
         self._problem, self._backend, self._device = problem, backend, device
         self.experts = assign_rows(problem)
-        self._orders: dict[int, Order] = {}
+        self._by_height: dict[int, dict[str, torch.Tensor]] = {}
         self._generator = torch.Generator(device).manual_seed(0)
         experts, n, k = len(expert_rows(problem)), problem.n, problem.k
         tokens = all_rows(problem) // (problem.routed_top_k or 1)
@@ -64,13 +64,27 @@ class Inputs:
                 elif exact:
                     values = values.sign() * (torch.special.erfc(values.abs() / 2**0.5) < density)
                 part.copy_(values)
+        for own in self._by_height.values():
+            for name, tensor in self._sorted(own["sorted_rows"]).items():
+                own[name].copy_(tensor)
 
     def buffers(self, tile_m: int, d: torch.Tensor) -> dict[str, torch.Tensor]:
         """By their names in a launch, which writes to `d`."""
-        if tile_m not in self._orders:
+        if tile_m not in self._by_height:
             order = order_rows(self._problem, self._backend, self.experts, tile_m)
-            self._orders[tile_m] = Order(*(each.to(self._device) for each in order))
-        return self.tensors | self._orders[tile_m]._asdict() | {"d": d}
+            own = {name: each.to(self._device) for name, each in order._asdict().items()}
+            self._by_height[tile_m] = own | self._sorted(own["sorted_rows"])
+        return self.tensors | self._by_height[tile_m] | {"d": d}
+
+    def _sorted(self, rows: torch.Tensor) -> dict[str, torch.Tensor]:
+        """The second GEMM's rows, as the first leaves them for TMA. Any row serves as padding."""
+        if "tma" not in self._backend.kernels or (self._problem.routed_top_k or 1) > 1:
+            return {}
+        a, scales = self.tensors["a"], self.tensors["scale_a"]
+        return {
+            "sorted_a": a.view(torch.uint8)[rows % len(a)].view(a.dtype),
+            "sorted_scale_a": scales[rows % len(scales)],
+        }
 
     def product(self, rows: torch.Tensor, expert: int) -> torch.Tensor:
         """In float64."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gemmwise.cli.output import duration, one_line, print_table
-from gemmwise.types.moe import EngineConfig, MoeAnswer, MoeReview, MoeTables
+from gemmwise.types.moe import USE_TMA, EngineConfig, MoeAnswer, MoeReview, MoeTables
 
 
 def print_tables(answers: Sequence[MoeTables]) -> None:
@@ -69,4 +69,4 @@ def _print_notes(answers: Sequence[MoeAnswer]) -> None:
 
 def _config(config: EngineConfig | None) -> str:
     form = "{BLOCK_SIZE_M}x{BLOCK_SIZE_N}x{BLOCK_SIZE_K} g{GROUP_SIZE_M} w{num_warps} s{num_stages}"
-    return form.format(**config) if config else ""
+    return form.format(**config) + " TMA" * (USE_TMA in config) if config else ""

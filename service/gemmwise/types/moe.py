@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gemmwise.types import checks
@@ -30,8 +30,10 @@ ENGINE_KEYS = {
 # The engines' own words. Their int8 kernel scales its sums, and so writes 16 bits.
 _PRECISIONS = {"fp8_w8a8": "fp8", "int8_w8a8": "BIT", "int8_w8a16": "TBTST", "w8a16": "TBTST"}
 
-EngineConfig = dict[str, int]
+EngineConfig = dict[str, bool | int]
 """Under the engines' own keys."""
+USE_TMA = "USE_TMA"
+"""The one further key. An entry that sets it is a config of the kernel `tma`."""
 
 
 @dataclass(frozen=True)
@@ -148,7 +150,8 @@ def _is_number(value: object) -> bool:
 
 
 def engine_config(config: Config) -> EngineConfig:
-    return {key: getattr(config, field) for key, field in ENGINE_KEYS.items()}
+    entry = {key: getattr(config, field) for key, field in ENGINE_KEYS.items()}
+    return entry | {USE_TMA: True} if config.kernel == "tma" else entry
 
 
 def read_engine_config(value: Any) -> Config:
@@ -157,10 +160,11 @@ def read_engine_config(value: Any) -> Config:
         raise InputError(
             "config", f"got {checks.shown(value)}; give an object of BLOCK_SIZE_M etc."
         )
-    given = {name: each for name, each in value.items() if name != "USE_TMA"}
+    given = {name: each for name, each in value.items() if name != USE_TMA}
     if "BLOCK_SIZE_M" in given:
         given = {"num_warps": 4, "num_stages": 3} | given
-    return Config.from_dict(given)
+    config = Config.from_dict(given)
+    return replace(config, kernel="tma") if value.get(USE_TMA) else config
 
 
 @dataclass(frozen=True)

@@ -99,9 +99,9 @@ def moe_compare(
         for name, model in models.items():
             results[name] = {
                 tokens: comparison.time_contenders(measurer, model, tokens, contenders, routings)
-                for tokens, contenders in lineups[name].by_size.items()
+                for tokens, contenders in lineups[name].items()
             }
-            row = name, *comparison.rows(results[name]), str(lineups[name].without_tma)
+            row = name, *comparison.rows(results[name])
             report.add_row(*row)
             print(*row, sep=" | ", flush=True)
             if output:

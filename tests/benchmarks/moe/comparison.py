@@ -6,7 +6,6 @@ GEMMs run: the sort, the activation and the sum are compiled operators of the wh
 
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 import torch
 from rich.table import Table
@@ -29,15 +28,11 @@ Contenders = dict[str, tuple[Config, Config]]
 """By name: the configs of the two GEMMs."""
 
 
-class Lineup(NamedTuple):
-    by_size: dict[int, Contenders]
-    without_tma: int
-    """Shipped entries that ask for SGLang's TMA path, and are run without it."""
-
-
-def line_up(model: LayerModel, sizes: Sequence[int], shipped: ShippedTables | None) -> Lineup:
+def line_up(
+    model: LayerModel, sizes: Sequence[int], shipped: ShippedTables | None
+) -> dict[int, Contenders]:
     theirs = shipped.of(model.layer, model.gpu, model.backend) if shipped else []
-    by_size, without_tma = {}, 0
+    by_size = {}
     for batch in moe_tables.tables(model, sizes).batches:
         tokens, ours = batch.tokens, batch.chosen
         by_size[tokens] = {
@@ -47,19 +42,20 @@ def line_up(model: LayerModel, sizes: Sequence[int], shipped: ShippedTables | No
         if theirs:
             entries = [moe_tables.nearest_entry(each, tokens) for each in theirs]
             configs, faults = moe_tables.accept_entries(model, tokens, entries)
-            if not faults:
+            if faults:
+                print(f"At {tokens} tokens, the shipped entry is refused: {faults}")
+            else:
                 by_size[tokens]["shipped"] = configs[0], configs[1]
-                without_tma += model.backend.tunes_down and any(e.get("USE_TMA") for e in entries)
         pair = launches(model.layer, tokens, model.routing)
         by_size[tokens] = {
             name: tuple(model.as_launched(p, [c])[0] for p, c in zip(pair, configs, strict=True))
             for name, configs in by_size[tokens].items()
         }
-    return Lineup(by_size, without_tma)
+    return by_size
 
 
-def compile_ahead(measurer: MoeMeasurer, model: LayerModel, lineup: Lineup) -> None:
-    for tokens, contenders in lineup.by_size.items():
+def compile_ahead(measurer: MoeMeasurer, model: LayerModel, lineup: dict[int, Contenders]) -> None:
+    for tokens, contenders in lineup.items():
         for gemm, problem in enumerate(launches(model.layer, tokens, model.routing)):
             measurer.compile_ahead(problem, [configs[gemm] for configs in contenders.values()])
 
@@ -141,4 +137,4 @@ def rows(times: dict[int, dict[str, float]]) -> Iterator[str]:
 
 
 def new_report(title: str) -> Table:
-    return new_table(title, "vs default", "worst", "vs shipped", "worst", "shipped without TMA")
+    return new_table(title, "vs default", "worst", "vs shipped", "worst")

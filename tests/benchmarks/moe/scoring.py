@@ -55,7 +55,7 @@ def score(case: Case, calibration: Calibration) -> Score:
         expected = entry.default.runtime_s / batch.runtime_s.min()
         lead_error = np.log(expected * true_s[first] / true_s[default])
     if len(true_s) >= _DENSE:
-        searched = best_s / min(search.replay(model, tokens, true_s, true_s.get).values())
+        searched = best_s / min(map(sum, search.replay(model, tokens, case.times_s).values()))
 
     near = [config for config, time_s in true_s.items() if time_s <= CONTENDER_RATIO * best_s]
     priced, near_s = model.price(tokens, near), np.array([true_s[each] for each in near])

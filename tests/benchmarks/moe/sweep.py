@@ -1,5 +1,6 @@
 """Searching for many batches' best configs on a GPU, while the compilers stay busy."""
 
+import functools
 import itertools
 import math
 import random
@@ -14,7 +15,7 @@ from gemmwise.model.answers.moe import LayerModel
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
 from gemmwise.types.timing import Timing
-from gemmwise_kernels.moe.arguments import Variant
+from gemmwise_kernels.moe.arguments import Variant, all_rows
 from gemmwise_kernels.moe.check import Inputs
 from gemmwise_kernels.moe.measurer import MoeMeasurer, bind
 from gemmwise_kernels.triton.tensors import TORCH_DTYPES
@@ -25,6 +26,8 @@ RUN_TIME = ("GROUP_SIZE_M", "GDC_EARLY")
 _AT_ONCE = 6
 """Batches, so that some have configs to time while the others' compile."""
 _POLL_S = 0.05
+_LIKELY, _RANDOM = 16, 12
+"""How many tiles join those that the search chose."""
 
 
 @dataclass(eq=False)
@@ -35,18 +38,21 @@ class Search:
     is_whole: bool = False
     """Whether to time the whole space, which shows what the search would miss."""
     space: dict[Config, None] = field(default_factory=dict)
-    screened_s: dict[Config, float] = field(default_factory=dict)
+    screened_s: dict[Config, tuple[float, float]] = field(default_factory=dict)
     due: list[Config] = field(default_factory=list)
     variants: list[Variant] = field(default_factory=list)
+    inputs: dict[Problem, Inputs] = field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def launches(self) -> Launches:
         return launches(self.model.layer, self.tokens, self.model.routing)
 
     def advance(self, measurer: MoeMeasurer) -> None:
         """Choose the configs to time next, and start compiling them."""
         if self.space:
-            self.due = search.next_configs(self.screened_s, self.space)
+            self.due = search.next_configs(
+                self.screened_s, self.space, self.model.backend.tunes_down
+            )
         else:
             self.space = dict.fromkeys(search.space_of(self.model, self.tokens))
             first = search.first_configs(self.model, self.tokens, self.space)
@@ -57,30 +63,52 @@ class Search:
             self.variants += measurer.compile_ahead(problem, configs)
 
     def screen(self, measurer: MoeMeasurer) -> None:
-        both = [
-            _run_once(measurer, problem, self.model.as_launched(problem, self.due))
-            for problem in self.launches
-        ]
-        self.screened_s |= zip(self.due, map(sum, zip(*both, strict=True)), strict=True)
+        both = [self._run_once(measurer, problem) for problem in self.launches]
+        self.screened_s |= zip(self.due, zip(*both, strict=True), strict=True)
+
+    def _run_once(self, measurer: MoeMeasurer, problem: Problem) -> list[float]:
+        """Unchecked, since the reference would take longer than the runs. Infinite if it fails."""
+        if problem not in self.inputs:
+            self.inputs[problem] = Inputs(problem, measurer.backend, measurer.device)
+            self.inputs[problem].fill(exact=False)
+        shape, dtype = (all_rows(problem), problem.n), TORCH_DTYPES[problem.d.dtype.name]
+        d, calls = torch.empty(shape, dtype=dtype, device=measurer.device), {}
+        for config in (configs := self.model.as_launched(problem, self.due)):
+            if not measurer.failure((launch := measurer.plan(problem, config)).variant):
+                tensors = self.inputs[problem].buffers(config.tile_m, d)
+                calls[config] = bind(launch, tensors, measurer.arch)
+        samples = measurer.sample(calls, 1)
+        return [min(samples.get(config, [math.inf])) for config in configs]
 
     def finish(self, measurer: MoeMeasurer) -> Iterator[Timing]:
         """Check and time them all again in one go, so that a drifting clock favours none."""
-        configs = [*self.screened_s, *self.due, *self._compiled_for_others(measurer)]
+        self.inputs.clear()
+        configs = [*self.screened_s, *self.due, *self._further(measurer)]
         for problem in self.launches:
             launched = dict.fromkeys(self.model.as_launched(problem, configs))
             yield from measurer.measure(measurer.prepare(problem, list(launched)))
 
-    def _compiled_for_others(self, measurer: MoeMeasurer) -> Iterator[Config]:
-        """They cost little, and a fit that saw only winners would not know what loses."""
+    def _further(self, measurer: MoeMeasurer) -> list[Config]:
+        """Tiles that other batches have compiled: the model's favourites, and some at random.
+
+        A fit that saw only winners would not know what loses.
+        """
+        timed = set(map(search.tile_of, self.screened_s))
         shuffled = random.Random(self.name).sample(list(self.space), len(self.space))
-        configs = list({search.tile_of(each): each for each in shuffled}.values())
-        up, down = (
-            [measurer.plan(problem, c).variant for c in self.model.as_launched(problem, configs)]
-            for problem in self.launches
-        )
-        for config, *variants in zip(configs, up, down, strict=True):
-            if measurer.has_compiled(variants):
-                yield config
+        by_tile = {search.tile_of(each): each for each in shuffled}
+        configs = [each for tile, each in by_tile.items() if tile not in timed]
+        if not configs:
+            return []
+
+        def is_compiled(config: Config) -> bool:
+            launched = ((p, *self.model.as_launched(p, [config])) for p in self.launches)
+            return measurer.has_compiled(measurer.plan(*each).variant for each in launched)
+
+        likely = (configs[row] for row in self.model.price(self.tokens, configs).order())
+        return [
+            *itertools.islice(filter(is_compiled, likely), _LIKELY),
+            *itertools.islice(filter(is_compiled, configs), _RANDOM),
+        ]
 
 
 def sweep(
@@ -103,16 +131,3 @@ def sweep(
         if ready.is_whole or not ready.due:
             running.remove(ready)
             yield ready, list(ready.finish(measurer))
-
-
-def _run_once(measurer: MoeMeasurer, problem: Problem, configs: list[Config]) -> list[float]:
-    """Unchecked, since the reference would take longer than the runs. Infinite if it fails."""
-    inputs = Inputs(problem, measurer.backend, measurer.device)
-    inputs.fill(exact=False)
-    shape, dtype = (problem.m + problem.remote_rows, problem.n), TORCH_DTYPES[problem.d.dtype.name]
-    d, calls = torch.empty(shape, dtype=dtype, device=measurer.device), {}
-    for config in configs:
-        if not measurer.failure((launch := measurer.plan(problem, config)).variant):
-            calls[config] = bind(launch, inputs.buffers(config.tile_m, d), measurer.arch)
-    samples = measurer.sample(calls, 1)
-    return [min(samples.get(config, [math.inf])) for config in configs]

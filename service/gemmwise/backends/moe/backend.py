@@ -19,6 +19,7 @@ from gemmwise.backends.base import (
     smem_faults,
 )
 from gemmwise.backends.moe import resources
+from gemmwise.backends.moe.resources import TmaUse
 from gemmwise.backends.problems import EPILOGUE_SCALES, check_size
 from gemmwise.backends.table import Bools, ConfigTable, Ints
 from gemmwise.backends.triton.legality import FOREIGN_FIELDS
@@ -30,7 +31,7 @@ from gemmwise.types.moe import ENGINE_KEYS, EngineConfig, MoeLayer
 from gemmwise.types.problem import MAX_TILE, Problem
 from gemmwise.types.quantisation import BLOCK_OF_B
 
-KERNELS = ("tiled",)
+KERNELS = ("tiled", "tma")
 DTYPE_NAMES = {
     "TST": None, "HSH": None, "QQTST": "fp8_w8a8", "QQHSH": "fp8_w8a8", "BIT": "int8_w8a8",
     "BIH": "int8_w8a8", "TBTST": "int8_w8a16", "HBHSH": "int8_w8a16", "TUTST": "int4_w4a16",
@@ -71,7 +72,7 @@ def expert_rows(problem: Problem) -> tuple[int, ...]:
 
 
 class MoeBackend(Backend):
-    kernels = KERNELS
+    kernels = KERNELS[:1]
     title: ClassVar[str]
     variable: ClassVar[str]
     """Names the folder of a user's tables."""
@@ -125,19 +126,23 @@ class MoeBackend(Backend):
         """Whether the launcher cuts a BLOCK_SIZE_K down to the scale block."""
 
     def as_launched(self, problem: Problem, table: ConfigTable) -> ConfigTable:
-        depth = self.scale_block(problem)[1]
-        if not (depth and self.narrows_k_tile(problem)):
-            return table
+        """An engine without the kernel `tma` decides for itself where to use TMA."""
         launched = ConfigTable(KERNELS, table.values.copy(), table.knobs)
-        np.minimum(launched.tile_k, depth, out=launched.tile_k)
+        np.minimum(launched.values[0], len(self.kernels) - 1, out=launched.values[0])
+        if (depth := self.scale_block(problem)[1]) and self.narrows_k_tile(problem):
+            np.minimum(launched.tile_k, depth, out=launched.tile_k)
         return launched
 
     def skips_sort(self, problem: Problem) -> bool:
         """Whether each row gets a tile of its own."""
         return False
 
-    def loads_weights_by_tma(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Bools:
-        return np.zeros(len(table), dtype=np.bool_)
+    @abstractmethod
+    def tma_use(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> TmaUse: ...
+
+    @abstractmethod
+    def space(self, problem: Problem, gpu: Gpu) -> ConfigTable:
+        """What the engine's tuner tries, and whatever else wins in the tables that it ships."""
 
     def check_problem(self, problem: Problem, gpu: Gpu) -> None:
         refuse(self._refusals(problem))
@@ -171,7 +176,7 @@ class MoeBackend(Backend):
         )
 
     def footprint(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
-        by_tma = self.loads_weights_by_tma(problem, gpu, table)
+        by_tma = self.tma_use(problem, gpu, table)
         rows = (1,) * problem.m if self.skips_sort(problem) else expert_rows(problem)
         return resources.footprint(problem, gpu, table, rows, by_tma, self.scale_block(problem)[0])
 
@@ -192,7 +197,7 @@ class MoeBackend(Backend):
     def _faults(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> dict[int, str]:
         faults: dict[int, str] = {}
         sound = np.ones(len(table), dtype=np.bool_)
-        for broken, reason in self._rules(problem, table):
+        for broken, reason in self._rules(problem, gpu, table):
             faults |= dict.fromkeys(np.flatnonzero(broken & sound).tolist(), reason)
             sound &= ~broken
         rows, rest = np.flatnonzero(sound), table.take(sound)
@@ -201,13 +206,16 @@ class MoeBackend(Backend):
         faults |= dict.fromkeys(rows[over].tolist(), "overflows tensor memory; use a smaller tile")
         return faults | smem_faults(gpu, rows, used.smem_bytes)
 
-    def _rules(self, problem: Problem, table: ConfigTable) -> Iterator[Rule]:
-        yield table.values[0] < 0, f"the {self.name} backend's only kernel is {KERNELS[0]}"
+    def _rules(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[Rule]:
+        yield (
+            ~np.isin(table.values[0], range(len(self.kernels))),
+            f"the {self.name} backend has no such kernel; give {' or '.join(self.kernels)}",
+        )
         yield table.split_k > 1, "SPLIT_K must be 1"
         yield table.swap_operands, f"{self.title} decides when to swap; omit swap_operands"
         least_k = 256 // problem.types.multiplied.bits
         for name, values, least, most in (
-            ("BLOCK_SIZE_M", table.tile_m, 16, MAX_TILE),
+            ("BLOCK_SIZE_M", table.tile_m, 8, MAX_TILE),
             ("BLOCK_SIZE_N", table.tile_n, 16, MAX_TILE),
             ("BLOCK_SIZE_K", table.tile_k, least_k, MAX_TILE),
             ("num_warps", table.warps, 1, 16),
@@ -233,15 +241,15 @@ class MoeBackend(Backend):
             )
 
     def is_legal(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Bools:
-        legal: Bools = ~np.any([broken for broken, _ in self._rules(problem, table)], axis=0)
+        legal: Bools = ~np.any([broken for broken, _ in self._rules(problem, gpu, table)], axis=0)
         used = self.footprint(problem, gpu, rest := table.take(legal))
         fits = used.smem_bytes <= gpu.smem_per_block_kib * 1024
         legal[legal] = fits & _fits_tensor_memory(gpu, rest, used)
         return legal
 
     def propose(self, problem: Problem, gpu: Gpu) -> ConfigTable:
-        """The tuners' space, without the parts that cannot win."""
-        space, mean_rows = TUNERS_SPACE, problem.m / len(expert_rows(problem))
+        """The space, without the parts that cannot win."""
+        space, mean_rows = self.space(problem, gpu), problem.m / len(expert_rows(problem))
         sums = space.tile_m * space.tile_n * (1 + problem.rescales_sums)
         keep = (sums <= 256 * count_threads(gpu, space)) & (space.tile_m <= 128)
         keep &= (space.tile_m > 16) | (mean_rows < 128)

@@ -5,6 +5,7 @@ here also launches. Registers are a fit to the compiler's counts.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,15 @@ from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
 _BARRIER_BYTES = 8
+_LEAST_MMA_ROWS = 16
 _STAGED_BYTES_PER_WARP = 4096
+
+
+class TmaUse(NamedTuple):
+    """For each config, whether TMA loads that operand."""
+
+    rows: Bools
+    weights: Bools
 
 
 def swaps(problem: Problem, gpu: Gpu, table: ConfigTable) -> Bools:
@@ -31,12 +40,12 @@ def footprint(
     gpu: Gpu,
     table: ConfigTable,
     rows: Sequence[int],
-    by_tma: Bools,
+    by_tma: TmaUse,
     scale_lines: int | None,
 ) -> Footprint:
-    """Each of `rows` is padded to whole tiles. `by_tma` is of the weights alone."""
+    """Each of `rows` is padded to whole tiles."""
     swapped = swaps(problem, gpu, table)
-    mma_rows = np.where(swapped, table.tile_n, table.tile_m)
+    mma_rows = np.maximum(np.where(swapped, table.tile_n, table.tile_m), _LEAST_MMA_ROWS)
     instructions = _instruction(problem, gpu, table, mma_rows)
     smem = _smem_bytes(problem, table, instructions, by_tma, scale_lines)
     registers = _registers(problem, gpu, table, instructions, by_tma)
@@ -44,7 +53,7 @@ def footprint(
     heights, height_of = np.unique(table.tile_m, return_inverse=True)
     blocks = counts @ np.ceil(np.divide.outer(sizes, heights))
     tiles = blocks[height_of] * np.ceil(problem.n / table.tile_n)
-    k_steps, ones, never = -(-problem.k // table.tile_k), np.ones_like(smem), np.zeros_like(by_tma)
+    k_steps, ones, never = -(-problem.k // table.tile_k), np.ones_like(smem), np.zeros_like(swapped)
     return Footprint(
         instruction=instructions,
         mma_rows=mma_rows,
@@ -52,7 +61,7 @@ def footprint(
         accumulators=ones,
         slices=ones,
         passes=ones,
-        tma_loads=by_tma,
+        tma_loads=by_tma.weights,
         tma_store=never,
         persistent=never,
         load_bytes_a=ones * access_bytes(problem, "a"),
@@ -81,7 +90,11 @@ def _instruction(problem: Problem, gpu: Gpu, table: ConfigTable, mma_rows: Ints)
 
 
 def _smem_bytes(
-    problem: Problem, table: ConfigTable, instructions: Ints, by_tma: Bools, scale_lines: int | None
+    problem: Problem,
+    table: ConfigTable,
+    instructions: Ints,
+    by_tma: TmaUse,
+    scale_lines: int | None,
 ) -> Ints:
     depth, weights = shared.buffers(table, instructions), table.tile_n * table.tile_k
     total = depth * table.tile_m * table.tile_k * problem.a.dtype.bits // 8
@@ -101,13 +114,13 @@ def _smem_bytes(
         )
         total += 4 * longest
     rearranged = np.minimum(2 * table.tile_m * table.tile_n, _STAGED_BYTES_PER_WARP * table.warps)
-    barriers = _BARRIER_BYTES * (by_tma * depth + 4 * (instructions == Instruction.TCGEN05))
-    size: Ints = np.maximum(total, rearranged) + barriers
+    barriers = by_tma.weights * depth + 2 * by_tma.rows + 4 * (instructions == Instruction.TCGEN05)
+    size: Ints = np.maximum(total, rearranged) + _BARRIER_BYTES * barriers
     return size
 
 
 def _registers(
-    problem: Problem, gpu: Gpu, table: ConfigTable, instructions: Ints, by_tma: Bools
+    problem: Problem, gpu: Gpu, table: ConfigTable, instructions: Ints, by_tma: TmaUse
 ) -> Ints:
     threads, is_wide = count_threads(gpu, table), instructions >= Instruction.WGMMA
     sums = table.tile_m * table.tile_n / threads
@@ -115,7 +128,7 @@ def _registers(
     # Each 16-byte load keeps its own address.
     a_loads = np.maximum(table.tile_m * a_bytes / (16 * threads), 1)
     b_loads = np.maximum(table.tile_n * table.tile_k * problem.b.dtype.bytes / (16 * threads), 1)
-    b_loads *= ~by_tma
+    a_loads, b_loads = a_loads * ~by_tma.rows, b_loads * ~by_tma.weights
     count = (
         np.where(is_wide, 15 + 1.13 * sums + 3.65 * a_loads, 28 + 1.55 * sums + 2.85 * a_loads)
         + 2.45 * b_loads

@@ -4,7 +4,19 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gemmwise.backends.moe.backend import MoeBackend, Table, layer_dtype, tiled
+import numpy as np
+
+from gemmwise.backends.base import Rule
+from gemmwise.backends.moe.backend import (
+    KERNELS,
+    TUNERS_SPACE,
+    MoeBackend,
+    Table,
+    layer_dtype,
+    tiled,
+)
+from gemmwise.backends.moe.resources import TmaUse
+from gemmwise.backends.table import ConfigTable
 from gemmwise.backends.triton.blocks import SCALE_BLOCK
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.checks import shown
@@ -15,6 +27,7 @@ from gemmwise.types.problem import Problem
 
 PINNED_TRITON = "3.9.0"
 """What SGLang installs, through torch. Under another it finds the tables too, with a warning."""
+_TMA_ALIGNMENT = 16
 
 
 class SglangBackend(MoeBackend):
@@ -22,6 +35,7 @@ class SglangBackend(MoeBackend):
     title = "SGLang"
     variable = "SGLANG_MOE_CONFIG_DIR"
     resembles = "vllm"
+    kernels = KERNELS
     replaced_folder = "srt/layers/moe/moe_runner/triton_utils"
     slices_parallel_experts = True
     fuses_shared_expert = True
@@ -94,6 +108,37 @@ class SglangBackend(MoeBackend):
 
     def narrows_k_tile(self, problem: Problem) -> bool:
         return problem.rescales_sums and self.scale_block(problem)[1] != SCALE_BLOCK
+
+    def tma_use(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> TmaUse:
+        """For the second GEMM, the first leaves its rows sorted, so that none need gathering."""
+        is_set = table.is_kernel("tma")
+        return TmaUse(is_set & ((problem.routed_top_k or 1) == 1), is_set)
+
+    def space(self, problem: Problem, gpu: Gpu) -> ConfigTable:
+        # No shipped table tries TMA on cut blocks, for which other kernels quantise the rows.
+        if problem.scale_block or not _takes_tma(problem, gpu):
+            return TUNERS_SPACE
+        values = np.tile(TUNERS_SPACE.values, len(KERNELS))
+        values[0] = np.repeat(range(len(KERNELS)), len(TUNERS_SPACE))
+        return ConfigTable(KERNELS, values)
+
+    def _rules(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Iterator[Rule]:
+        yield from super()._rules(problem, gpu, table)
+        yield (
+            table.is_kernel("tma") & (not _takes_tma(problem, gpu)),
+            "Gemmwise covers USE_TMA only on GPUs that have TMA, for 16-bit or block fp8 rows of "
+            f"a multiple of {_TMA_ALIGNMENT} bytes; remove it",
+        )
+        yield (
+            table.is_kernel("tma") & (np.max([table.tile_m, table.tile_n, table.tile_k], 0) > 256),
+            "Gemmwise covers USE_TMA only for block sizes of up to 256",
+        )
+
+
+def _takes_tma(problem: Problem, gpu: Gpu) -> bool:
+    """With other scales, the kernel for the second GEMM does not compile."""
+    is_known = problem.rescales_sums or problem.b.dtype.bits == 16
+    return is_known and gpu.architecture.has_tma and problem.b.pitch_alignment >= _TMA_ALIGNMENT
 
 
 def _folder(triton_version: str) -> str:

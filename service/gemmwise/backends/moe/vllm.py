@@ -4,8 +4,18 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gemmwise.backends.moe.backend import MoeBackend, Table, layer_dtype, tiled
-from gemmwise.backends.table import Bools, ConfigTable
+import numpy as np
+
+from gemmwise.backends.moe.backend import (
+    KERNELS,
+    TUNERS_SPACE,
+    MoeBackend,
+    Table,
+    layer_dtype,
+    tiled,
+)
+from gemmwise.backends.moe.resources import TmaUse
+from gemmwise.backends.table import ConfigTable
 from gemmwise.backends.triton.blocks import SCALE_BLOCK
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
@@ -113,7 +123,14 @@ class VllmBackend(MoeBackend):
     def skips_sort(self, problem: Problem) -> bool:
         return problem.is_sparsely_routed and not problem.types.is_weight_only
 
-    def loads_weights_by_tma(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Bools:
+    def tma_use(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> TmaUse:
         may = problem.rescales_sums and gpu.arch // 10 in (_HOPPER, _BLACKWELL)
-        divides: Bools = (problem.n % table.tile_n == 0) & (problem.k % table.tile_k == 0)
-        return divides & may
+        divides = (problem.n % table.tile_n == 0) & (problem.k % table.tile_k == 0)
+        return TmaUse(np.zeros_like(divides), divides & may)
+
+    def space(self, problem: Problem, gpu: Gpu) -> ConfigTable:
+        if not (problem.rescales_sums and self.skips_sort(problem)):
+            return TUNERS_SPACE
+        short = TUNERS_SPACE.take(TUNERS_SPACE.tile_m == 16)
+        short.tile_m[:] = 8
+        return ConfigTable(KERNELS, np.hstack([TUNERS_SPACE.values, short.values]))

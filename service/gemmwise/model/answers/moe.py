@@ -148,8 +148,14 @@ class LayerModel:
         return configs, reasons
 
     def as_launched(self, problem: Problem, configs: Sequence[Config]) -> list[Config]:
-        depths = self.backend.as_launched(problem, ConfigTable.of(KERNELS, configs)).tile_k.tolist()
-        return [replace(each, tile_k=depth) for each, depth in zip(configs, depths, strict=True)]
+        """Fields that the kernels lack are kept, so that they can be refused."""
+        launched = self.backend.as_launched(problem, ConfigTable.of(KERNELS, configs))
+        return [
+            replace(each, tile_k=depth, kernel=KERNELS[kernel] if kernel >= 0 else each.kernel)
+            for each, kernel, depth in zip(
+                configs, launched.values[0].tolist(), launched.tile_k.tolist(), strict=True
+            )
+        ]
 
     def search(self, tokens: int) -> Batch:
         """The backend's proposals, the default, and whatever has been timed."""
@@ -161,15 +167,23 @@ class LayerModel:
         if backend.scale_block(pair.up) != backend.scale_block(pair.down):
             tables.append(backend.propose(pair.up, gpu))
         table = ConfigTable(KERNELS, _distinct(np.hstack([each.values for each in tables])))
+        table = self.launchable(table, pair)
         for problem, (_, measured) in zip(pair, known, strict=True):
-            launched = backend.as_launched(problem, table)
-            runs = backend.is_legal(problem, gpu, launched)
             if measured.failures:
-                runs &= np.array([each not in measured.failures for each in launched], np.bool_)
-            table = table.take(runs)
+                launched = backend.as_launched(problem, table)
+                table = table.take(np.array([c not in measured.failures for c in launched], bool))
         if not len(table):
             raise InputError("layer", f"has no config left that runs at {tokens:,} tokens")
         return self._batch(tokens, table, known)
+
+    def launchable(self, table: ConfigTable, pair: Launches) -> ConfigTable:
+        if self.layer.top_k == 1:
+            # The first GEMM then looks like a second one, but would use TMA in another way.
+            table = table.take(table.is_kernel("tiled"))
+        for problem in pair:
+            launched = self.backend.as_launched(problem, table)
+            table = table.take(self.backend.is_legal(problem, self.gpu, launched))
+        return table
 
     def price(self, tokens: int, configs: Sequence[Config]) -> Batch:
         pair = self._launches(tokens)

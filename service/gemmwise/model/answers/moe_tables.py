@@ -15,13 +15,13 @@ from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.moe import (
     BATCH_SIZES,
+    USE_TMA,
     EngineConfig,
     MoeBatch,
     MoeConfig,
     MoeReview,
     MoeTables,
     ReviewedEntry,
-    engine_config,
 )
 from gemmwise.types.problem import Problem
 
@@ -151,8 +151,6 @@ def review(
         notes.append(f"The second table is left out: {title} heeds one only for a TMA path.")
         down_table = None
     tables = table, down_table or table
-    if any(isinstance(e, Mapping) and e.get("USE_TMA") for each in tables for e in each.values()):
-        notes.append("USE_TMA is not modelled. Entries that set it are priced without it.")
     entries = [
         _reviewed(model, tokens, [nearest_entry(each, tokens) for each in tables])
         for tokens in sorted(table)
@@ -201,10 +199,9 @@ def _reviewed(model: LayerModel, tokens: int, given: Sequence[Any]) -> ReviewedE
     changes: list[EngineConfig | None] = [None, None]
     if cautious_s < entry.runtime_s:
         for gemm in range(1 + model.backend.tunes_down):
-            had = engine_config(configs[gemm])
-            changes[gemm] = {
-                key: new for key, new in wanted[gemm].items() if new != had[key]
-            } or None
+            had = entry.config, entry.down_config or entry.config
+            old, new = ({USE_TMA: False} | each[gemm] for each in (had, wanted))
+            changes[gemm] = {key: new[key] for key in new if new[key] != old[key]} or None
     return ReviewedEntry(
         tokens, best, entry, best.runtime_s / entry.runtime_s, changes[0], changes[1]
     )

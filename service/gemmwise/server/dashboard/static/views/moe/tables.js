@@ -9,7 +9,8 @@ import { Action, Basis, Figures, Panel, Table } from "../../lib/widgets.js";
 export const ENGINES = { vllm: "vLLM", sglang: "SGLang" };
 
 export const entryText = (c) =>
-  `${c.BLOCK_SIZE_M}x${c.BLOCK_SIZE_N}x${c.BLOCK_SIZE_K} g${c.GROUP_SIZE_M} w${c.num_warps} s${c.num_stages}`;
+  `${c.BLOCK_SIZE_M}x${c.BLOCK_SIZE_N}x${c.BLOCK_SIZE_K} g${c.GROUP_SIZE_M} w${c.num_warps} s${c.num_stages}` +
+  (c.USE_TMA ? " TMA" : "");
 
 function layerText({ experts, shared_experts, hidden, intermediate, top_k }) {
   const shared = shared_experts ? ", the shared one among them" : "";
