@@ -185,6 +185,26 @@ def test_stored_timings_decide_a_table_even_where_all_are_slower_than_expected(c
     assert "wrong result" in again.rejected[0].reason
 
 
+def test_sglang_gets_tma_for_the_one_gemm_where_it_was_timed_faster(client, http):
+    asked, plain = ASKED | {"engine": "sglang", "gpu": "h20"}, entry(16, 64, 64, 1, 4, 3)
+    by_tma = plain | {"USE_TMA": True}
+    up, down = launches(QWEN, 64, Routing())
+    timings = [
+        Timing(problem, read_engine_config(config), share * estimate.runtime_s)
+        for problem, shares in ((up, (0.85, 1)), (down, (1, 0.85)))
+        for estimate in [client.rank(problem, "h20", backend="sglang").configs[0]]
+        for config, share in zip((plain, by_tma), shares, strict=True)
+    ]
+    client.commit(TimingBatch(Conditions("h20", "sglang"), tuple(timings)))
+    files = http.post("/v1/moe/tables", json=asked | {"tokens": [64]}).json()["files"]
+    assert json.dumps(list(files.values())) == json.dumps([{"64": plain}, {"64": by_tma}])
+    swapped = {"table": {"64": by_tma}, "down_table": {"64": plain}}
+    (found,) = client.review_moe_table(**asked, **swapped).entries
+    assert (found.changes, found.down_changes) == ({"USE_TMA": False}, {"USE_TMA": True})
+    (elsewhere,) = client.review_moe_table(**asked | {"gpu": "a100"}, **swapped).entries
+    assert "USE_TMA" in elsewhere.fault
+
+
 def test_a_stores_own_backend_may_keep_an_engines_name(client):
     client.put_backend("vllm", base="triton")
     assert client.rank((64, 64, 64), "h100", backend="vllm").configs

@@ -1,5 +1,6 @@
 """The benchmark's search and its scores. Times here are fixtures."""
 
+import dataclasses
 import math
 import random
 
@@ -8,9 +9,10 @@ import pytest
 from gemmwise import MoeLayer, find_gpu
 from gemmwise.backends import find_backend
 from gemmwise.backends.moe.launches import launches
+from gemmwise.model.answers.moe_tables import best_of
 from tests.benchmarks.moe import scoring, search
 from tests.benchmarks.moe.cases import Case
-from tests.benchmarks.moe.layers import layer_model, listed_layers, swept_batches
+from tests.benchmarks.moe.layers import configs_of, layer_model, listed_layers, swept_batches
 
 LAYER = MoeLayer(128, 8, 2048, 768)
 
@@ -41,6 +43,16 @@ def test_a_pick_that_was_not_timed_is_charged_for(model):
     case = Case(model.gpu, model.backend, LAYER, 64, launches(LAYER, 64, model.routing), times_s)
     score = scoring.score(case, model.calibration)
     assert (score.first, score.is_timed) == (pytest.approx(0.5), False)
+
+
+def test_sglangs_pick_is_held_against_the_best_pair_of_one_height():
+    model = layer_model(LAYER, find_gpu("h100"), find_backend("sglang"))
+    up, down = configs_of(best_of(model, model.search(64))[0])
+    other = dataclasses.replace(up, stages=7)
+    taller = dataclasses.replace(up, tile_m=2 * up.tile_m)
+    times_s = {up: (2e-4, 1e-4), down: (2e-4, 1e-4), other: (1e-4, 2e-4), taller: (3e-4, 1e-5)}
+    case = Case(model.gpu, model.backend, LAYER, 64, launches(LAYER, 64, model.routing), times_s)
+    assert scoring.score(case, model.calibration).first == pytest.approx(2 / 3)
 
 
 def test_a_short_sweep_has_every_layer_but_the_compared_ones():

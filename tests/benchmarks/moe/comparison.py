@@ -15,10 +15,10 @@ from gemmwise.model.answers import moe_tables
 from gemmwise.model.answers.moe import LayerModel
 from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError
-from gemmwise.types.moe import read_engine_config
 from gemmwise_kernels.measuring.vendor import Call
 from gemmwise_kernels.moe.measurer import MoeMeasurer, bind
 from gemmwise_kernels.moe.sorting import order_rows
+from tests.benchmarks.moe.layers import configs_of
 from tests.benchmarks.moe.shipped_tables import ShippedTables
 from tests.benchmarks.support.reporting import new_table
 
@@ -34,11 +34,8 @@ def line_up(
     theirs = shipped.of(model.layer, model.gpu, model.backend) if shipped else []
     by_size = {}
     for batch in moe_tables.tables(model, sizes).batches:
-        tokens, ours = batch.tokens, batch.chosen
-        by_size[tokens] = {
-            "ours": tuple(map(read_engine_config, (ours.config, ours.down_config or ours.config))),
-            "default": (model.default(tokens),) * 2,
-        }
+        tokens = batch.tokens
+        by_size[tokens] = {"ours": configs_of(batch.chosen), "default": configs_of(batch.default)}
         if theirs:
             entries = [moe_tables.nearest_entry(each, tokens) for each in theirs]
             configs, faults = moe_tables.accept_entries(model, tokens, entries)

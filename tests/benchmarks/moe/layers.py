@@ -8,7 +8,8 @@ from gemmwise.backends.moe.backend import MoeBackend
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.model import Calibration, shipped_calibration
 from gemmwise.model.answers.moe import LayerModel
-from gemmwise.types.moe import BATCH_SIZES, MoeLayer, Routing
+from gemmwise.types.config import Config
+from gemmwise.types.moe import BATCH_SIZES, MoeConfig, MoeLayer, Routing, read_engine_config
 from tests.benchmarks import SHAPES
 
 
@@ -42,6 +43,11 @@ def layer_model(
     """Under random routing, and without timings."""
     calibration = calibration or shipped_calibration(gpu, backend)
     return LayerModel(layer, Routing(), gpu, backend, calibration, lambda *_: ())
+
+
+def configs_of(entry: MoeConfig) -> tuple[Config, Config]:
+    """Of the two GEMMs."""
+    return read_engine_config(entry.config), read_engine_config(entry.down_config or entry.config)
 
 
 def _listed(row: dict[str, str]) -> Listed:

@@ -1,8 +1,10 @@
 """Scores the answers for a layer against its timings, with a fit that never saw it."""
 
+import itertools
+import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +12,13 @@ from rich.table import Table
 
 from gemmwise.model import Calibration
 from gemmwise.model.answers.moe import Pair
-from gemmwise.model.answers.moe_tables import tables, varied
+from gemmwise.model.answers.moe_tables import best_of, shortlist, tables
 from gemmwise.model.calibration.scorecard import CONTENDER_RATIO
 from gemmwise.types.config import Config
-from gemmwise.types.moe import SHORTLIST, read_engine_config
+from gemmwise.types.moe import SHORTLIST, MoeConfig
 from tests.benchmarks.moe import search
 from tests.benchmarks.moe.cases import Case
-from tests.benchmarks.moe.layers import layer_model
+from tests.benchmarks.moe.layers import configs_of, layer_model
 from tests.benchmarks.support.reporting import new_table
 
 _DENSE = 400
@@ -24,7 +26,7 @@ _DENSE = 400
 
 
 class Score(NamedTuple):
-    """Speeds are shares of that of the best config that was timed, for both GEMMs together."""
+    """Speeds are shares of that of the best entry that was timed, for both GEMMs together."""
 
     first: float
     is_timed: bool
@@ -43,29 +45,32 @@ def score(case: Case, calibration: Calibration) -> Score:
     """As a user would ask: the model knows neither the batch's routing nor what was timed."""
     model, tokens = layer_model(case.layer, case.gpu, case.backend, calibration), case.tokens
     true_s = {config: sum(both) for config, both in case.times_s.items()}
-    best_s, batch = min(true_s.values()), model.search(tokens)
-    first, default = batch.table[batch.order()[0]], model.default(tokens)
-    (entry,) = tables(model, [tokens]).batches
-    up = read_engine_config(entry.chosen.config)
-    down = read_engine_config(entry.chosen.down_config or entry.chosen.config)
-    shortlist = (batch.table[row] for row in varied(batch.table, batch.runtime_s, SHORTLIST))
+    best_s, default = _fastest_s(case, true_s), model.default(tokens)
+    first, (entry,) = best_of(model, model.search(tokens))[0], tables(model, [tokens]).batches
+    first_s, table_s = (_entry_s(case, each) for each in (first, entry.chosen))
+    is_timed = all(
+        config in _times_of(case, gemm)
+        for each in (first, entry.chosen)
+        for gemm, config in enumerate(configs_of(each))
+    )
+    listed = shortlist(model, [tokens], SHORTLIST)
 
     lead_error = searched = None
-    if first != default and {first, default} <= true_s.keys():
-        expected = entry.default.runtime_s / batch.runtime_s.min()
-        lead_error = np.log(expected * true_s[first] / true_s[default])
+    if is_timed and default in true_s and first != entry.default:
+        expected = entry.default.runtime_s / first.runtime_s
+        lead_error = np.log(expected * first_s / true_s[default])
     if len(true_s) >= _DENSE:
-        searched = best_s / min(map(sum, search.replay(model, tokens, case.times_s).values()))
+        searched = best_s / _fastest_s(case, search.replay(model, tokens, case.times_s))
 
-    near = [config for config, time_s in true_s.items() if time_s <= CONTENDER_RATIO * best_s]
+    least_s = min(true_s.values())
+    near = [config for config, time_s in true_s.items() if time_s <= CONTENDER_RATIO * least_s]
     priced, near_s = model.price(tokens, near), np.array([true_s[each] for each in near])
     low, high = np.transpose([priced.entry(Pair(i, i)).runtime_range_s for i in range(len(near))])
-    first_s = sum(_charged_s(case, first, gemm) for gemm in (0, 1))
     return Score(
         first=best_s / first_s,
-        is_timed=first in true_s and up in true_s and down in case.down_times_s,
-        shortlist=best_s / min((true_s[c] for c in shortlist if c in true_s), default=first_s),
-        table=best_s / (_charged_s(case, up, 0) + _charged_s(case, down, 1)),
+        is_timed=is_timed,
+        shortlist=best_s / min(_fastest_s(case, *listed.values()), first_s),
+        table=best_s / table_s,
         default=best_s / true_s[default] if default in true_s else None,
         lead_error=lead_error,
         error=np.abs(priced.runtime_s / near_s - 1).mean(),
@@ -74,14 +79,37 @@ def score(case: Case, calibration: Calibration) -> Score:
     )
 
 
+def _times_of(case: Case, gemm: int) -> dict[Config, float]:
+    times_s = {each: both[gemm] for each, both in case.times_s.items()}
+    return times_s | case.down_times_s if gemm else times_s
+
+
+def _fastest_s(case: Case, ups: Collection[Config], downs: Collection[Config] = ()) -> float:
+    """Of the timed pairs that a table of this engine can hold."""
+    up_s, down_s = _times_of(case, 0), _times_of(case, 1)
+    pairs = (
+        itertools.product(ups, downs or ups) if case.backend.tunes_down else ((c, c) for c in ups)
+    )
+    return min(
+        (
+            up_s[up] + down_s[down]
+            for up, down in pairs
+            if up.tile_m == down.tile_m and up in up_s and down in down_s
+        ),
+        default=math.inf,
+    )
+
+
+def _entry_s(case: Case, entry: MoeConfig) -> float:
+    return sum(_charged_s(case, each, gemm) for gemm, each in enumerate(configs_of(entry)))
+
+
 def _charged_s(case: Case, config: Config, gemm: int) -> float:
     """An untimed config is charged as the slowest of the nearest ones that were timed.
 
     Passing it over would flatter the model, since what a search times is mostly fast.
     """
-    times_s = case.down_times_s if gemm else {}
-    times_s = {each: both[gemm] for each, both in case.times_s.items()} | times_s
-    if config in times_s:
+    if config in (times_s := _times_of(case, gemm)):
         return times_s[config]
     alike = [each for each in times_s if search.tile_of(each) == search.tile_of(config)]
     return max(times_s[each] for each in alike or [*search.neighbours(config, times_s)] or times_s)

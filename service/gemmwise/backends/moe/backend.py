@@ -72,7 +72,7 @@ def expert_rows(problem: Problem) -> tuple[int, ...]:
 
 
 class MoeBackend(Backend):
-    kernels = KERNELS[:1]
+    kernels: tuple[str, ...] = KERNELS[:1]
     title: ClassVar[str]
     variable: ClassVar[str]
     """Names the folder of a user's tables."""

@@ -124,13 +124,13 @@ def shortlist(model: LayerModel, sizes: Iterable[int], count: int) -> dict[Probl
             (batch.launches.up, batch.up.table, up_s + with_down),
             (batch.launches.down, batch.down.table, with_up + down_s),
         ):
-            rows_to_time = [*varied(table, total_s, count), *default]
+            rows_to_time = [*_varied(table, total_s, count), *default]
             configs = [*work.get(problem, ()), *(table[row] for row in rows_to_time)]
             work[problem] = list(dict.fromkeys(configs))
     return work
 
 
-def varied(table: ConfigTable, runtime_s: Floats, count: int) -> list[int]:
+def _varied(table: ConfigTable, runtime_s: Floats, count: int) -> list[int]:
     rows: list[int] = []
     taken: Counter[tuple[int, ...]] = Counter()
     tiles = np.array([table.tile_m, table.tile_n, table.tile_k, table.stages, table.warps]).T
