@@ -1,22 +1,25 @@
 """Fits the engines' calibrations: whole, and without each quarter of the layers."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from gemmwise.backends import find_backend
+from gemmwise.backends.base import Backend
 from gemmwise.model import Calibration, shipped_calibration
 from gemmwise.model.calibration import shipped
 from gemmwise.model.calibration.scorecard import Scorecard, judge
 from gemmwise.model.fitting.observations import Observation, observe
 from gemmwise.model.fitting.stages import Stages, classes_of
 from gemmwise.model.fitting.training import TUNING_RECIPE, Recipe
-from gemmwise.types.backends import ENGINES
 from tests.benchmarks.model.sweep_fits import file_name, write_calibrations
 from tests.benchmarks.moe.cases import Case
 
 FOLDS = 4
+RECIPE = replace(TUNING_RECIPE, max_steps=6000, decay=0.5)
 _NOTE = (
     "The shipped calibration was fitted to every timed layer, so these figures are of the same fit "
     "made without a quarter of them, on those layers. A problem is one of a layer's two GEMMs, and "
@@ -37,7 +40,7 @@ class Fits(NamedTuple):
     first_fold: set[Case]
 
 
-def fit(cases: Sequence[Case], recipe: Recipe = TUNING_RECIPE) -> Fits:
+def fit(cases: Sequence[Case], recipe: Recipe = RECIPE) -> Fits:
     observations = {case: observe(case.gpu, case.backend, [case.batch()]) for case in cases}
 
     def sizes(case: Case) -> tuple[int, ...]:
@@ -65,28 +68,35 @@ def fit(cases: Sequence[Case], recipe: Recipe = TUNING_RECIPE) -> Fits:
 
 
 def _fit(observations: dict[Case, list[Observation]], recipe: Recipe) -> list[Calibration]:
-    """vLLM's network is tuned from that of our own kernels, and SGLang's from vLLM's.
+    """Our own kernels' network is tuned to both engines, and then a little further to each.
 
     An engine's GPUs share it, so they must be of one architecture.
     """
-    fits: list[Calibration] = []
-    for backend in map(find_backend, ENGINES):
-        timed = [
-            one for case, all_ in observations.items() if case.backend == backend for one in all_
-        ]
-        if not timed:
-            continue
-        gpus, stages = dict.fromkeys(each.gpu for each in timed), Stages(backend)
-        ours = shipped_calibration(timed[0].gpu, find_backend(shipped.OUR_KERNELS))
-        base = stages.levels(shipped.nearest([*fits, ours], timed[0].gpu, backend), timed)
-        network = stages.correction(base, timed, recipe).corrections[-1]
-        for gpu in gpus:
+    by_engine = defaultdict(list)
+    for case, timed in observations.items():
+        by_engine[case.backend] += timed
+    everything = list(itertools.chain(*by_engine.values()))
+    ours = shipped_calibration(everything[0].gpu, find_backend(shipped.OUR_KERNELS))
+    both = _tuned(ours, max(by_engine, key=lambda each: len(each.kernels)), everything, recipe)
+    gentle = replace(recipe, max_steps=recipe.max_steps // 4, rate=recipe.rate / 2)
+    fits = []
+    for backend, timed in by_engine.items():
+        own = _tuned(both, backend, timed, gentle)
+        for gpu in dict.fromkeys(each.gpu for each in timed):
             classes = tuple(classes_of([each for each in timed if each.gpu == gpu]))
-            # cuBLAS is no rival here, and its fit would be most of the file.
-            fits.append(
-                replace(base, gpu=gpu.name, classes=classes, corrections=(network,), vendor=())
-            )
+            fits.append(replace(own, gpu=gpu.name, classes=classes))
     return fits
+
+
+def _tuned(
+    start: Calibration, backend: Backend, timed: Sequence[Observation], recipe: Recipe
+) -> Calibration:
+    stages, base = Stages(backend), shipped.nearest([start], timed[0].gpu, backend)
+    if start.backend == shipped.OUR_KERNELS:
+        base = stages.levels(base, timed)
+    network = stages.correction(base, timed, recipe).corrections[-1]
+    # cuBLAS is no rival here, and its fit would be most of the file.
+    return replace(base, corrections=(network,), vendor=())
 
 
 def write(fits: Fits, folder: Path = shipped.FOLDER) -> list[Path]:

@@ -139,8 +139,15 @@ def _registers(
         count += np.where(table.tile_m < 64, 0.55 * table.tile_m, 0.4 * sums * (table.warps > 4))
         count += 0.4 * sums * (table.tile_m > 64) * (table.warps <= 4) + 12 * ~is_wide
     elif problem.types.is_weight_only:
-        count += 6 * a_loads + 10 * b_loads
-    elif problem.b.dtype.bits == 8:
+        # Each weight and its scale are loaded by themselves.
+        count = np.where(is_wide, sums + 4.3 * a_loads + 44 * b_loads, 20 * a_loads + 56 * b_loads)
+        count -= np.where(is_wide, 5, 25)
+    elif problem.types.is_fp8:
         count += 0.25 * sums + 5
+    elif problem.a.dtype.bits == 8:
+        # The integer products are added to float sums.
+        count = 36 + 2.25 * sums + 2.4 * a_loads + 2.8 * b_loads
+    elif problem.b.dtype.bits == 8:
+        count += 0.1 * sums + 22
     whole: Ints = count.astype(np.int64)
     return whole
