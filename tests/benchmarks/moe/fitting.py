@@ -20,6 +20,8 @@ from tests.benchmarks.moe.cases import Case
 
 FOLDS = 4
 RECIPE = replace(TUNING_RECIPE, max_steps=6000, decay=0.5)
+_INT4_CYCLES = 0.55
+"""The engines load each weight and its scale by themselves, at about this cost for any tile."""
 _NOTE = (
     "The shipped calibration was fitted to every timed layer, so these figures are of the same fit "
     "made without a quarter of them, on those layers. A problem is one of a layer's two GEMMs, and "
@@ -77,6 +79,7 @@ def _fit(observations: dict[Case, list[Observation]], recipe: Recipe) -> list[Ca
         by_engine[case.backend] += timed
     everything = list(itertools.chain(*by_engine.values()))
     ours = shipped_calibration(everything[0].gpu, find_backend(shipped.OUR_KERNELS))
+    ours = replace(ours, constants={**ours.constants, "int4_cycles_per_weight": _INT4_CYCLES})
     both = _tuned(ours, max(by_engine, key=lambda each: len(each.kernels)), everything, recipe)
     gentle = replace(recipe, max_steps=recipe.max_steps // 4, rate=recipe.rate / 2)
     fits = []

@@ -21,6 +21,7 @@ from tests.benchmarks.moe.cases import Case
 from tests.benchmarks.moe.layers import configs_of, layer_model
 from tests.benchmarks.support.reporting import new_table
 
+_MAIN_KINDS = ("16-bit", "block fp8")
 _DENSE = 400
 """Configs. A batch with so many was not timed by the search, and so can test it."""
 
@@ -31,6 +32,8 @@ class Score(NamedTuple):
     first: float
     is_timed: bool
     """Whether the first pick and the table's entries all were."""
+    among_timed: float
+    """The model's favourite of the timed configs, which is kinder to it than `first`."""
     shortlist: float
     table: float
     default: float | None
@@ -46,7 +49,8 @@ def score(case: Case, calibration: Calibration) -> Score:
     model, tokens = layer_model(case.layer, case.gpu, case.backend, calibration), case.tokens
     true_s = {config: sum(both) for config, both in case.times_s.items()}
     best_s, default = _fastest_s(case, true_s), model.default(tokens)
-    first, (entry,) = best_of(model, model.search(tokens))[0], tables(model, [tokens]).batches
+    batch, (entry,) = model.search(tokens), tables(model, [tokens]).batches
+    first, proposed = best_of(model, batch)[0], [each for each in batch.table if each in true_s]
     first_s, table_s = (_entry_s(case, each) for each in (first, entry.chosen))
     is_timed = all(
         config in _times_of(case, gemm)
@@ -69,6 +73,7 @@ def score(case: Case, calibration: Calibration) -> Score:
     return Score(
         first=best_s / first_s,
         is_timed=is_timed,
+        among_timed=best_s / _entry_s(case, best_of(model, model.price(tokens, proposed))[0]),
         shortlist=best_s / min(_fastest_s(case, *listed.values()), first_s),
         table=best_s / table_s,
         default=best_s / true_s[default] if default in true_s else None,
@@ -115,25 +120,38 @@ def _charged_s(case: Case, config: Config, gemm: int) -> float:
     return max(times_s[each] for each in alike or [*search.neighbours(config, times_s)] or times_s)
 
 
+def _groups_of(case: Case) -> Iterator[str]:
+    subject = f"{case.backend.name} on {case.gpu.name}"
+    if not case.is_recorded:
+        yield f"{subject}, {'tiny, but sorted' if case.is_stand_in else case.kind} (table)"
+    elif case.kind not in _MAIN_KINDS:
+        yield f"{subject}, other"
+        yield f"all, {case.kind}"
+    else:
+        yield f"{subject}, {case.kind}"
+        part = "expert parallel" if case.layer.expert_parallel > 1 else "plain"
+        yield f"all, 16-bit or block fp8, {'cut blocks' if case.layer.cut_block else part}"
+
+
 def render(scored: Sequence[tuple[Case, Score]]) -> Table:
     groups = defaultdict(list)
     for case, each in scored:
-        kind = "tiny, but sorted" if case.is_stand_in else case.kind
-        source = "" if case.is_recorded else " (table)"
-        groups[f"{case.backend.name} on {case.gpu.name}, {kind}{source}"].append((case.layer, each))
+        for name in _groups_of(case):
+            groups[name].append((case.layer, each))
     table = new_table(
         "held out", "layers", "batches", "untimed", "first pick", "5th pct", "worst",
-        f"best of {SHORTLIST}", "table", "default", "table/default, worst", "time error",
-        "in range",
+        "among timed", f"best of {SHORTLIST}", "table", "default", "table/default, worst",
+        "time error", "in range",
     )  # fmt: skip
     for name, pairs in sorted(groups.items()):
         layers, scores = zip(*pairs, strict=True)
         of, mean = Score(*zip(*scores, strict=True)), statistics.geometric_mean
         counts = len(set(layers)), len(scores), of.is_timed.count(False)
         gains = [each.table / each.default for each in scores if each.default]
-        shares = mean(of.first), np.quantile(of.first, 0.05), min(of.first), mean(of.shortlist)
+        shares = mean(of.first), np.quantile(of.first, 0.05), min(of.first), mean(of.among_timed)
+        shares += mean(of.shortlist), mean(of.table)
         table.add_row(
-            name, *map(str, counts), *(f"{each:.3f}" for each in (*shares, mean(of.table))),
+            name, *map(str, counts), *(f"{each:.3f}" for each in shares),
             f"{mean(filter(None, of.default)):.3f}" if gains else "",
             f"{min(gains):.3f}" if gains else "",
             f"{np.mean(of.error):.1%}", f"{np.mean(of.coverage):.0%}",

@@ -149,5 +149,7 @@ def _registers(
         count = 36 + 2.25 * sums + 2.4 * a_loads + 2.8 * b_loads
     elif problem.b.dtype.bits == 8:
         count += 0.1 * sums + 22
+    else:
+        count += 14 * a_loads * (by_tma.weights & ~is_wide)
     whole: Ints = count.astype(np.int64)
     return whole

@@ -169,15 +169,7 @@ def price(c: Constants, s: ProblemTerms, f: Footprint, w: Work) -> Breakdown:
         slowed_loop_s = loop_s + c.overlapped_epilogue_share * earlier_epilogues_s
         overlapped_s = pipelined(slowed_loop_s, earlier_epilogues_s)
         sm_s = np.where(cluster.overlaps, overlapped_s, loop_s + earlier_epilogues_s)
-    last = 1 - (w.rounds - 1) * w.resident * w.sms / w.items
-    stall_s = (s.routed_rows > 0) * (
-        overlapped(latency_s / w.rounds, last * dram_s)
-        + overlapped(latency_s - latency_s / w.rounds, (1 - last) * dram_s)
-        - overlapped(latency_s, dram_s)
-    )
-    runtime_s = (
-        stall_s + overlapped(sm_s, l2_s, dram_s) + last_epilogue_s + fill_s + reduction_s + launch_s
-    )
+    runtime_s = overlapped(sm_s, l2_s, dram_s) + last_epilogue_s + fill_s + reduction_s + launch_s
     return Breakdown(
         runtime_s=runtime_s,
         math_s=math_s,

@@ -149,7 +149,9 @@ def count_work(s: ProblemTerms, c: Tiling, f: Footprint, g: Geometry | None = No
     launched = np.minimum(padded_rows / c.tile_m, s.routed_rows) * tiles_n
 
     is_weight_only = s.int4_weights + s.fp4_weights
-    dequantised = is_weight_only * elements_b * _weight_readers(c, f, wide)
+    # In the engines' kernel, two weights share a byte's load only if one thread has both.
+    readers = np.where(s.routed_rows > 0, 1.0 + (c.tile_n < threads), _weight_readers(c, f, wide))
+    dequantised = is_weight_only * elements_b * readers
     # A wide instruction takes only its rows from registers.
     through_smem = wide * (1 - c.swap_operands)
     products = s.rescales_sums * np.maximum(c.tile_k * s.a_scales, 1)
