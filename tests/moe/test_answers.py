@@ -93,7 +93,8 @@ def test_the_default_stays_unless_the_lead_is_clear_for_its_basis():
 
 def test_only_what_was_timed_is_called_calibrated():
     assert best(QWEN, 64).basis == best(DEEPSEEK, 64).basis == "calibrated"
-    assert best(dataclasses.replace(DEEPSEEK, intermediate=192), 64).basis == "transferred"
+    untimed = dataclasses.replace(DEEPSEEK, intermediate=192, expert_parallel=8)
+    assert best(untimed, 64).basis == "transferred"
     near, far = best(QWEN, 64, "h20"), best(QWEN, 64, "l40s")
     assert (near.basis, far.basis) == ("transferred", "analytic")
     widths = [e.runtime_range_s[1] / e.runtime_s for e in (best(QWEN, 64), near, far)]
