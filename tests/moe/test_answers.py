@@ -206,6 +206,13 @@ def test_sglang_gets_tma_for_the_one_gemm_where_it_was_timed_faster(client, http
     assert "USE_TMA" in elsewhere.fault
 
 
+def test_ungated_experts_get_no_tma():
+    for gated in (True, False):
+        layer = dataclasses.replace(QWEN, gated=gated)
+        files = gemmwise.moe_tables(layer, "h100", engine="sglang", tokens=[64, 4096]).files
+        assert ("USE_TMA" in json.dumps(files)) == gated
+
+
 def test_a_stores_own_backend_may_keep_an_engines_name(client):
     client.put_backend("vllm", base="triton")
     assert client.rank((64, 64, 64), "h100", backend="vllm").configs

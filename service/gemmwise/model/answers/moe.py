@@ -177,8 +177,9 @@ class LayerModel:
         return self._batch(tokens, table, known)
 
     def launchable(self, table: ConfigTable, pair: Launches) -> ConfigTable:
-        if self.layer.top_k == 1:
-            # The first GEMM then looks like a second one, but would use TMA in another way.
+        # With a top-k of 1, the first GEMM looks like a second one, but uses TMA in another way.
+        # Without a gate, the activation would run over TMA's padded rows, and lose its gain.
+        if self.layer.top_k == 1 or not self.layer.gated:
             table = table.take(table.is_kernel("tiled"))
         for problem in pair:
             launched = self.backend.as_launched(problem, table)
