@@ -14,7 +14,7 @@ from gemmwise_kernels.triton.tensors import Operands
 
 Run = Callable[[Operands], object]
 
-LEAD = 0.15
+LEAD = 0.1
 """What our first pick needs to keep a problem. The `handover` benchmark chooses it."""
 
 _MOST_ELEMENTS = 2**31 - 1

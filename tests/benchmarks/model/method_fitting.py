@@ -137,12 +137,14 @@ def fit_methods(rows: Sequence[Row]) -> dict[str, MethodFit]:
         ours = dict.fromkeys(_IN_GRAPHS, offsets["graph", False])
         level, (factor, overhead_s) = offsets["profiler", True].factor, offsets["graph", True]
         vendors = dict.fromkeys(_IN_GRAPHS, Offset(factor / level, overhead_s))
+        # Sustained load is timed in graphs, so it is no surer, although its sample's shapes are.
+        spreads = np.maximum.accumulate([samples[gpu].further_spread(c, m) for m in _IN_GRAPHS])
         fits[gpu] = MethodFit(
             c.power,
             dict(zip(families, c.by_family, strict=True)),
             ours,
             vendors,
-            {method: samples[gpu].further_spread(c, method) for method in _IN_GRAPHS},
+            dict(zip(_IN_GRAPHS, spreads, strict=True)),
             level,
             c.dirty_share,
         )
