@@ -239,12 +239,15 @@ def test_measuring_keeps_the_fastest_and_commits(measurer, monkeypatch, tmp_path
     assert any(each["1"] == batch["chosen"]["config"] for each in tables_in("moe-tables").values())
 
 
-def test_the_sweep_can_be_read_back_and_the_comparison_runs(measurer, monkeypatch, tmp_path):
+@pytest.mark.parametrize("held_out", [False, True])
+def test_the_sweep_can_be_read_back_and_the_comparison_runs(
+    measurer, monkeypatch, tmp_path, held_out
+):
     from tests.benchmarks.moe import cases, commands, comparison, layers, search, sweep
 
     layer, space = MoeLayer(4, 2, 64, 32, "fp16"), [tiled(16, n, 64, 1) for n in (32, 64, 128)]
     monkeypatch.setattr(commands, "open_measurer", lambda _: nullcontext(measurer))
-    monkeypatch.setattr(commands, "swept_batches", lambda: [("tiny", layer, 2)])
+    monkeypatch.setattr(commands, "swept_batches", lambda held_out: [("tiny", layer, 2)])
     monkeypatch.setattr(sweep, "RUN_TIME", ())
     monkeypatch.setattr(search, "space_of", lambda *_: space)
     monkeypatch.setattr(search, "first_configs", lambda *_: space[:1])
@@ -252,7 +255,7 @@ def test_the_sweep_can_be_read_back_and_the_comparison_runs(measurer, monkeypatc
     monkeypatch.setattr(measurer, "has_compiled", lambda variants: not variants)
     monkeypatch.setattr(cases, "find_gpu", lambda _: measurer.gpu)
     for _ in range(2):
-        commands.moe_sweep(measurer.backend.name, tmp_path / "sweep.jsonl.gz")
+        commands.moe_sweep(measurer.backend.name, tmp_path / "sweep.jsonl.gz", held_out=held_out)
     (case,) = cases.read_cases([tmp_path / "sweep.jsonl.gz"])
     assert (case.layer, case.tokens, list(case.times_s)) == (layer, 2, space)
 

@@ -37,6 +37,7 @@ def moe_sweep(
     seconds: Annotated[float, typer.Option(help="Stop after this long.")] = 110,
     only: Annotated[str, typer.Option(help="A pattern of the batches to time.")] = "",
     without: Annotated[str | None, typer.Option(help="A pattern of batches to leave out.")] = None,
+    held_out: Annotated[bool, typer.Option("--held-out", help="The layers no fit sees.")] = False,
     whole: Annotated[bool, typer.Option("--whole", help="Time all of the tuners' space.")] = False,
 ) -> None:
     """Search the tuners' space for the listed layers' best configs, for `moe-fit`."""
@@ -47,9 +48,10 @@ def moe_sweep(
         measurer.source = measurer.source._replace(run_time=sweep.RUN_TIME)
         measurer.check_health()
         done = {timing.problem for timing in read_timings(output).timings}
+        subject = measurer.gpu, measurer.backend
         searches = (
-            sweep.Search(name, layer_model(layer, measurer.gpu, measurer.backend), tokens, whole)
-            for name, layer, tokens in swept_batches()
+            sweep.Search(name, layer_model(layer, *subject), tokens, held_out, whole)
+            for name, layer, tokens in swept_batches(held_out=held_out)
             if re.search(only, name) and not (without and re.search(without, name))
         )
         todo = (each for each in searches if done.isdisjoint(each.launches))
@@ -91,7 +93,8 @@ def moe_compare(
         from tests.benchmarks.moe import comparison
 
         subject = measurer.gpu, measurer.backend
-        models = {e.name: layer_model(e.layer, *subject) for e in listed_layers() if e.is_compared}
+        compared = (each for each in listed_layers() if each.use == "compare")
+        models = {each.name: layer_model(each.layer, *subject) for each in compared}
         lineups = {n: comparison.line_up(each, BATCH_SIZES, shipped) for n, each in models.items()}
         for name, model in models.items():
             comparison.compile_ahead(measurer, model, lineups[name])

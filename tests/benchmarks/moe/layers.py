@@ -18,8 +18,8 @@ class Listed(NamedTuple):
     whole: MoeLayer
     layer: MoeLayer
     """On one GPU."""
-    is_compared: bool
-    """Such a layer is never swept, so no fit sees it."""
+    use: str
+    """No fit sees a layer for `test` or `compare`. The latter is also timed against the engines."""
 
 
 def listed_layers() -> list[Listed]:
@@ -28,9 +28,13 @@ def listed_layers() -> list[Listed]:
         return list(map(_listed, csv.DictReader(file)))
 
 
-def swept_batches() -> Iterator[tuple[str, MoeLayer, int]]:
+def held_out_layers() -> list[MoeLayer]:
+    return [each.layer for each in listed_layers() if each.use != "fit"]
+
+
+def swept_batches(*, held_out: bool) -> Iterator[tuple[str, MoeLayer, int]]:
     """Each layer gets a batch size before any gets another, and the sizes vary at every step."""
-    swept = [each for each in listed_layers() if not each.is_compared]
+    swept = [each for each in listed_layers() if (each.use != "fit") == held_out]
     for turn in range(len(BATCH_SIZES)):
         for number, (name, _, layer, _) in enumerate(swept):
             tokens = BATCH_SIZES[(5 * number + 7 * turn) % len(BATCH_SIZES)]
@@ -62,4 +66,4 @@ def _listed(row: dict[str, str]) -> Listed:
         )  # fmt: skip
 
     name = f"{row['model']} TP{tensor}" + f" EP{expert}" * (expert > 1)
-    return Listed(name, part(1, 1), part(tensor, expert), bool(number["compared"]))
+    return Listed(name, part(1, 1), part(tensor, expert), row["use"])

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import random
+import statistics
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from gemmwise.model.answers.moe import LayerModel
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
 from gemmwise.types.timing import Timing
+from gemmwise_kernels.measuring.measurer import Calls
 from gemmwise_kernels.moe.arguments import Variant, all_rows
 from gemmwise_kernels.moe.check import Inputs
 from gemmwise_kernels.moe.measurer import MoeMeasurer, bind
@@ -28,6 +30,10 @@ _AT_ONCE = 6
 _POLL_S = 0.05
 _LIKELY, _RANDOM = 16, 12
 """How many tiles join those that the search chose."""
+_ROUNDS = ((48, 2), (12, 2))
+"""How many of the fastest configs run again, and how often."""
+_WITHIN_REACH = 1.5
+_SHORT_S = 100e-6
 
 
 @dataclass(eq=False)
@@ -35,6 +41,8 @@ class Search:
     name: str
     model: LayerModel
     tokens: int
+    is_held_out: bool
+    """Then each config is checked and timed in full, as `gemmwise measure` does it."""
     is_whole: bool = False
     """Whether to time the whole space, which shows what the search would miss."""
     space: dict[Config, None] = field(default_factory=dict)
@@ -63,30 +71,37 @@ class Search:
             self.variants += measurer.compile_ahead(problem, configs)
 
     def screen(self, measurer: MoeMeasurer) -> None:
-        both = [self._run_once(measurer, problem) for problem in self.launches]
+        both = []
+        for problem in self.launches:
+            configs = self.model.as_launched(problem, self.due)
+            samples = measurer.sample(self._bound(measurer, problem, configs), 1)
+            both.append([min(samples.get(config, [math.inf])) for config in configs])
         self.screened_s |= zip(self.due, zip(*both, strict=True), strict=True)
 
-    def _run_once(self, measurer: MoeMeasurer, problem: Problem) -> list[float]:
-        """Unchecked, since the reference would take longer than the runs. Infinite if it fails."""
+    def _bound(self, measurer: MoeMeasurer, problem: Problem, configs: list[Config]) -> Calls:
+        """Those that compile. They are unchecked, since the reference takes longer than they do."""
         if problem not in self.inputs:
             self.inputs[problem] = Inputs(problem, measurer.backend, measurer.device)
             self.inputs[problem].fill(exact=False)
         shape, dtype = (all_rows(problem), problem.n), TORCH_DTYPES[problem.d.dtype.name]
         d, calls = torch.empty(shape, dtype=dtype, device=measurer.device), {}
-        for config in (configs := self.model.as_launched(problem, self.due)):
+        for config in configs:
             if not measurer.failure((launch := measurer.plan(problem, config)).variant):
                 tensors = self.inputs[problem].buffers(config.tile_m, d)
                 calls[config] = bind(launch, tensors, measurer.arch)
-        samples = measurer.sample(calls, 1)
-        return [min(samples.get(config, [math.inf])) for config in configs]
+        return calls
 
     def finish(self, measurer: MoeMeasurer) -> Iterator[Timing]:
-        """Check and time them all again in one go, so that a drifting clock favours none."""
-        self.inputs.clear()
+        """Time them all again in one go, so that a drifting clock favours none."""
         configs = [*self.screened_s, *self.due, *self._further(measurer)]
         for problem in self.launches:
-            launched = dict.fromkeys(self.model.as_launched(problem, configs))
-            yield from measurer.measure(measurer.prepare(problem, list(launched)))
+            launched = list(dict.fromkeys(self.model.as_launched(problem, configs)))
+            if self.is_held_out:
+                self.inputs.clear()
+                yield from measurer.measure(measurer.prepare(problem, launched))
+            else:
+                times_s = _quickly(measurer, self._bound(measurer, problem, launched))
+                yield from (Timing(problem, *each) for each in times_s.items())
 
     def _further(self, measurer: MoeMeasurer) -> list[Config]:
         """Tiles that other batches have compiled: the model's favourites, and some at random.
@@ -131,3 +146,17 @@ def sweep(
         if ready.is_whole or not ready.due:
             running.remove(ready)
             yield ready, list(ready.finish(measurer))
+
+
+def _quickly(measurer: MoeMeasurer, calls: Calls) -> dict[Config, float]:
+    """A fit gains more from further batches than from further runs of each config."""
+    samples = measurer.sample(calls, 1)
+    best_s = min(itertools.chain(*samples.values()))
+    for count, repeats in _ROUNDS:
+        ordered = sorted(samples, key=lambda config: statistics.median(samples[config]))
+        again = {c: calls[c] for c in ordered[:count] if min(samples[c]) < _WITHIN_REACH * best_s}
+        # Repeats each follow a run that fetches the kernel's code, which only short ones notice.
+        for asked in [repeats] if best_s < _SHORT_S else [1] * repeats:
+            for config, times_s in measurer.sample(again, asked).items():
+                samples[config] += times_s
+    return {config: statistics.median(times_s) for config, times_s in samples.items()}
