@@ -71,7 +71,7 @@ def test_a_table_holds_only_what_launches(experts, sizes, kind, gpu, engine, tok
     layer = MoeLayer(experts, min(experts, 4), *sizes, *kind)
     (batch,) = gemmwise.moe_tables(layer, gpu, engine=engine, tokens=tokens).batches
     chosen, gpu = batch.chosen, gemmwise.find_gpu(gpu)
-    configs = [read_engine_config(c) for c in (chosen.config, chosen.down_config or chosen.config)]
+    configs = list(map(read_engine_config, chosen.configs))
     pair = launches(layer, tokens, Routing())
     for problem, config in zip(pair, configs, strict=True):
         assert find_backend(engine).rejections(problem, gpu, [config]) == {}

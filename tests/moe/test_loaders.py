@@ -111,7 +111,7 @@ def test_the_engine_loads_our_configs(lookup, log, tmp_path, engine, gpu, kind):
         chosen = batch.chosen
         found = find(weight_shapes(layer), layer.top_k, batch.tokens, **theirs)
         more = {"SPLIT_K": 1} if engine == "vllm" and kind in ("w8a16", "int4") else {}
-        assert found == [chosen.config | more, (chosen.down_config or chosen.config) | more]
+        assert found == [each | more for each in chosen.configs]
     # A table may hold the defaults, but the engine warns if it has to fall back on them.
     assert not (log.warning.called or log.warning_once.called)
 
@@ -158,7 +158,7 @@ def test_a_width_that_splits_the_scale_blocks_gets_the_engines_smaller_ones(
     answer = gemmwise.moe_tables(layer, gpu, engine=engine, tokens=[1, 8, 128, 4096])
     for batch in answer.batches:
         found = configs(written(answer, tmp_path / "ours"), batch.tokens)
-        assert found == [batch.chosen.config, batch.chosen.down_config or batch.chosen.config]
+        assert found == list(batch.chosen.configs)
         assert all(each["BLOCK_SIZE_K"] <= k for each, (_, k) in zip(found, blocks, strict=True))
     assert not (log.warning.called or log.warning_once.called)
     for batch in answer.batches:

@@ -10,6 +10,7 @@ from gemmwise import MoeLayer, find_gpu
 from gemmwise.backends import find_backend
 from gemmwise.backends.moe.launches import launches
 from gemmwise.model.answers.moe_tables import best_of
+from gemmwise.model.calibration.shipped import shipped_calibration, shipped_scorecards
 from tests.benchmarks.moe import scoring, search
 from tests.benchmarks.moe.cases import Case
 from tests.benchmarks.moe.layers import configs_of, layer_model, listed_layers, swept_batches
@@ -55,8 +56,20 @@ def test_sglangs_pick_is_held_against_the_best_pair_of_one_height():
     assert scoring.score(case, model.calibration).first == pytest.approx(2 / 3)
 
 
-def test_a_short_sweep_has_every_layer_but_the_compared_ones():
-    batches = [(layer, tokens) for _, layer, tokens in swept_batches()]
-    swept = {each.layer for each in listed_layers() if not each.is_compared}
-    assert {layer for layer, _ in batches[: len(swept)]} == swept and len(swept) >= 30
+@pytest.mark.parametrize("held_out", [False, True])
+def test_a_short_sweep_has_every_layer(held_out):
+    batches = [(layer, tokens) for _, layer, tokens in swept_batches(held_out=held_out)]
+    swept = {each.layer for each in listed_layers() if (each.use != "fit") == held_out}
+    assert {layer for layer, _ in batches[: len(swept)]} == swept and len(swept) >= 20
     assert len(set(batches)) == len(batches) == 18 * len(swept)
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+@pytest.mark.parametrize("gpu", ["h100", "h200"])
+def test_no_shipped_fit_saw_the_sizes_of_a_layer_that_it_is_scored_on(engine, gpu):
+    def sizes(problem):
+        return len(problem.groups), problem.n, problem.k
+
+    card = shipped_scorecards()[shipped_calibration(find_gpu(gpu), find_backend(engine)).revision]
+    scored = {sizes(each.problem) for each in card.held_out}
+    assert len(scored) >= 30 and scored.isdisjoint(map(sizes, card.fitted))

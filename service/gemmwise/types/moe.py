@@ -181,6 +181,11 @@ class MoeConfig:
     index: int | None = None
     """The config's place among the caller's candidates, if it came from there."""
 
+    @property
+    def configs(self) -> tuple[EngineConfig, EngineConfig]:
+        """Of the first GEMM and of the second."""
+        return self.config, self.down_config or self.config
+
 
 @dataclass(frozen=True)
 class MoeAnswer:

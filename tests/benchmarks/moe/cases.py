@@ -1,6 +1,7 @@
 """Timings of a layer's two GEMMs, from our sweep files or from a table with a row for both."""
 
 import csv
+import functools
 import gzip
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -18,6 +19,7 @@ from gemmwise.types.config import Config
 from gemmwise.types.moe import MoeLayer
 from gemmwise.types.problem import Problem, given_scales
 from gemmwise.types.timing import Conditions, Timing, TimingBatch
+from tests.benchmarks.moe.layers import held_out_layers
 
 _DTYPES = {"bf16": {}, "fp8_block": {"precision": "fp8", "scaling": "block"}}
 _CONFIG_COLUMNS = ("tile_m", "tile_n", "tile_k", "group_m", "warps", "stages")
@@ -35,23 +37,30 @@ class Case:
     times_s: dict[Config, tuple[float, float]]
     is_recorded: bool = True
     """Whether its timings are the project's to ship. Those of an outside table are not."""
-    is_stand_in: bool = False
-    """Timed with sorted rows, although vLLM would not sort so few."""
 
     def batch(self) -> TimingBatch:
-        timings = (
-            *(Timing(self.launches.up, config, both[0]) for config, both in self.times_s.items()),
-            *(Timing(self.launches.down, *each) for each in self.down_times_s.items()),
+        timings = tuple(
+            Timing(problem, *each)
+            for problem, times_s in zip(self.launches, self.by_gemm, strict=True)
+            for each in times_s.items()
         )
         return TimingBatch(Conditions(self.gpu.name, self.backend.name), timings)
 
+    @functools.cached_property
+    def by_gemm(self) -> tuple[dict[Config, float], dict[Config, float]]:
+        """The times, by the configs as each GEMM is launched with them."""
+        up_s, down_s = zip(*self.times_s.values(), strict=True)
+        downs = _as_launched(self.backend, self.launches.down, self.times_s)
+        return dict(zip(self.times_s, up_s, strict=True)), dict(zip(downs, down_s, strict=True))
+
     @property
-    def down_times_s(self) -> dict[Config, float]:
-        """By the configs as the second GEMM is launched with them."""
-        configs = _as_launched(self.backend, self.launches.down, self.times_s)
-        return {
-            config: both[1] for config, both in zip(configs, self.times_s.values(), strict=True)
-        }
+    def is_held_out(self) -> bool:
+        return self.layer in held_out_layers()
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """A fit has seen a layer if it has seen these, under any engine, GPU or precision."""
+        return self.layer.hidden, self.layer.intermediate, self.layer.experts
 
     @property
     def kind(self) -> str:
@@ -86,7 +95,6 @@ def _table_cases(path: Path) -> Iterator[Case]:
         layer, counts = MoeLayer(*sizes, **_DTYPES[dtype]), rows[0]["seed_counts"].split()
         counts = list(map(int, counts))
         # These were all sorted. With fewer empty experts, vLLM makes that very launch.
-        is_stand_in = 4 * sum(counts) <= len(counts)
         while 4 * sum(counts) <= len(counts):
             counts.remove(0)
         times_s = {
@@ -98,7 +106,7 @@ def _table_cases(path: Path) -> Iterator[Case]:
         }
         subject = find_gpu("H100_SXM"), find_backend("vllm")
         pair = launches_for(layer, tokens, counts)
-        yield Case(*subject, layer, tokens, pair, times_s, False, is_stand_in)
+        yield Case(*subject, layer, tokens, pair, times_s, is_recorded=False)
 
 
 def _sweep_cases(path: Path) -> Iterator[Case]:

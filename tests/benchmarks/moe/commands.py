@@ -68,15 +68,20 @@ def moe_fit(
         list[Path] | None, typer.Argument(help="Tables or sweeps, beyond those in sweeps/moe.")
     ] = None,
     write: Annotated[bool, typer.Option("--write", help="Overwrite the shipped fits.")] = False,
+    folds: Annotated[bool, typer.Option("--folds", help="Score the other layers.")] = False,
 ) -> None:
-    """Fit the engines' calibrations, and score them on layers that each fit never saw."""
+    """Fit the engines' calibrations, and score them on the held-out layers.
+
+    To judge a change to the model, use --folds, which leaves those layers unspent.
+    """
     cases = read_cases([*(tables or ()), *sorted((SWEEPS / "moe").glob("*.jsonl.gz"))])
     if not cases:
         raise typer.BadParameter("no timings; name a table, or record some with moe-sweep")
     fits = fitting.fit(cases)
-    scored = [(case, scoring.score(case, fits.blind[case])) for case in cases]
+    chosen = (case for case in cases if case.is_recorded and case.is_held_out != folds)
+    scored = [(case, scoring.score(case, fits.blind[case])) for case in chosen]
     print_report(scoring.render(scored))
-    print(*scoring.remarks(scored), sep="\n")
+    print(*scoring.remarks([each for _, each in scored], cases), sep="\n")
     if write:
         print(*fitting.write(fits), sep="\n")
 

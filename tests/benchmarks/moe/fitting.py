@@ -1,4 +1,4 @@
-"""Fits the engines' calibrations: whole, and without each quarter of the layers."""
+"""Fits the engines' calibrations. Fits without each quarter of the layers give their ranges."""
 
 import itertools
 from collections import defaultdict
@@ -23,53 +23,51 @@ RECIPE = replace(TUNING_RECIPE, max_steps=6000, decay=0.5)
 _INT4_CYCLES = 0.55
 """The engines load each weight and its scale by themselves, at about this cost for any tile."""
 _NOTE = (
-    "The shipped calibration was fitted to every timed layer, so these figures are of the same fit "
-    "made without a quarter of them, on those layers. A problem is one of a layer's two GEMMs, and "
-    "only a sample of its configs was timed."
+    "These figures are of layers that the calibration never saw. A problem is one of a layer's two "
+    "GEMMs, and only a sample of its configs was timed."
 )
-_NO_FIGURES = (
-    "It was fitted to timings that do not ship. The manual's page of benchmarks has its figures "
-    "on held-out layers."
-)
+
+Observations = dict[Case, list[Observation]]
 
 
 class Fits(NamedTuple):
     whole: list[Calibration]
     """One for each engine and GPU."""
     blind: dict[Case, Calibration]
-    """For each case, one that never saw its layer, under any engine, GPU or precision."""
-    observations: dict[Case, list[Observation]]
-    first_fold: set[Case]
+    """For each case, one that never saw its layer: a whole one, if the layer is held out."""
+    observations: Observations
 
 
 def fit(cases: Sequence[Case], recipe: Recipe = RECIPE) -> Fits:
     observations = {case: observe(case.gpu, case.backend, [case.batch()]) for case in cases}
-
-    def sizes(case: Case) -> tuple[int, ...]:
-        return case.layer.hidden, case.layer.intermediate, case.layer.experts
+    held_out = {case.sizes for case in cases if case.is_held_out}
+    fitted = {case: each for case, each in observations.items() if case.sizes not in held_out}
 
     # In turn within each kind, so that every fold has some of each.
-    layers = dict.fromkeys(map(sizes, sorted(cases, key=lambda case: (case.kind, sizes(case)))))
+    layers = dict.fromkeys(case.sizes for case in sorted(fitted, key=lambda c: (c.kind, c.sizes)))
     fold_of = {layer: number % FOLDS for number, layer in enumerate(layers)}
     blind = {}
     for fold in set(fold_of.values()):
-        seen = {case: each for case, each in observations.items() if fold_of[sizes(case)] != fold}
+        seen = {case: each for case, each in fitted.items() if fold_of[case.sizes] != fold}
         fits = _fit(seen, recipe)
-        blind |= {c: shipped.nearest(fits, c.gpu, c.backend) for c in cases if c not in seen}
+        blind |= {c: shipped.nearest(fits, c.gpu, c.backend) for c in fitted if c not in seen}
 
     whole = []
-    for each in _fit(observations, recipe):
-        own = [case for case in cases if case.backend.name == each.backend]
+    for each in _fit(fitted, recipe):
+        own = [case for case in fitted if case.backend.name == each.backend]
         unseen = [(blind[case], launch) for case in own for launch in observations[case]]
         classes = classes_of([launch for _, launch in unseen])
         whole.append(Stages(own[0].backend).spreads(each, unseen, classes))
-    for case, each in blind.items():
-        spreads = shipped.nearest(whole, case.gpu, case.backend).corrections[-1].spreads
-        blind[case] = replace(each, corrections=(replace(each.corrections[-1], spreads=spreads),))
-    return Fits(whole, blind, observations, {c for c in cases if fold_of[sizes(c)] == 0})
+    for case in cases:
+        nearest = shipped.nearest(whole, case.gpu, case.backend)
+        if fold := blind.get(case):
+            network = replace(fold.corrections[-1], spreads=nearest.corrections[-1].spreads)
+            nearest = replace(fold, corrections=(network,))
+        blind[case] = nearest
+    return Fits(whole, blind, observations)
 
 
-def _fit(observations: dict[Case, list[Observation]], recipe: Recipe) -> list[Calibration]:
+def _fit(observations: Observations, recipe: Recipe) -> list[Calibration]:
     """Our own kernels' network is tuned to both engines, and then a little further to each.
 
     An engine's GPUs share it, so they must be of one architecture.
@@ -78,13 +76,15 @@ def _fit(observations: dict[Case, list[Observation]], recipe: Recipe) -> list[Ca
     for case, timed in observations.items():
         by_engine[case.backend] += timed
     everything = list(itertools.chain(*by_engine.values()))
-    ours = shipped_calibration(everything[0].gpu, find_backend(shipped.OUR_KERNELS))
+    gpu, widest = everything[0].gpu, max(by_engine, key=lambda each: len(each.kernels))
+    ours = shipped_calibration(gpu, find_backend(shipped.OUR_KERNELS))
     ours = replace(ours, constants={**ours.constants, "int4_cycles_per_weight": _INT4_CYCLES})
-    both = _tuned(ours, max(by_engine, key=lambda each: len(each.kernels)), everything, recipe)
+    levelled = Stages(widest).levels(shipped.nearest([ours], gpu, widest), everything)
+    both = _tuned(levelled, widest, everything, recipe)
     gentle = replace(recipe, max_steps=recipe.max_steps // 4, rate=recipe.rate / 2)
     fits = []
     for backend, timed in by_engine.items():
-        own = _tuned(both, backend, timed, gentle)
+        own = _tuned(shipped.nearest([both], timed[0].gpu, backend), backend, timed, gentle)
         for gpu in dict.fromkeys(each.gpu for each in timed):
             classes = tuple(classes_of([each for each in timed if each.gpu == gpu]))
             fits.append(replace(own, gpu=gpu.name, classes=classes))
@@ -92,29 +92,26 @@ def _fit(observations: dict[Case, list[Observation]], recipe: Recipe) -> list[Ca
 
 
 def _tuned(
-    start: Calibration, backend: Backend, timed: Sequence[Observation], recipe: Recipe
+    base: Calibration, backend: Backend, timed: Sequence[Observation], recipe: Recipe
 ) -> Calibration:
-    stages, base = Stages(backend), shipped.nearest([start], timed[0].gpu, backend)
-    if start.backend == shipped.OUR_KERNELS:
-        base = stages.levels(base, timed)
-    network = stages.correction(base, timed, recipe).corrections[-1]
+    network = Stages(backend).correction(base, timed, recipe).corrections[-1]
     # cuBLAS is no rival here, and its fit would be most of the file.
     return replace(base, corrections=(network,), vendor=())
 
 
 def write(fits: Fits, folder: Path = shipped.FOLDER) -> list[Path]:
-    """Each calibration gets a scorecard beside it, of the recorded sweeps' first fold."""
+    """Each calibration gets a scorecard beside it."""
     paths = write_calibrations(fits.whole, folder)
     for whole in fits.whole:
         subject = whole.gpu, whole.backend
         own = [c for c in fits.blind if c.is_recorded and (c.gpu.name, c.backend.name) == subject]
         judged = []
-        for case in (case for case in own if case in fits.first_fold):
+        for case in (case for case in own if case.is_held_out):
             for each in fits.observations[case]:
-                p = each.predictor(fits.blind[case]).predict(case.backend, each.candidates)
+                p = each.predictor(whole).predict(case.backend, each.candidates)
                 scored = judge(each.problem, p.runtime_s, each.runtime_s, p.runtime_s.argmin())
                 judged.append(replace(scored, kind=f"{case.kind} experts"))
-        fitted = (each for case in own if case not in fits.first_fold for each in case.launches)
-        card = Scorecard.of(whole.revision, _NOTE if judged else _NO_FIGURES, judged, fitted)
+        fitted = (each for case in own if not case.is_held_out for each in case.launches)
+        card = Scorecard.of(whole.revision, _NOTE, judged, fitted)
         (folder / file_name(whole, shipped.SCORECARD_SUFFIX)).write_bytes(card.to_bytes())
     return paths

@@ -1,6 +1,7 @@
 """The layers of current models that the benchmarks use."""
 
 import csv
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -28,8 +29,9 @@ def listed_layers() -> list[Listed]:
         return list(map(_listed, csv.DictReader(file)))
 
 
-def held_out_layers() -> list[MoeLayer]:
-    return [each.layer for each in listed_layers() if each.use != "fit"]
+@functools.cache
+def held_out_layers() -> frozenset[MoeLayer]:
+    return frozenset(each.layer for each in listed_layers() if each.use != "fit")
 
 
 def swept_batches(*, held_out: bool) -> Iterator[tuple[str, MoeLayer, int]]:
@@ -51,7 +53,7 @@ def layer_model(
 
 def configs_of(entry: MoeConfig) -> tuple[Config, Config]:
     """Of the two GEMMs."""
-    return read_engine_config(entry.config), read_engine_config(entry.down_config or entry.config)
+    return tuple(map(read_engine_config, entry.configs))
 
 
 def _listed(row: dict[str, str]) -> Listed:

@@ -41,30 +41,27 @@ class Score(NamedTuple):
     """The log of the first pick's expected lead over the default, less that of its real one."""
     error: float
     coverage: float
-    searched: float | None
 
 
 def score(case: Case, calibration: Calibration) -> Score:
     """As a user would ask: the model knows neither the batch's routing nor what was timed."""
     model, tokens = layer_model(case.layer, case.gpu, case.backend, calibration), case.tokens
     true_s = {config: sum(both) for config, both in case.times_s.items()}
-    best_s, default = _fastest_s(case, true_s), model.default(tokens)
+    best_s, default = _fastest_s(case, *case.by_gemm), model.default(tokens)
     batch, (entry,) = model.search(tokens), tables(model, [tokens]).batches
     first, proposed = best_of(model, batch)[0], [each for each in batch.table if each in true_s]
     first_s, table_s = (_entry_s(case, each) for each in (first, entry.chosen))
     is_timed = all(
-        config in _times_of(case, gemm)
+        config in case.by_gemm[gemm]
         for each in (first, entry.chosen)
         for gemm, config in enumerate(configs_of(each))
     )
     listed = shortlist(model, [tokens], SHORTLIST)
 
-    lead_error = searched = None
+    lead_error = None
     if is_timed and default in true_s and first != entry.default:
         expected = entry.default.runtime_s / first.runtime_s
         lead_error = np.log(expected * first_s / true_s[default])
-    if len(true_s) >= _DENSE:
-        searched = best_s / _fastest_s(case, search.replay(model, tokens, case.times_s))
 
     least_s = min(true_s.values())
     near = [config for config, time_s in true_s.items() if time_s <= CONTENDER_RATIO * least_s]
@@ -80,25 +77,18 @@ def score(case: Case, calibration: Calibration) -> Score:
         lead_error=lead_error,
         error=np.abs(priced.runtime_s / near_s - 1).mean(),
         coverage=((low <= near_s) & (near_s <= high)).mean(),
-        searched=searched,
     )
-
-
-def _times_of(case: Case, gemm: int) -> dict[Config, float]:
-    times_s = {each: both[gemm] for each, both in case.times_s.items()}
-    return times_s | case.down_times_s if gemm else times_s
 
 
 def _fastest_s(case: Case, ups: Collection[Config], downs: Collection[Config] = ()) -> float:
     """Of the timed pairs that a table of this engine can hold."""
-    up_s, down_s = _times_of(case, 0), _times_of(case, 1)
-    pairs = (
-        itertools.product(ups, downs or ups) if case.backend.tunes_down else ((c, c) for c in ups)
-    )
+    if not case.backend.tunes_down:
+        return min((sum(case.times_s[c]) for c in ups if c in case.times_s), default=math.inf)
+    up_s, down_s = case.by_gemm
     return min(
         (
             up_s[up] + down_s[down]
-            for up, down in pairs
+            for up, down in itertools.product(ups, downs or ups)
             if up.tile_m == down.tile_m and up in up_s and down in down_s
         ),
         default=math.inf,
@@ -114,7 +104,7 @@ def _charged_s(case: Case, config: Config, gemm: int) -> float:
 
     Passing it over would flatter the model, since what a search times is mostly fast.
     """
-    if config in (times_s := _times_of(case, gemm)):
+    if config in (times_s := case.by_gemm[gemm]):
         return times_s[config]
     alike = [each for each in times_s if search.tile_of(each) == search.tile_of(config)]
     return max(times_s[each] for each in alike or [*search.neighbours(config, times_s)] or times_s)
@@ -122,13 +112,12 @@ def _charged_s(case: Case, config: Config, gemm: int) -> float:
 
 def _groups_of(case: Case) -> Iterator[str]:
     subject = f"{case.backend.name} on {case.gpu.name}"
-    if not case.is_recorded:
-        yield f"{subject}, {'tiny, but sorted' if case.is_stand_in else case.kind} (table)"
-    elif case.kind not in _MAIN_KINDS:
+    if case.kind not in _MAIN_KINDS:
         yield f"{subject}, other"
         yield f"all, {case.kind}"
     else:
         yield f"{subject}, {case.kind}"
+        yield f"all on {case.gpu.name}, {case.kind}"
         part = "expert parallel" if case.layer.expert_parallel > 1 else "plain"
         yield f"all, 16-bit or block fp8, {'cut blocks' if case.layer.cut_block else part}"
 
@@ -139,7 +128,7 @@ def render(scored: Sequence[tuple[Case, Score]]) -> Table:
         for name in _groups_of(case):
             groups[name].append((case.layer, each))
     table = new_table(
-        "held out", "layers", "batches", "untimed", "first pick", "5th pct", "worst",
+        "", "layers", "batches", "untimed", "first pick", "5th pct", "worst",
         "among timed", f"best of {SHORTLIST}", "table", "default", "table/default, worst",
         "time error", "in range",
     )  # fmt: skip
@@ -159,15 +148,21 @@ def render(scored: Sequence[tuple[Case, Score]]) -> Table:
     return table
 
 
-def remarks(scored: Sequence[tuple[Case, Score]]) -> Iterator[str]:
-    if errors := [s.lead_error for case, s in scored if s.lead_error and not case.is_stand_in]:
+def remarks(scores: Sequence[Score], cases: Sequence[Case]) -> Iterator[str]:
+    if errors := [each.lead_error for each in scores if each.lead_error]:
         yield (
             f"The first pick's lead over the default is overstated by {np.mean(errors):.1%}, and "
             f"off by {np.sqrt(np.mean(np.square(errors))):.1%} as a root mean square."
         )
-    if found := [each.searched for _, each in scored if each.searched]:
+    if found := [_searched(case) for case in cases if len(case.times_s) >= _DENSE]:
         yield (
             f"Replayed on {len(found)} densely timed batches, the search finds the best config in "
             f"{found.count(1)}. It reaches {statistics.geometric_mean(found):.4f}, and "
             f"{min(found):.3f} at worst."
         )
+
+
+def _searched(case: Case) -> float:
+    model = layer_model(case.layer, case.gpu, case.backend)
+    found = search.replay(model, case.tokens, case.times_s)
+    return _fastest_s(case, *case.by_gemm) / _fastest_s(case, found)

@@ -30,10 +30,12 @@ _AT_ONCE = 6
 _POLL_S = 0.05
 _LIKELY, _RANDOM = 16, 12
 """How many tiles join those that the search chose."""
-_ROUNDS = ((48, 2), (12, 2))
-"""How many of the fastest configs run again, and how often."""
-_WITHIN_REACH = 1.5
-_SHORT_S = 100e-6
+_ROUNDS = ((32, 0), (10, 0.5e-3))
+"""How many of the fastest configs run again, and for about how many seconds each."""
+_HELD_OUT_ROUNDS = ((48, 0), (20, 1e-3), (10, 3e-3))
+"""The best of many noisy timings is too fast, which a score feels more than a fit does."""
+_WITHIN_REACH = 2.0
+_DISPLACING_S = 50e-6
 
 
 @dataclass(eq=False)
@@ -42,7 +44,7 @@ class Search:
     model: LayerModel
     tokens: int
     is_held_out: bool
-    """Then each config is checked and timed in full, as `gemmwise measure` does it."""
+    """Then each config's output is checked, and the fastest run more often."""
     is_whole: bool = False
     """Whether to time the whole space, which shows what the search would miss."""
     space: dict[Config, None] = field(default_factory=dict)
@@ -98,10 +100,12 @@ class Search:
             launched = list(dict.fromkeys(self.model.as_launched(problem, configs)))
             if self.is_held_out:
                 self.inputs.clear()
-                yield from measurer.measure(measurer.prepare(problem, launched))
+                checked = measurer.prepare(problem, launched)
+                yield from checked.failures
+                times_s = _timed(measurer, checked.calls, _HELD_OUT_ROUNDS)
             else:
-                times_s = _quickly(measurer, self._bound(measurer, problem, launched))
-                yield from (Timing(problem, *each) for each in times_s.items())
+                times_s = _timed(measurer, self._bound(measurer, problem, launched), _ROUNDS)
+            yield from (Timing(problem, *each) for each in times_s.items())
 
     def _further(self, measurer: MoeMeasurer) -> list[Config]:
         """Tiles that other batches have compiled: the model's favourites, and some at random.
@@ -148,15 +152,15 @@ def sweep(
             yield ready, list(ready.finish(measurer))
 
 
-def _quickly(measurer: MoeMeasurer, calls: Calls) -> dict[Config, float]:
-    """A fit gains more from further batches than from further runs of each config."""
+def _timed(
+    measurer: MoeMeasurer, calls: Calls, rounds: Iterable[tuple[int, float]]
+) -> dict[Config, float]:
     samples = measurer.sample(calls, 1)
     best_s = min(itertools.chain(*samples.values()))
-    for count, repeats in _ROUNDS:
+    for count, budget_s in rounds:
         ordered = sorted(samples, key=lambda config: statistics.median(samples[config]))
         again = {c: calls[c] for c in ordered[:count] if min(samples[c]) < _WITHIN_REACH * best_s}
-        # Repeats each follow a run that fetches the kernel's code, which only short ones notice.
-        for asked in [repeats] if best_s < _SHORT_S else [1] * repeats:
-            for config, times_s in measurer.sample(again, asked).items():
-                samples[config] += times_s
+        repeats = max(round(budget_s / (best_s + _DISPLACING_S)), 2)
+        for config, times_s in measurer.sample(again, repeats).items():
+            samples[config] += times_s
     return {config: statistics.median(times_s) for config, times_s in samples.items()}

@@ -41,8 +41,7 @@ def tables(
     device_name: str | None = None,
 ) -> MoeTables:
     batches = [_batch(model, tokens) for tokens in sizes]
-    up = {str(each.tokens): each.chosen.config for each in batches}
-    down = {str(each.tokens): each.chosen.down_config or each.chosen.config for each in batches}
+    up, down = ({str(b.tokens): b.chosen.configs[gemm] for b in batches} for gemm in (0, 1))
     is_short = batches[0].tokens > BATCH_SIZES[0] or batches[-1].tokens < BATCH_SIZES[-1]
     notes = ["Any other batch size gets the nearest entry, however far that is."] * is_short
     notes.append(
@@ -68,7 +67,7 @@ def _batch(model: LayerModel, tokens: int) -> MoeBatch:
         chosen = default if default.runtime_s <= cautious_s else chosen
     else:  # It does not run here.
         default = model.price(tokens, [config]).entry(Pair(0, 0))
-    is_default = (chosen.config, chosen.down_config) == (default.config, default.down_config)
+    is_default = chosen.configs == default.configs
     return MoeBatch(tokens, chosen, default, default.runtime_s / chosen.runtime_s, is_default)
 
 
@@ -188,7 +187,6 @@ def accept_entries(
 
 def _reviewed(model: LayerModel, tokens: int, given: Sequence[Any]) -> ReviewedEntry:
     best, cautious_s = best_of(model, model.search(tokens))
-    wanted = best.config, best.down_config or best.config
     configs, faults = accept_entries(model, tokens, given)
     if faults:
         fault = faults.get(0) or f"for the second GEMM: {faults[1]}"
@@ -199,8 +197,7 @@ def _reviewed(model: LayerModel, tokens: int, given: Sequence[Any]) -> ReviewedE
     changes: list[EngineConfig | None] = [None, None]
     if cautious_s < entry.runtime_s:
         for gemm in range(1 + model.backend.tunes_down):
-            had = entry.config, entry.down_config or entry.config
-            old, new = ({USE_TMA: False} | each[gemm] for each in (had, wanted))
+            old, new = ({USE_TMA: False} | each.configs[gemm] for each in (entry, best))
             changes[gemm] = {key: new[key] for key in new if new[key] != old[key]} or None
     return ReviewedEntry(
         tokens, best, entry, best.runtime_s / entry.runtime_s, changes[0], changes[1]
