@@ -151,6 +151,15 @@ def moe_compiling(
     raise typer.Exit(1 if faults else 0)
 
 
+def moe_registers(engine: Engine) -> None:
+    """Rewrite an engine's shipped counts of registers. Run it under that engine's Triton."""
+    require_gpu_extra()
+    from tests.benchmarks.moe.compiling import write_registers
+
+    cases = read_cases(sorted((SWEEPS / "moe").glob(f"*-{engine}.jsonl.gz")))
+    print(write_registers(find_backend(engine), (each for each in cases if not each.is_held_out)))
+
+
 def moe_speed(engine: Engine, gpu: options.Gpu = "h200") -> None:
     """Time a whole table for each listed layer. The first also loads the model."""
     times = []
@@ -175,4 +184,7 @@ def moe_fetch(folder: Path) -> None:
         print(f"# The tables of {engine} are in {folder / engine}")
 
 
-COMMANDS = (moe_fetch, moe_fit, moe_speed, moe_winners, moe_compiling, moe_sweep, moe_compare)
+COMMANDS = (
+    moe_fetch, moe_registers, moe_fit, moe_speed, moe_winners, moe_compiling, moe_sweep,
+    moe_compare,
+)  # fmt: skip

@@ -18,7 +18,7 @@ from gemmwise.backends.base import (
     refuse,
     smem_faults,
 )
-from gemmwise.backends.moe import resources
+from gemmwise.backends.moe import registers, resources
 from gemmwise.backends.moe.resources import TmaUse
 from gemmwise.backends.problems import EPILOGUE_SCALES, check_size
 from gemmwise.backends.table import Bools, ConfigTable, Ints
@@ -176,9 +176,16 @@ class MoeBackend(Backend):
         )
 
     def footprint(self, problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
-        by_tma = self.tma_use(problem, gpu, table)
+        by_tma, scale_lines = self.tma_use(problem, gpu, table), self.scale_block(problem)[0]
         rows = (1,) * problem.m if self.skips_sort(problem) else expert_rows(problem)
-        return resources.footprint(problem, gpu, table, rows, by_tma, self.scale_block(problem)[0])
+        counted: Ints | int = 0
+        if gpu.arch == registers.ARCH:
+            tiles = registers.tiles_of(table, by_tma.weights)
+            counted = registers.counted(self.built_in.name, self.build(problem), tiles)
+        return resources.footprint(problem, gpu, table, rows, by_tma, scale_lines, counted)
+
+    def build(self, problem: Problem) -> str:
+        return registers.build_of(problem, dtype_name(problem), self.skips_sort(problem))
 
     def rejections(self, problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> dict[int, str]:
         reasons = {

@@ -1,7 +1,7 @@
 """What the engines' kernels occupy, as Triton 3.6 to 3.9 compile them.
 
 Shared memory is exact for the usual cases and otherwise errs high, so that a config which fits
-here also launches. Registers are a fit to the compiler's counts.
+here also launches. Registers that were never counted come from a fit to those that were.
 """
 
 from collections.abc import Sequence
@@ -42,13 +42,15 @@ def footprint(
     rows: Sequence[int],
     by_tma: TmaUse,
     scale_lines: int | None,
+    counted_registers: Ints | int,
 ) -> Footprint:
     """Each of `rows` is padded to whole tiles."""
     swapped = swaps(problem, gpu, table)
     mma_rows = np.maximum(np.where(swapped, table.tile_n, table.tile_m), _LEAST_MMA_ROWS)
     instructions = _instruction(problem, gpu, table, mma_rows)
     smem = _smem_bytes(problem, table, instructions, by_tma, scale_lines)
-    registers = _registers(problem, gpu, table, instructions, by_tma)
+    fitted = _registers(problem, gpu, table, instructions, by_tma)
+    registers = np.where(counted_registers, counted_registers, fitted)
     sizes, counts = np.unique(rows, return_counts=True)
     heights, height_of = np.unique(table.tile_m, return_inverse=True)
     blocks = counts @ np.ceil(np.divide.outer(sizes, heights))
