@@ -164,9 +164,9 @@ class Predictor:
         return joules
 
     def features(
-        self, candidates: Candidates, knob_features: tuple[str, ...]
+        self, candidates: Candidates, optional: tuple[str, ...]
     ) -> tuple[Floats, Features]:
-        return self._features(self.fit, candidates, knob_features)
+        return self._features(self.fit, candidates, optional)
 
     def problem_features(self) -> dict[str, float]:
         features = vendor.vendor_features(self.terms, self._traits)
@@ -267,7 +267,7 @@ class Predictor:
         if not (correction := fit.correction_for(kind)):
             runtime = self._physics_s(fit, candidates, candidates.values)[0]
             return _Lone(runtime, runtime * 0 + far, basis)  # `np.full` cannot be replayed.
-        runtime, features = self._features(fit, candidates, correction.knob_features)
+        runtime, features = self._features(fit, candidates, correction.optional_features)
         near = correction.spreads.get(self.variety) or correction.spreads.get(kind, 0.0)
         factor, _, spread = correction.apply(features, Spreads(far, near, transfer))
         return _Lone(runtime * factor, spread, basis)
@@ -317,10 +317,10 @@ class Predictor:
         return _Vendor(runtime, spread, "calibrated" if is_own else "transferred", fit.source)
 
     def _features(
-        self, fit: Calibration, candidates: Candidates, knob_features: tuple[str, ...]
+        self, fit: Calibration, candidates: Candidates, optional: tuple[str, ...]
     ) -> tuple[Floats, Features]:
         numbers = self._once(self._constants, fit, candidates.kernels) + self._packed_problem
-        return physics_and_features(numbers, candidates, knob_features)
+        return physics_and_features(numbers, self.terms, candidates, optional)
 
     def _physics_s(
         self, fit: Calibration, candidates: Candidates, columns: Floats | Deferred

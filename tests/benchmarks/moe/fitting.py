@@ -19,7 +19,7 @@ from tests.benchmarks.model.sweep_fits import file_name, write_calibrations
 from tests.benchmarks.moe.cases import Case
 
 FOLDS = 4
-RECIPE = replace(TUNING_RECIPE, max_steps=6000, decay=0.5)
+RECIPE = replace(TUNING_RECIPE, max_steps=24_000, decay=0.5)
 _INT4_CYCLES = 0.55
 """The engines load each weight and its scale by themselves, at about this cost for any tile."""
 _NOTE = (

@@ -40,7 +40,8 @@ def counted(engine: str, build: str, tiles: Ints) -> Ints:
         return np.zeros_like(tiles[0])
     (codes, counts), wanted = known, _codes(tiles)
     places = codes.searchsorted(wanted).clip(max=len(codes) - 1)
-    return np.where(codes[places] == wanted, counts[places], 0)
+    found: Ints = np.where(codes[places] == wanted, counts[places], 0)
+    return found
 
 
 @functools.cache

@@ -9,6 +9,7 @@ import numpy as np
 
 from gemmwise.backends.table import Floats
 from gemmwise.model.calibration.features import KNOB_PREFIX, Features
+from gemmwise.model.calibration.routing_features import ROUTING_FEATURES
 from gemmwise.native import Fused, Layers, exp
 from gemmwise.native.layers import Singles
 
@@ -93,8 +94,9 @@ class Correction:
         return {name.partition(":")[2] for name in self.spreads}
 
     @cached_property
-    def knob_features(self) -> tuple[str, ...]:
-        return tuple(name for name in self.features if name.startswith(KNOB_PREFIX))
+    def optional_features(self) -> tuple[str, ...]:
+        """Those that are worked out only for a correction that reads them."""
+        return tuple(n for n in self.features if n.startswith(KNOB_PREFIX) or n in ROUTING_FEATURES)
 
     @cached_property
     def _layers(self) -> dict[tuple[str, ...], Layers]:

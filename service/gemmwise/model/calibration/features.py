@@ -21,6 +21,7 @@ from gemmwise.backends.table import (
     remainder,
 )
 from gemmwise.hardware.architectures import Instruction
+from gemmwise.model.calibration.routing_features import ROUTING_FEATURES, routing_features
 from gemmwise.model.physics.cluster_costs import geometry_features
 from gemmwise.model.physics.constants import Constants
 from gemmwise.model.physics.problem_terms import ProblemTerms
@@ -140,17 +141,19 @@ def problem_features(s: ProblemTerms, t: Traits) -> dict[str, Any]:
 
 
 def physics_and_features(
-    numbers: bytes, candidates: Candidates, knob_features: tuple[str, ...]
+    numbers: bytes, terms: ProblemTerms, candidates: Candidates, optional: tuple[str, ...]
 ) -> tuple[Floats, Features]:
-    """Each config's runtime by physics, and its own features followed by the problem's.
+    """Each config's runtime by physics, and its features: its own, the problem's, and `optional`.
 
     `numbers` are the kernels' factors, the constants, and the problem's terms and traits, packed.
     """
     outputs = _fused[candidates.has_geometry](numbers, candidates.values)
     names, values = _feature_names(candidates.has_geometry), outputs[1:]
-    if knob_features:
-        names += knob_features
-        values = np.vstack([values, _knob_values(knob_features, candidates.table)])
+    if knobs := optional and tuple(name for name in optional if name.startswith(KNOB_PREFIX)):
+        names, values = names + knobs, np.vstack([values, _knob_values(knobs, candidates.table)])
+    if len(knobs) < len(optional):
+        routing = np.broadcast_arrays(*routing_features(terms, candidates).values())
+        names, values = names + ROUTING_FEATURES, np.vstack([values, *routing])
     return outputs[0], Features(names, values)
 
 

@@ -12,6 +12,7 @@ from gemmwise.backends.table import Floats
 from gemmwise.model.calibration.calibration import OTHER_CLASSES, Calibration
 from gemmwise.model.calibration.features import knob_feature_names, precision_class, variety
 from gemmwise.model.calibration.observed_configs import proposals
+from gemmwise.model.calibration.routing_features import ROUTING_FEATURES
 from gemmwise.model.calibration.scales import Offset, loaded, offset_of
 from gemmwise.model.calibration.scorecard import CONTENDER_RATIO
 from gemmwise.model.calibration.vendor import ProblemCorrection
@@ -136,10 +137,14 @@ class Stages:
         uncorrected = replace(base, corrections=(), limits=_lifted(base, observations))
         start = next(reversed(base.corrections), None)
         examples = []
-        knob_features = knob_feature_names(each.candidates.table for each in observations)
+        optional = knob_feature_names(each.candidates.table for each in observations)
+        optional += start.optional_features if start else ()
+        optional += ROUTING_FEATURES * any(each.problem.routed_top_k for each in observations)
         for each in observations:
             modelled_s = self._predict(uncorrected, each).modelled_s
-            _, features = each.predictor(base).features(each.candidates, knob_features)
+            _, features = each.predictor(base).features(
+                each.candidates, tuple(dict.fromkeys(optional))
+            )
             residuals = np.log(
                 without_offset(each.runtime_s, base.offsets[each.scale]) / modelled_s
             )
@@ -171,7 +176,7 @@ class Stages:
             error = margin * np.abs(np.log(prediction.runtime_s / each.runtime_s))
             if fit.corrections:
                 last = fit.corrections[-1]
-                _, features = each.predictor(fit).features(each.candidates, last.knob_features)
+                _, features = each.predictor(fit).features(each.candidates, last.optional_features)
                 error /= last.apply(features).noise
             contenders = each.runtime_s <= CONTENDER_RATIO * each.runtime_s.min()
             errors[precision_class(each.problem)][variety(each.problem)].append(error[contenders])
