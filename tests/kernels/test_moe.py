@@ -212,6 +212,23 @@ def test_triton_compiles_it_for_hopper_in_the_shared_memory_that_we_say(engine_f
     assert [each.fault for each in outcomes] == [None]
 
 
+def test_the_shipped_register_counts_are_the_compilers(engine_files):
+    import triton
+
+    from gemmwise.backends.moe.sglang import PINNED_TRITON
+    from tests.benchmarks.moe.cases import Case
+    from tests.benchmarks.moe.compiling import count_registers
+
+    gpu, backend, layer = find_gpu("h100"), find_backend("sglang"), MoeLayer(128, 8, 2048, 768)
+    config, pair = tiled(16, 64, 128, 1), launches(layer, 64, Routing())
+    counts = count_registers(backend, [Case(gpu, backend, layer, 64, pair, {config: (1, 1)})])
+    for problem in pair:
+        ((*_, count),) = counts[backend.build(problem)]
+        said = backend.footprint(problem, gpu, ConfigTable.of(KERNELS, [config])).registers.item()
+        leeway = 0.05 if triton.__version__ == PINNED_TRITON else 0.4
+        assert count == pytest.approx(said, rel=leeway)
+
+
 def test_a_missing_or_unknown_kernel_is_explained(monkeypatch, tmp_path):
     from gemmwise_kernels.moe.arguments import plan_launch
     from gemmwise_kernels.moe.source import find_source

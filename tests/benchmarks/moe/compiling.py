@@ -14,12 +14,13 @@ from gemmwise.backends.moe.launches import launches
 from gemmwise.backends.table import ConfigTable
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
+from gemmwise.types.errors import GemmwiseError
 from gemmwise.types.moe import BATCH_SIZES, Routing
 from gemmwise.types.problem import Problem
-from gemmwise_kernels.moe.arguments import plan_launch
+from gemmwise_kernels.moe.arguments import Variant, plan_launch
 from gemmwise_kernels.moe.compiling import VariantPool, compile_variant
 from gemmwise_kernels.moe.source import find_source
-from tests.benchmarks.kernels.usage import usage_of
+from tests.benchmarks.kernels.usage import Inspected, usage_of
 from tests.benchmarks.moe.cases import Case
 from tests.benchmarks.moe.layers import listed_layers
 from tests.benchmarks.moe.sweep import RUN_TIME
@@ -55,6 +56,14 @@ def compile_sample(gpu: Gpu, backend: MoeBackend, count: int, seed: int) -> Iter
             yield Outcome(problem, config, compiled.smem_bytes == expected, fault)
 
 
+class _UsagePool(VariantPool):
+    builder = f"{__name__}:inspect"
+
+
+def inspect(variant: Variant, arch: int) -> Inspected:
+    return Inspected(usage=usage_of(compile_variant(variant, arch).asm["cubin"]))
+
+
 def count_registers(backend: MoeBackend, cases: Iterable[Case]) -> dict[str, list[list[int]]]:
     """Of one binary for each build and tile that was timed. What spills counts too."""
     source, variants = find_source(backend.name)._replace(run_time=RUN_TIME), {}
@@ -67,11 +76,12 @@ def count_registers(backend: MoeBackend, cases: Iterable[Case]) -> dict[str, lis
                 if problem.k % config.tile_k == 0 and (key := (build, *tile)) not in variants:
                     variants[key] = plan_launch(source, backend, problem, case.gpu, config).variant
     counts = defaultdict(list)
-    with VariantPool(registers.ARCH) as pool:
+    with _UsagePool(registers.ARCH) as pool:
         pool.submit(variants.values())
         for (build, *tile), variant in sorted(variants.items()):
-            pool.result(variant)
-            used = usage_of(compile_variant(variant, registers.ARCH).asm["cubin"])
+            if (compiled := pool.result(variant)).failure:
+                raise GemmwiseError(f"{build}, {tile}: {compiled.failure}")
+            used = compiled.usage
             counts[build].append([*tile, used.registers + used.spilled_bytes // 4])
     return counts
 

@@ -14,12 +14,14 @@ from gemmwise.model.calibration import shipped
 from gemmwise.model.calibration.scorecard import Scorecard, judge
 from gemmwise.model.fitting.observations import Observation, observe
 from gemmwise.model.fitting.stages import Stages, classes_of
-from gemmwise.model.fitting.training import TUNING_RECIPE, Recipe
+from gemmwise.model.fitting.training import Recipe
 from tests.benchmarks.model.sweep_fits import file_name, write_calibrations
 from tests.benchmarks.moe.cases import Case
 
 FOLDS = 4
-RECIPE = replace(TUNING_RECIPE, max_steps=24_000, decay=0.5)
+RECIPE = Recipe(
+    hidden=(192, 128, 64), max_steps=48_000, max_epochs=600, rate=3e-3, decay=0.3, input_noise=0.05
+)
 _INT4_CYCLES = 0.55
 """The engines load each weight and its scale by themselves, at about this cost for any tile."""
 _NOTE = (
@@ -68,7 +70,7 @@ def fit(cases: Sequence[Case], recipe: Recipe = RECIPE) -> Fits:
 
 
 def _fit(observations: Observations, recipe: Recipe) -> list[Calibration]:
-    """Our own kernels' network is tuned to both engines, and then a little further to each.
+    """One network is fitted to both engines, and then tuned a little further to each.
 
     An engine's GPUs share it, so they must be of one architecture.
     """
@@ -80,8 +82,8 @@ def _fit(observations: Observations, recipe: Recipe) -> list[Calibration]:
     ours = shipped_calibration(gpu, find_backend(shipped.OUR_KERNELS))
     ours = replace(ours, constants={**ours.constants, "int4_cycles_per_weight": _INT4_CYCLES})
     levelled = Stages(widest).levels(shipped.nearest([ours], gpu, widest), everything)
-    both = _tuned(levelled, widest, everything, recipe)
-    gentle = replace(recipe, max_steps=recipe.max_steps // 4, rate=recipe.rate / 2)
+    both = _tuned(replace(levelled, corrections=()), widest, everything, recipe)
+    gentle = replace(recipe, max_steps=recipe.max_steps // 6, rate=recipe.rate / 2)
     fits = []
     for backend, timed in by_engine.items():
         own = _tuned(shipped.nearest([both], timed[0].gpu, backend), backend, timed, gentle)
