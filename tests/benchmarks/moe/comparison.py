@@ -93,7 +93,7 @@ def time_contenders(
         if any(measurer.failure(each.variant) for each in launched):
             print(f"At {tokens} tokens, the shipped entry does not launch.")
             contenders = {name: each for name, each in contenders.items() if name != "shipped"}
-    replays = {}
+    replays, counter = {}, torch.zeros(1, device=measurer.device)
     for configs in dict.fromkeys(contenders.values()):
         calls = []
         for problem, config, checker in zip(pair, configs, checkers, strict=True):
@@ -104,6 +104,9 @@ def time_contenders(
             calls[-1]()
             if wrong := checker.count_wrong():
                 raise GemmwiseError(f"{problem}: {config}: {wrong:,} elements are wrong")
+            # In an engine, other kernels part the GEMMs, so none starts while another runs.
+            if launch.variant.dependent_launch:
+                calls.append(counter.neg_)
         replays[configs] = calls
     for problem, checker in zip(pair, checkers, strict=True):
         checker.make_realistic(problem)
