@@ -37,7 +37,7 @@ def tiles_of(table: ConfigTable, by_tma: Bools) -> Ints:
 def counted(engine: str, build: str, tiles: Ints) -> Ints:
     """0 for a tile that was never compiled."""
     if not (known := _counts(engine).get(build)):
-        return np.zeros_like(tiles[0])
+        return np.zeros(tiles.shape[1], dtype=np.int64)
     (codes, counts), wanted = known, _codes(tiles)
     places = codes.searchsorted(wanted).clip(max=len(codes) - 1)
     found: Ints = np.where(codes[places] == wanted, counts[places], 0)
