@@ -41,6 +41,8 @@ _TRANSFER_SPREAD = 0.15
 _DEVIATIONS_IN_A_SPREAD = 1.645
 _SHAPE_SPREAD = 0.045
 """A shape that surprises the model tends to surprise it for all kernels. From the H100's sweeps."""
+_LONGEST_TIMED_EXPERTS_S = 0.5e-3
+"""Of arithmetic. The sweeps hardly show the power limit, which holds back longer launches."""
 
 # glibc keeps freed memory up to twice the largest block it has seen freed. Unless that exceeds a
 # prediction's temporaries, every call returns them to the system and faults them in again.
@@ -233,7 +235,10 @@ class Predictor:
 
     def _attained(self, fit: Calibration, modelled_s: Floats) -> Floats:
         """Held back by the GPU's power limit and bandwidth."""
-        if not (limit := fit.limit(self._kind)):
+        limit = fit.limit(self._kind)
+        if self.problem.routed_top_k:
+            limit = max(limit, min(self.terms.arithmetic_s / _LONGEST_TIMED_EXPERTS_S - 1, 1))
+        if not limit:
             return modelled_s
         least_s = self.on_scale.attainable_s(fit)
         least_s *= limit * self._trend(fit) * self._load_factor(fit.trends)

@@ -8,7 +8,7 @@ import numpy as np
 from gemmwise.backends.table import Floats
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration.calibration import Calibration
-from gemmwise.model.calibration.libraries import family_of, plainest_of
+from gemmwise.model.calibration.libraries import family_of, libraries_of, plainest_of
 from gemmwise.model.calibration.methods import method_fit_of
 from gemmwise.model.calibration.scales import LOADED, REFERENCE, Offset, offset_of
 from gemmwise.model.calibration.vendor import ProblemCorrection
@@ -70,11 +70,11 @@ class Scale:
 
     def attainable_s(self, fit: Calibration) -> float:
         """What the GPU leaves to any kernel."""
-        family = family_of(self._problem)
-        library = self._as_run(fit.libraries[plainest_of(family)].library)
+        family, libraries = family_of(self._problem), fit.libraries or libraries_of(self._gpu)
+        library = self._as_run(libraries[plainest_of(family)].library)
         if self.is_sustained:
             # Narrower types draw more power for each share of their peak rate.
-            share = min(library.sustained_share, fit.libraries[family].library.sustained_share)
+            share = min(library.sustained_share, libraries[family].library.sustained_share)
             library = library._replace(sustained_share=share)
         return attainable_s(library, self.terms, self._outline) + fit.physics.launch_s
 
