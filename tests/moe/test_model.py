@@ -19,7 +19,7 @@ from gemmwise.model.fitting.observations import observe
 from gemmwise.model.fitting.stages import Stages
 from gemmwise.model.fitting.training import TUNING_RECIPE
 from gemmwise.types.backends import ENGINES
-from gemmwise.types.moe import Routing
+from gemmwise.types.moe import Routing, engine_config, read_engine_config
 
 UP = launches(MoeLayer(128, 8, 2048, 768), 64, Routing()).up
 PLAIN = Problem(512, 1024, 2048, precision="bf16")
@@ -65,3 +65,26 @@ def test_the_shipped_network_can_be_tuned_to_any_of_the_backends_problems(proble
     for each in timed:
         predicted_s = each.predictor(tuned).predict(backend, each.candidates).runtime_s
         assert predicted_s == pytest.approx(each.runtime_s, rel=0.1)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_long_launch_is_held_to_the_power_limit(engine):
+    layer, tokens = MoeLayer(8, 2, 4096, 14336), 65536
+    (first,) = gemmwise.moe_configs(layer, "h100", engine=engine, tokens=tokens, count=1).configs
+    flops = sum(each.flops for each in launches(layer, tokens, Routing()))
+    large = Problem(16384, 16384, 16384, precision="bf16")
+    assert (
+        flops / first.runtime_s < 1.02 * large.flops / gemmwise.rank(large, "h100").vendor.runtime_s
+    )
+
+
+def test_a_config_of_a_kind_that_was_never_timed_has_a_wide_range_and_its_sums_spill():
+    asked = {"layer": MoeLayer(128, 8, 2048, 768, "w4a16"), "gpu": "h100", "engine": "sglang"}
+    odd = engine_config(tiled(256, 64, 16, 1, warps=2))
+    (entry,) = gemmwise.moe_configs(**asked, tokens=4096, candidates=[odd]).configs
+    (first,) = gemmwise.moe_configs(**asked, tokens=4096, count=1).configs
+    assert entry.runtime_range_s[1] / entry.runtime_s > 1.3
+    assert first.runtime_range_s[1] / first.runtime_s < 1.15
+    up = launches(asked["layer"], 4096, Routing()).up
+    table = ConfigTable.of(KERNELS, [read_engine_config(odd)])
+    assert find_backend("sglang").footprint(up, find_gpu("h100"), table).registers.item() > 255

@@ -58,6 +58,14 @@ def tiled(m: int, n: int, k: int, group: int, warps: int = 4, stages: int = 3) -
     return Config(KERNELS[0], m, n, k, stages, warps, swizzle=group)
 
 
+def is_unusual(table: ConfigTable) -> Bools:
+    """Outside the tuners' space, and the smaller tiles that the sweeps added to it."""
+    found: Bools = ~(np.isin(table.stages, _TUNED[3]) & np.isin(table.warps, _TUNED[4]))
+    sides = np.array([table.tile_n, table.tile_k])
+    found |= (sides.min(axis=0) < 32) | (np.maximum(sides.max(axis=0), table.tile_m) > 256)
+    return found
+
+
 def dtype_name(problem: Problem) -> str | None:
     return DTYPE_NAMES[problem.types.letters]
 

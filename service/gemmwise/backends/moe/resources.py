@@ -19,6 +19,7 @@ from gemmwise.types.problem import Problem
 
 _BARRIER_BYTES = 8
 _LEAST_MMA_ROWS = 16
+_LEAST_OTHER_REGISTERS = 16
 _STAGED_BYTES_PER_WARP = 4096
 
 
@@ -153,5 +154,5 @@ def _registers(
         count += 0.1 * sums + 22
     else:
         count += 14 * a_loads * (by_tma.weights & ~is_wide)
-    whole: Ints = count.astype(np.int64)
+    whole: Ints = np.maximum(count, sums + _LEAST_OTHER_REGISTERS).astype(np.int64)
     return whole

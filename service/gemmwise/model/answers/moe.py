@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from gemmwise.backends.base import candidates_of
-from gemmwise.backends.moe.backend import KERNELS, MoeBackend
+from gemmwise.backends.moe.backend import KERNELS, MoeBackend, is_unusual
 from gemmwise.backends.moe.launches import Launches, launches, other_launches, touched_spread
 from gemmwise.backends.table import Bools, ConfigTable, Floats, Ints
 from gemmwise.backends.triton.blocks import SCALE_BLOCK
@@ -35,6 +35,8 @@ from gemmwise.types.timing import Timing
 _BASES: tuple[Basis, ...] = get_args(Basis)
 """From the strongest to the weakest."""
 _DEVIATIONS_IN_A_SPREAD = 1.645
+_UNUSUAL_SPREAD = 0.3
+"""What a config of a kind that no sweep timed adds to a range."""
 _WITNESSES = 3
 """So many timings of a launch show how far off its estimates are as a whole."""
 
@@ -281,7 +283,8 @@ class LayerModel:
             expected = predict(ConfigTable.of(KERNELS, list(timed))).runtime_s
             runtime *= np.median([each.runtime_s for each in timed.values()] / expected)
         by_routing = _DEVIATIONS_IN_A_SPREAD * touched_spread(self.layer, tokens, self.routing)
-        width = np.exp(np.hypot(p.spread, by_routing))
+        spread = np.hypot(p.spread, _UNUSUAL_SPREAD * is_unusual(table))
+        width = np.exp(np.hypot(spread, by_routing))
         low, high = runtime / width, runtime * width
         low = np.maximum(low, np.minimum(p.floor_s * math.exp(-by_routing), runtime))
         is_measured = np.zeros(len(table), dtype=np.bool_)
@@ -289,7 +292,7 @@ class LayerModel:
             if own := timed.get(config):
                 runtime[row], (low[row], high[row]) = own.runtime_s, own.range_s
                 is_measured[row] = True
-        return Prices(table, runtime, low, high, expected_s, p.spread, is_measured, p.basis)
+        return Prices(table, runtime, low, high, expected_s, spread, is_measured, p.basis)
 
 
 def _distinct(values: Ints) -> Ints:
