@@ -19,7 +19,7 @@ from gemmwise.types.config import Config
 from gemmwise.types.moe import MoeLayer
 from gemmwise.types.problem import Problem, given_scales
 from gemmwise.types.timing import Conditions, Timing, TimingBatch
-from tests.benchmarks.moe.layers import held_out_layers
+from tests.benchmarks.moe.layers import held_out_sizes, sizes_of
 
 _DTYPES = {"bf16": {}, "fp8_block": {"precision": "fp8", "scaling": "block"}}
 _CONFIG_COLUMNS = ("tile_m", "tile_n", "tile_k", "group_m", "warps", "stages")
@@ -55,12 +55,11 @@ class Case:
 
     @property
     def is_held_out(self) -> bool:
-        return self.layer in held_out_layers()
+        return self.sizes in held_out_sizes()
 
     @property
     def sizes(self) -> tuple[int, int, int]:
-        """A fit has seen a layer if it has seen these, under any engine, GPU or precision."""
-        return self.layer.hidden, self.layer.intermediate, self.layer.experts
+        return sizes_of(self.layer)
 
     @property
     def kind(self) -> str:

@@ -42,8 +42,7 @@ class Fits(NamedTuple):
 
 def fit(cases: Sequence[Case], recipe: Recipe = RECIPE) -> Fits:
     observations = {case: observe(case.gpu, case.backend, [case.batch()]) for case in cases}
-    held_out = {case.sizes for case in cases if case.is_held_out}
-    fitted = {case: each for case, each in observations.items() if case.sizes not in held_out}
+    fitted = {case: each for case, each in observations.items() if not case.is_held_out}
 
     # In turn within each kind, so that every fold has some of each.
     layers = dict.fromkeys(case.sizes for case in sorted(fitted, key=lambda c: (c.kind, c.sizes)))

@@ -29,9 +29,14 @@ def listed_layers() -> list[Listed]:
         return list(map(_listed, csv.DictReader(file)))
 
 
+def sizes_of(layer: MoeLayer) -> tuple[int, int, int]:
+    """A fit has seen a layer if it has seen these, under any engine, GPU or precision."""
+    return layer.hidden, layer.intermediate, layer.experts
+
+
 @functools.cache
-def held_out_layers() -> frozenset[MoeLayer]:
-    return frozenset(each.layer for each in listed_layers() if each.use != "fit")
+def held_out_sizes() -> frozenset[tuple[int, int, int]]:
+    return frozenset(sizes_of(each.layer) for each in listed_layers() if each.use != "fit")
 
 
 def swept_batches(*, held_out: bool) -> Iterator[tuple[str, MoeLayer, int]]:
