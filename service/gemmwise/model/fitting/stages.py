@@ -140,11 +140,10 @@ class Stages:
         optional = knob_feature_names(each.candidates.table for each in observations)
         optional += start.optional_features if start else ()
         optional += ROUTING_FEATURES * any(each.problem.routed_top_k for each in observations)
+        optional = tuple(dict.fromkeys(optional))
         for each in observations:
             modelled_s = self._predict(uncorrected, each).modelled_s
-            _, features = each.predictor(base).features(
-                each.candidates, tuple(dict.fromkeys(optional))
-            )
+            _, features = each.predictor(base).features(each.candidates, optional)
             residuals = np.log(
                 without_offset(each.runtime_s, base.offsets[each.scale]) / modelled_s
             )
