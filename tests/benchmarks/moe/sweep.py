@@ -156,7 +156,7 @@ def _timed(
     measurer: MoeMeasurer, calls: Calls, rounds: Iterable[tuple[int, float]]
 ) -> dict[Config, float]:
     samples = measurer.sample(calls, 1)
-    best_s = min(itertools.chain(*samples.values()))
+    best_s = min(itertools.chain(*samples.values()), default=math.inf)
     for count, budget_s in rounds:
         ordered = sorted(samples, key=lambda config: statistics.median(samples[config]))
         again = {c: calls[c] for c in ordered[:count] if min(samples[c]) < _WITHIN_REACH * best_s}
