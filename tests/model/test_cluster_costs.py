@@ -40,7 +40,7 @@ def runtime(*arguments, **changes):
     return estimate(*arguments, **changes).metrics.runtime_s
 
 
-@pytest.mark.parametrize("backend", ["cutlass3", "nvfuser", "generic"])
+@pytest.mark.parametrize("backend", ["cutlass3", "generic"])
 def test_hoppers_known_winner_is_picked_at_about_cublas_time(backend):
     ranking = gemmwise.rank((4096, 4096, 4096), "h100", backend=backend)
     best, c = ranking.configs[0], ranking.configs[0].config
@@ -70,6 +70,15 @@ def test_multicast_spares_l2_the_operand_that_a_cluster_shares():
     )
     assert alone.l2_load_bytes > shares_a.l2_load_bytes > shares_b.l2_load_bytes
     assert alone.runtime_s > shares_b.runtime_s
+
+
+def test_nvfusers_clusters_do_not_multicast():
+    own = dataclasses.replace(WIDE, kernel="hopper_persistent")
+    alone, paired = (
+        gemmwise.estimate(LARGE, "h100", config, backend="nvfuser").metrics.l2_load_bytes
+        for config in (own, dataclasses.replace(own, cluster_m=2))
+    )
+    assert alone == paired
 
 
 def test_clusters_leave_sms_unused_and_round_the_tiles_up():
@@ -153,7 +162,7 @@ def test_each_kind_of_split_has_its_own_work_cost_and_workspace():
         ConfigTable.of(find_backend("generic").kernels, configs),
     )
     used, tile = backend.footprint(problem, find_gpu("h100"), table), 128 * 128 * 4
-    assert workspace_bytes(problem, table, used, backend.sums_in_output).tolist() == [
+    assert workspace_bytes(problem, table, used).tolist() == [
         0, 140 * 4, 1120 * tile, 8 * (tile + 4), 64 * tile,
     ]  # fmt: skip
 

@@ -57,6 +57,10 @@ class Footprint(NamedTuple):
     """Instructions in the place of each one, where operands are multiplied in a wider type."""
     tma_loads: Bools
     tma_store: Bools
+    multicasts: Bools
+    """Whether a cluster loads only once what its CTAs share."""
+    sums_in_output: Bools
+    """Whether `in_place` keeps its running sum in D, or in a buffer of the accumulator's type."""
     persistent: Bools
     load_bytes_a: Ints
     """Bytes in each access to the problem's A: 16 when aligned."""
@@ -163,8 +167,6 @@ class Backend(ABC):
     """The built-in backend whose calibrations serve while this one has none."""
     has_geometry: ClassVar[bool] = False
     """Whether a built-in one's configs spell out their warps, instructions and clusters."""
-    sums_in_output: ClassVar[bool] = True
-    """Whether `in_place` keeps its running sum in D, or in a buffer of the accumulator's type."""
 
     @property
     def built_in(self) -> "Backend":

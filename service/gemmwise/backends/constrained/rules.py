@@ -162,8 +162,7 @@ class Rules(NamedTuple):
         footprint, smem_steps = self.occupancy(table)
         if (room := self.options.get("workspace_size")) is not None:
             reason = f"the split must need at most {room:,} bytes of workspace"
-            in_output = self.backend.built_in.sums_in_output
-            needs = workspace_bytes(self.problem, table, footprint, in_output)
+            needs = workspace_bytes(self.problem, table, footprint)
             yield Fault("properties.workspace_size", reason, needs > room, "split_k")
         most = self.gpu.smem_per_block_kib * 1024
         for option, smem in smem_steps:

@@ -85,6 +85,8 @@ class CudaBackend(Backend):
     """Those that it proposes, like `most_stages`."""
     most_stages: ClassVar[int] = 8
     scales: ClassVar[tuple[Quantisation, ...]] = EPILOGUE_SCALES
+    multicasts: ClassVar[bool] = True
+    sums_in_output: ClassVar[bool] = True
 
     def __init__(self) -> None:
         self.kernels = tuple(self.designs)
@@ -164,8 +166,7 @@ class CudaBackend(Backend):
         table, broken = candidates.table, np.zeros(candidates.size, dtype=np.bool_)
         if not fits:
             used = Footprint(*candidates.values[len(COLUMNS) : len(CANDIDATE_ROWS)])
-            workspace = workspace_bytes(problem, table, used, self.sums_in_output)
-            broken |= workspace > _most_workspace(gpu)
+            broken |= workspace_bytes(problem, table, used) > _most_workspace(gpu)
         for breaks, _ in self._sized(problem, table):
             broken |= breaks
         return candidates.take(np.flatnonzero(~broken)) if np.count_nonzero(broken) else candidates
@@ -186,6 +187,8 @@ class CudaBackend(Backend):
             passes=np.ones_like(smem),
             tma_loads=d.tma > 0,
             tma_store=tma_store,
+            multicasts=np.full_like(persistent, self.multicasts),
+            sums_in_output=np.full_like(persistent, self.sums_in_output),
             persistent=persistent,
             load_bytes_a=np.where(d.tma, 16, access_bytes(problem, "a")),
             load_bytes_b=np.where(d.tma, 16, access_bytes(problem, "b")),
@@ -226,7 +229,7 @@ class CudaBackend(Backend):
         used = self.footprint(problem, gpu, table)
         reasons |= smem_faults(gpu, rows, used.smem_bytes)
         note(self._sized(problem, table))
-        is_over = workspace_bytes(problem, table, used, self.sums_in_output) > _most_workspace(gpu)
+        is_over = workspace_bytes(problem, table, used) > _most_workspace(gpu)
         reason = "the partial sums would take over a quarter of the GPU's memory; lower split_k"
         note([(is_over, reason)])
         return dict(sorted(reasons.items()))

@@ -126,12 +126,10 @@ def divide(
     )
 
 
-def workspace_bytes(
-    problem: Problem, table: ConfigTable, f: Footprint, sums_in_output: bool
-) -> Floats:
+def workspace_bytes(problem: Problem, table: ConfigTable, f: Footprint) -> Floats:
     """The scratch memory of each config's split. It holds for configs without a geometry too."""
     kind, tile_bytes = table.geometry.split_k_kind, table.tile_m * table.tile_n * sum_bytes(problem)
-    running_sum = np.where((kind == IN_PLACE) & sums_in_output, 0, tile_bytes)
+    running_sum = np.where((kind == IN_PLACE) & (f.sums_in_output > 0), 0, tile_bytes)
     each = np.where(
         adds_in_turn(kind, f.persistent), running_sum + _LOCK_BYTES, f.splits * tile_bytes
     )

@@ -53,6 +53,8 @@ def footprint(problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
         passes=np.full_like(splits, _TF32X3_PASSES if problem.has_block_scales else 1),
         tma_loads=tma_loads,
         tma_store=np.zeros_like(persistent),
+        multicasts=np.zeros_like(persistent),
+        sums_in_output=np.zeros_like(persistent),
         persistent=persistent,
         load_bytes_a=load_a,
         load_bytes_b=load_b,

@@ -66,6 +66,8 @@ def footprint(
         passes=ones,
         tma_loads=by_tma.weights,
         tma_store=never,
+        multicasts=never,
+        sums_in_output=never,
         persistent=never,
         load_bytes_a=ones * access_bytes(problem, "a"),
         load_bytes_b=ones * (1 if problem.types.is_weight_only else access_bytes(problem, "b")),

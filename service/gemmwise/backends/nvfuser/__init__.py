@@ -64,6 +64,7 @@ class NvfuserBackend(CudaBackend):
     splits = dict.fromkeys(("ampere", "hopper"), (IN_PLACE,))
     clusters = ((1, 1), (2, 1), (1, 2))
     most_stages = overrides.MOST_STAGES
+    multicasts = False
     sums_in_output = False
 
     def refusals(self, problem: Problem, gpu: Gpu) -> Iterator[Refusal]:

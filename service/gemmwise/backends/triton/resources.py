@@ -57,6 +57,8 @@ def footprint(problem: Problem, gpu: Gpu, table: ConfigTable) -> Footprint:
         passes=np.ones_like(rows),
         tma_loads=tma_loads,
         tma_store=tma_store,
+        multicasts=np.zeros_like(persistent),
+        sums_in_output=np.zeros_like(persistent),
         persistent=persistent,
         load_bytes_a=np.where(tma_loads, 16, access_bytes(problem, "a")),
         load_bytes_b=np.where(tma_loads, 16, access_bytes(problem, "b")),

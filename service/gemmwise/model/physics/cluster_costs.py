@@ -65,21 +65,21 @@ def count_cluster_costs(
     has_second = (c.warps > tile_warps) | (f.instruction == Instruction.TCGEN05.value)
 
     sum_size = np.maximum(s.compute_size, _LEAST_SUM_BYTES)
-    in_place = g.split_k_kind == IN_PLACE
-    passed_size = np.where(in_place, s.d_size, sum_size)
+    in_output = (g.split_k_kind == IN_PLACE) & (f.sums_in_output > 0)
+    passed_size = np.where(in_output, s.d_size, sum_size)
     in_turn = adds_in_turn(g.split_k_kind, f.persistent) & (f.split_tiles > 0)
     return ClusterCosts(
         peers=g.cluster_m * g.cluster_n - 1,
         pair=pair,
         b_loads=b_loads,
-        l2_share=np.minimum(sent / received, 1),
+        l2_share=np.where(f.multicasts, np.minimum(sent / received, 1), 1.0),
         overlaps=has_second & (f.persistent > 0),
         item_sliced_bytes=2 * (slices - 1) * area * sum_size,
         handoffs=np.where(in_turn, np.maximum(np.ceil(f.splits) - 1, 1), 0.0),
         handoff_bytes=np.minimum(c.tile_m, s.m) * np.minimum(c.tile_n, s.n) * passed_size,
         partial_share=passed_size / sum_size,
-        # The last CTA of a sum in place clears the lock itself.
-        resets=in_turn & (g.split_k_kind != IN_PLACE),
+        # The last CTA of a sum in the output clears the lock itself.
+        resets=np.where(in_output, False, in_turn),
     )
 
 
