@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from gemmwise.engine.in_process import SHIPPED
 from gemmwise.formats.timings_file import read_timings
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.types.errors import InputError
@@ -49,17 +48,18 @@ def nvfuser_duel(
     problems, seen = _shuffled(source)[:shapes], seen_shapes()
     for problem in (p for p in problems if (p.m, p.n, p.k) in seen):
         raise InputError(str(source), f"a shipped fit has seen the shape of {problem}")
-    alone = duel.run(problems, duel.ALONE)
-    with duel.serving(SHIPPED) as server:
-        plugged = duel.run(problems, duel.ALONE | server | {duel.PLUGIN: str(plugin.resolve())})
+    pairs = list(duel.run(problems, duel.ALONE | {duel.PLUGIN: str(plugin.resolve())}))
 
-    table = new_table("Problem", "alone us", "plug-in us", "speed", "kernel")
-    for problem, own, ours in zip(problems, alone, plugged, strict=True):
-        times = (f"{each.runtime_s * 1e6:.1f}" for each in (own, ours))
-        kernel = "same" if own.kernel == ours.kernel else "ours"
-        table.add_row(str(problem), *times, f"{own.runtime_s / ours.runtime_s:.3f}", kernel)
+    table = new_table("Problem", "alone us", "plug-in us", "speed", "warm", "kernel")
+    for problem, (own, ours) in zip(problems, pairs, strict=True):
+        table.add_row(
+            str(problem),
+            *(f"{each.cold_s * 1e6:.2f}" for each in (own, ours)),
+            *(f"{speed:.3f}" for speed in (own.cold_s / ours.cold_s, own.warm_s / ours.warm_s)),
+            "same" if own.kernel == ours.kernel else "ours",
+        )
     print_report(table)
-    is_met, summary = duel.verdict(alone, plugged)
+    is_met, summary = duel.verdict(pairs)
     print(summary)
     raise typer.Exit(0 if is_met else 1)
 

@@ -1,72 +1,92 @@
-"""Real nvFuser with and without the plug-in, each in a process of its own."""
+"""Real nvFuser with and without the plug-in, in separate processes that take turns on the GPU."""
 
 import contextlib
-import http.server
 import json
 import os
 import statistics
 import subprocess
 import sys
-import threading
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from gemmwise.engine.in_process import InProcess
 from gemmwise.types.errors import GemmwiseError
 from gemmwise.types.problem import Problem
 from gemmwise.types.serialization import to_text
+from tests.benchmarks.support.server_process import child_environment, serving
 
 ALONE = {"NVFUSER_ENABLE": "fuse_matmul", "NVFUSER_DISABLE": "matmul_expr_eval"}
 PLUGIN = "NVFUSER_MATMUL_HEURISTIC_PLUGIN"
 LEAST_SHAPES, LEAST_MEAN, MOST_SLOWDOWN = 40, 1.08, 1.03
+_TURNS = (0, 1, 1, 0, 0, 1)
+_MOST_PAIRS = 4
 
 
 class Outcome(NamedTuple):
-    runtime_s: float
     wrong_elements: int
     kernel: str
     """A digest of its source."""
+    cold_s: float
+    warm_s: float
 
 
-def run(problems: Sequence[Problem], settings: Mapping[str, str]) -> list[Outcome]:
-    inherited = {name: text for name, text in os.environ.items() if name != PLUGIN}
-    command = [sys.executable, "-m", f"{__package__}.program"]
-    given = to_text(problems)
-    ended = subprocess.run(
-        command, input=given, stdout=subprocess.PIPE, text=True, env=inherited | dict(settings)
-    )
-    if ended.returncode:
-        raise GemmwiseError("nvFuser's program failed, for the reason above")
-    return [Outcome(*each) for each in json.loads(ended.stdout.splitlines()[-1])]
+Pair = tuple[Outcome, Outcome]
+"""Alone, and with the plug-in."""
 
 
-@contextlib.contextmanager
-def serving(api: InProcess) -> Iterator[dict[str, str]]:
-    """The plug-in's one route, where the server's packages are missing. Gives its settings."""
+class _Program:
+    def __init__(self, problems: Sequence[Problem], settings: Mapping[str, str]) -> None:
+        inherited = {name: text for name, text in child_environment().items() if name != PLUGIN}
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", f"{__package__}.program"],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env={**inherited, **settings},
+        )  # fmt: skip
+        self.tell(to_text(problems))
 
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self) -> None:
-            question = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            answer = to_text(api.nvfuser_choice(**question))
-            self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{answer}".encode())
+    def tell(self, line: object) -> "_Program":
+        print(line, file=self.process.stdin, flush=True)
+        return self
 
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            url = f"http://127.0.0.1:{server.server_port}"
-            yield {"GEMMWISE_URL": url, "GEMMWISE_NVFUSER_TIMEOUT_MS": "60000"}
-        finally:
-            server.shutdown()
+    def answer(self) -> Any:
+        if not (line := self.process.stdout.readline()):
+            raise GemmwiseError("nvFuser's program failed, for the reason above")
+        return json.loads(line)
 
 
-def verdict(alone: Sequence[Outcome], plugged: Sequence[Outcome]) -> tuple[bool, str]:
-    pairs = list(zip(alone, plugged, strict=True))
-    speedups = [own.runtime_s / ours.runtime_s for own, ours in pairs]
-    mean, slowdown = statistics.geometric_mean(speedups), 1 / min(speedups)
+def run(problems: Sequence[Problem], plugged: Mapping[str, str]) -> Iterator[Pair]:
+    """`plugged` are the settings with the plug-in. It asks a server that has no timings."""
+    count = min(len(problems), _MOST_PAIRS, len(os.sched_getaffinity(0)))
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        server = stack.enter_context(serving(Path(folder, "empty.db")))
+        sides = ALONE, {**plugged, "GEMMWISE_URL": server.url}
+        # nvFuser compiles on one core, so several pairs share the problems.
+        pairs = [[_Program(problems[i::count], side) for side in sides] for i in range(count)]
+        for program in (program for pair in pairs for program in pair):
+            stack.enter_context(program.process)
+            stack.callback(program.process.kill)
+        checks = [[program.answer() for program in pair] for pair in pairs]
+        for index, share in (divmod(number, count) for number in range(len(problems))):
+            times: list[list[Any]] = [[], []]
+            for side in _TURNS:
+                times[side].append(pairs[share][side].tell(index).answer())
+            alone, ours = (
+                Outcome(*checked[index], *map(statistics.median, zip(*timed, strict=True)))
+                for checked, timed in zip(checks[share], times, strict=True)
+            )
+            yield alone, ours
+
+
+def verdict(pairs: Sequence[Pair]) -> tuple[bool, str]:
+    cold = [own.cold_s / ours.cold_s for own, ours in pairs]
+    warm = [own.warm_s / ours.warm_s for own, ours in pairs]
+    mean = statistics.geometric_mean(cold)
     changed = sum(own.kernel != ours.kernel for own, ours in pairs)
-    wrong = sum(ours.wrong_elements > 0 for ours in plugged)
-    is_met = len(pairs) >= LEAST_SHAPES and mean >= LEAST_MEAN and slowdown <= MOST_SLOWDOWN
+    wrong = sum(ours.wrong_elements > 0 for _, ours in pairs)
+    is_met = len(pairs) >= LEAST_SHAPES and mean >= LEAST_MEAN and min(cold) * MOST_SLOWDOWN >= 1
     return is_met and not wrong, (
         f"On {len(pairs)} shapes the plug-in changed {changed} kernels, and {wrong} gave wrong "
-        f"results. Its speed is {mean:.3f}x as a geometric mean, and {1 / slowdown:.3f}x at worst."
+        f"results. Its speed is {mean:.3f}x as a geometric mean, and {min(cold):.3f}x at worst. "
+        f"With a warm L2, those are {statistics.geometric_mean(warm):.3f}x and {min(warm):.3f}x."
     )
