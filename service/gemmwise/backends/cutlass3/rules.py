@@ -28,6 +28,8 @@ _INPUTS = (
 )  # fmt: skip
 _LEAST_MIXED_STEP = 64
 """The mixed-input main loop needs four instructions in a step, all under one scale."""
+_PROMOTION_DEPTH = 128
+"""The default `mma_promotion_interval` of four instructions. A longer step is refused at launch."""
 _SCALES_PER_ATOM = 4
 """Along k: microscaled kernels load a row's scales so many at a time."""
 
@@ -201,6 +203,12 @@ def hopper_rules(problem: Problem, t: ConfigTable) -> Iterator[Rule]:
         (np.minimum(rows, columns) >= 256) & (t.tile_k >= longest // 2) & (bits > 8),
         f"CUTLASS's generator needs tile_k under {longest // 2} if a cluster spans 256x256",
     )
+    if problem.types.is_fp8 and not problem.fast_accum:
+        yield (
+            _PROMOTION_DEPTH % t.tile_k > 0,
+            f"without fast_accum, CUTLASS promotes its sums after every {_PROMOTION_DEPTH} of k; "
+            "give a tile_k that divides that",
+        )
     if bits == 32 and not problem.b.row_major:
         yield t.tile_n % t.tile_k > 0, "with tf32, tile_n must be a multiple of tile_k"
     if bits == 32 and problem.b.row_major and not problem.a.row_major:
