@@ -5,6 +5,7 @@ import itertools
 import math
 import random
 import re
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -15,8 +16,10 @@ import gemmwise
 from gemmwise import Config, InputError, Problem
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import candidates_of
+from gemmwise.formats.timings_file import read_timings
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.types.config import RASTERS, SPLIT_K_KINDS
+from tests.benchmarks import SWEEPS
 
 SQUARE = Problem(4096, 4096, 4096)
 TARGETS = [
@@ -102,12 +105,15 @@ def cutlass3_allows(c):
 
 def nvfuser_allows(c):
     is_persistent = c.kernel == "hopper_persistent"
+    by_tma = c.warp_n == c.tile_n or c.warp_n % 64 == 0
     overhang = -(-4096 // c.tile_m) % c.cluster_m + -(-4096 // c.tile_n) % c.cluster_n
     return (
         common_rules_hold(c, 4, 227, 2048 + 2 * c.tile_m * c.tile_n * is_persistent)
         and (c.instr_m, c.instr_n % 8, c.instr_k, c.warp_k) == (64, 0, 16, c.tile_k)
         and c.cluster_m * c.cluster_n <= 8
         and not (is_persistent and c.warps > 8 and c.instr_n * (c.warps + 4) >= 4096)
+        and not (is_persistent and c.tile_n % 16)
+        and not (is_persistent and by_tma and (c.warp_m, c.warp_n) != (64, c.instr_n))
         and (is_persistent or c.split_k > 1 or not overhang)
         and c.split_k_kind in ("none", *["in_place"] * (not is_persistent))
     )
@@ -229,6 +235,19 @@ def test_the_backend_that_a_refusal_names_takes_the_problem(backend):
                 find_backend(named).check_problem(problem, gpu)
                 referrals += 1
     assert referrals > 10
+
+
+@pytest.mark.parametrize(
+    ("backend", "sweep"), [("nvfuser", "h100-nvfuser"), ("cutlass3", "h100-cutlass3-fp8")]
+)
+def test_whatever_failed_on_the_gpu_breaks_a_rule(backend, sweep):
+    failed = defaultdict(list)
+    for timing in read_timings(SWEEPS / f"{sweep}.jsonl.gz").timings:
+        if timing.failure:
+            failed[timing.problem].append(timing.config)
+    assert len(failed) > 50
+    for problem, configs in failed.items():
+        assert find_backend(backend).legal(problem, find_gpu("h100"), configs) == []
 
 
 def test_foreign_and_absurd_configs_are_told_why():

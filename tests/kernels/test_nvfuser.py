@@ -11,9 +11,7 @@ import pytest
 import torch
 
 import gemmwise
-from gemmwise import GemmwiseError, Problem, find_gpu
-from gemmwise.engine.in_process import InProcess
-from gemmwise.engine.shipped import Engine
+from gemmwise import Config, GemmwiseError, Problem, find_gpu
 from gemmwise_kernels.nvfuser import scheduling
 from gemmwise_kernels.nvfuser.measurer import NvfuserMeasurer, obstacles
 from tests.benchmarks.nvfuser import duel
@@ -78,15 +76,29 @@ def test_configs_and_nvfusers_own_choice_are_right_and_timed(problem, method, me
 
 
 @pytest.mark.gpu
+def test_a_split_is_right_while_other_work_crowds_the_memory(measurer):
+    """With a TMA store, this one's output is wrong in about one launch of 400."""
+    problem = Problem(2048, 2048, 512)
+    split = Config(
+        *("hopper", 64, 16, 64, 8, 4, 2, False, 1),
+        *(64, 16, 64, 64, 16, 16, 2, 1, "along_m", "in_place"),
+    )
+    checker = measurer.checker(problem)
+    [loaded] = measurer._load(problem, [split], checker)
+    wrong, ballast = torch.zeros(1, dtype=torch.int64).cuda(), torch.empty(2**28).cuda()
+    other = torch.cuda.Stream()
+    for _ in range(4000):
+        with torch.cuda.stream(other):
+            ballast.add_(1)
+        loaded.write_output()
+        checker.tally(wrong)
+    assert int(wrong) == 0
+
+
+@pytest.mark.gpu
 def test_the_manuals_steps_make_real_nvfuser_faster(measurer, tmp_path):
-    [(_, timings)] = measurer.measure_all({DEEP: best(DEEP, measurer.gpu, 4)})
-
-    class Timed(Engine):
-        def evidence(self, gpu, query):
-            evidence = super().evidence(gpu, query)
-            evidence.runs = lambda problem: timings * (problem == DEEP)
-            return evidence
-
+    if measurer.gpu.name != "H100_SXM":
+        pytest.skip("needs the GPU that the plug-in is calibrated for")
     build, settings = (block.split("```")[0] for block in GUIDE.split("```sh\n")[1:3])
     command = f'gemmwise() {{ "{sys.executable}" -m gemmwise "$@" >&2; }}\n{build}{settings}env -0'
     modules = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
@@ -96,8 +108,6 @@ def test_the_manuals_steps_make_real_nvfuser_faster(measurer, tmp_path):
     variables = (line.partition("=") for line in printed.decode().split("\0"))
     manual = {name: value for name, _, value in variables if name.startswith("NVFUSER_")}
 
-    [alone] = duel.run([DEEP], duel.ALONE)
-    with duel.serving(InProcess(Timed())) as server:
-        [plugged] = duel.run([DEEP], manual | server)
+    [(alone, plugged)] = duel.run([DEEP], manual)
     assert alone.wrong_elements == plugged.wrong_elements == 0
-    assert plugged.kernel != alone.kernel and plugged.runtime_s < 0.8 * alone.runtime_s
+    assert plugged.kernel != alone.kernel and plugged.cold_s < 0.8 * alone.cold_s

@@ -147,7 +147,7 @@ class NvfuserMeasurer(BaseMeasurer):
                 if key not in self._kernels:
                     self._kernels[key] = Kernel.compile(problem, params, inputs)
                 found.append(self._kernels[key])
-            except RuntimeError as error:
+            except (RuntimeError, IndexError) as error:  # Both are C++'s.
                 found.append(_failure("compile error", error))
         return found
 
@@ -173,7 +173,7 @@ def obstacles(problem: Problem) -> Iterator[tuple[str, str]]:
             yield f"ld{name}", "nvFuser schedules only dense matrices; leave it out"
 
 
-def _failure(stage: str, error: RuntimeError) -> str:
+def _failure(stage: str, error: Exception) -> str:
     """Raises what is not the config's doing."""
     if is_out_of_memory(error):
         raise error

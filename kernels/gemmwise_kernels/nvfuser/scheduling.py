@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from gemmwise.backends.base import WARPS_PER_GROUP
-from gemmwise.backends.nvfuser.overrides import PERSISTENT
+from gemmwise.backends.nvfuser.overrides import MATRIX_SIDE, PERSISTENT, stores_by_tma
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError
@@ -19,9 +19,6 @@ from gemmwise.types.problem import Problem
 
 _MODULE = "nvfuser_direct"
 _PLUGIN = "NVFUSER_MATMUL_HEURISTIC_PLUGIN"
-_MATRIX_SIDE = 16
-"""Of what one stmatrix instruction stores."""
-_TMA_STORE_COLUMNS = 64
 
 
 @functools.cache
@@ -80,7 +77,10 @@ def config_of(params: Any) -> Config:
 
 
 def apply(params: Any, c: Config, problem: Problem, gpu: Gpu) -> None:
-    """Overwrite nvFuser's own parameters, and derive from them what it would after a plug-in."""
+    """Overwrite nvFuser's own parameters, and derive from them what it would after a plug-in.
+
+    A split never stores by TMA here, since nvFuser's would race.
+    """
     assert c.warp_n
     nv, stages = nvfuser(), _filled_stages(c, problem, gpu)
     tiles = nv.GemmTile(c.tile_m, c.tile_n, c.tile_k), nv.GemmTile(c.warp_m, c.warp_n, c.warp_k)
@@ -100,10 +100,10 @@ def apply(params: Any, c: Config, problem: Problem, gpu: Gpu) -> None:
     params.circular_buffering_strategy = (
         bufferings.warp_specialized if stages > 1 else bufferings.pipelined
     )
-    stores_by_tma = c.warp_n == c.tile_n or c.warp_n % _TMA_STORE_COLUMNS == 0
-    params.use_smem_epilogue = params.promote_prologue_smem_reuse = stores_by_tma
-    is_whole = problem.m % _MATRIX_SIDE == problem.n % _MATRIX_SIDE == 0
-    params.use_ldst_matrix = not stores_by_tma or (is_whole and c.warp_n >= _MATRIX_SIDE)
+    by_tma = c.split_k == 1 and stores_by_tma(c.tile_n, c.warp_n)
+    params.use_smem_epilogue = params.promote_prologue_smem_reuse = by_tma
+    is_whole = problem.m % MATRIX_SIDE == problem.n % MATRIX_SIDE == 0
+    params.use_ldst_matrix = not by_tma or (is_whole and c.warp_n >= MATRIX_SIDE)
 
 
 def _filled_stages(c: Config, problem: Problem, gpu: Gpu) -> int:

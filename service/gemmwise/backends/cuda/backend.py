@@ -120,6 +120,10 @@ class CudaBackend(Backend):
     def is_worth_trying(self, t: ConfigTable) -> Bools:
         return np.ones(len(t), dtype=np.bool_)
 
+    def steps_per_turn(self, t: ConfigTable) -> Ints:
+        """The K steps that take about as long as passing a sum from one CTA to the next."""
+        return np.full(len(t), 4)
+
     def obstacle(self, kernel: str, problem: Problem, gpu: Gpu) -> str | None:
         """Why the kernel cannot run the problem at all, if it cannot."""
         design = self.designs[kernel]
@@ -261,6 +265,7 @@ class CudaBackend(Backend):
             may_go_along_n=~self.has_fixed_order(table) & (ALONG_N in self.rasters),
             split_kinds=np.take(split_kinds, table.values[0]),
             fixed_kinds=self._fixed_kinds(table),
+            steps_per_turn=self.steps_per_turn(table),
             place=np.arange(len(table)),
         )
         return Variants(gpu, table, used, traits)

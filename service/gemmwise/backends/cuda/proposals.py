@@ -38,8 +38,6 @@ SPLITS = (IN_PLACE, OUT_OF_PLACE, STREAM_K, SEGMENT_K)
 _SWIZZLES = (1, 2, 4, 8)
 _FILLS = (0.5, 1, 2)
 """Splits are tried that fill the SMs so many times."""
-_STEPS_PER_TURN = 4
-"""About as long as it takes to pass a sum from one CTA to the next."""
 _LEAST_CHUNK_STEPS = 4
 _MOST_WAVES_TO_BALANCE = 8
 _NEVER = 1e300
@@ -59,6 +57,7 @@ class Traits(NamedTuple):
     """Bit n is set if it has the kind of split n."""
     fixed_kinds: Numbers
     """Likewise, if that kind fixes its order of tiles."""
+    steps_per_turn: Numbers
     place: Numbers
 
 
@@ -131,7 +130,7 @@ def _choose(
         (suits & order_matters & (v.may_go_along_n > 0), ALONG_N, UNSPLIT, 1.0),
         *(
             (small & helps & _has(v.split_kinds, kind), ALONG_M, kind, split)
-            for helps, kind, split in _splits(s, c.tile_k, tiles, slots)
+            for helps, kind, split in _splits(s, c.tile_k, tiles, v)
             if kind in kinds
         ),
     ]
@@ -190,13 +189,13 @@ def _swizzle(
 
 
 def _splits(
-    s: _Sizes, tile_k: Floats, tiles: Floats, slots: Floats
+    s: _Sizes, tile_k: Floats, tiles: Floats, v: Traits
 ) -> Iterator[tuple[Any, int, Floats | float]]:
     """Whom each split may help, its kind and its count."""
-    k_steps = np.ceil(s.k / tile_k)
+    k_steps, slots = np.ceil(s.k / tile_k), v.slots
     fills = [s.sms * fill for fill in _FILLS]
     # Where parts are added in turn, the best count grows only as the root of K's steps.
-    few_turns = np.minimum(tiles * np.sqrt(k_steps / _STEPS_PER_TURN), fills[0])
+    few_turns = np.minimum(tiles * np.sqrt(k_steps / v.steps_per_turn), fills[0])
     for is_new, split in _counts(k_steps, tiles, [few_turns, *fills]):
         for kind in (IN_PLACE, OUT_OF_PLACE):
             yield is_new, kind, split

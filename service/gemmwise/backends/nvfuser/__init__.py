@@ -36,24 +36,22 @@ from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
 _DESIGNS = {"ampere": MULTISTAGE, "hopper": WARP_SPECIALIZED, PERSISTENT: COOPERATIVE}
-# Each is tile_m, tile_n, warp_m and warp_n. Wider ones spill registers.
-_SPLIT_TILINGS = (
-    *(
-        (m, n, warp_m, n)
-        for m, warp_m, widest in ((64, 64, 256), (128, 64, 256), (256, 128, 128))
-        for n in (16, 32, 64, 128, 192, 256)
-        if n <= widest
-    ),
-    (64, 128, 64, 64),
-    (64, 256, 64, 128),
-)
-# In a split, nvFuser often finds no room to store a tile of 192 rows through shared memory.
+# Each is tile_m, tile_n, warp_m and warp_n. Others won little in sweeps on an H100.
 _TILINGS = {
-    "hopper": _SPLIT_TILINGS,
-    PERSISTENT: (*_SPLIT_TILINGS, *((192, n, 64, n) for n in (16, 32, 64, 128, 192))),
-}
-_LONGEST_SIDES = {64: 512, 128: 256, 256: 128}
-"""For each tile_k, the most that tile_m and tile_n add up to with room for three stages."""
+    # Only warp groups side by side, in widths that TMA does not store, keep a split from racing.
+    "hopper": (
+        *((64, 2 * n, 64, n) for n in (8, 16, 32, 48, 96)),
+        (64, 64, 64, 16), (128, 64, 64, 32), (128, 96, 64, 48), (128, 192, 128, 96),
+    ),
+    PERSISTENT: (
+        *((64, n, 64, n) for n in (16, 32, 48, 64, 96, 128, 160, 192)),
+        *((128, n, 64, n) for n in (32, 64, 96, 128, 144, 160, 192, 224, 256)),
+        *((192, n, 64, n) for n in (16, 32, 64, 128, 144)),
+        *((64, 2 * n, 64, n) for n in (8, 16, 24, 32, 48, 64, 96, 128)),
+        (64, 192, 64, 64), (64, 256, 64, 64), (256, 96, 64, 96), (256, 128, 64, 128),
+    ),
+}  # fmt: skip
+_LEAST_AREA_FOR_SHORT_STEPS = 128 * 192
 _MAX_CLUSTER = 8
 _MAX_SWIZZLE = 255
 
@@ -62,7 +60,7 @@ class NvfuserBackend(CudaBackend):
     name = "nvfuser"
     designs = _DESIGNS
     splits = dict.fromkeys(("ampere", "hopper"), (IN_PLACE,))
-    clusters = ((1, 1), (2, 1), (1, 2))
+    clusters = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
     most_stages = overrides.MOST_STAGES
     multicasts = False
     sums_in_output = False
@@ -95,13 +93,18 @@ class NvfuserBackend(CudaBackend):
         yield from warp_shapes("ampere", (16, 16, 16), sliced=False)
         for kernel, tilings in _TILINGS.items():
             for m, n, warp_m, warp_n in tilings:
-                for k in (k for k, longest in _LONGEST_SIDES.items() if m + n <= longest):
+                for k in (32,) * (m * n >= _LEAST_AREA_FOR_SHORT_STEPS) + (64, 128, 256):
                     yield Shape(kernel, (m, n, k), (warp_m, warp_n, k), (WGMMA_ROWS, warp_n, 16))
 
     def is_worth_trying(self, t: ConfigTable) -> Bools:
         """nvFuser chooses the cluster of a split."""
         worth: Bools = t.is_kernel(PERSISTENT) | (t.geometry.cluster_m * t.geometry.cluster_n == 1)
         return worth
+
+    def steps_per_turn(self, t: ConfigTable) -> Ints:
+        """Its sums pass slowly, and Ampere's steps are short."""
+        usual = super().steps_per_turn(t)
+        return np.where(t.is_kernel("ampere"), 4 * usual, usual)
 
     def candidates(self, problem: Problem, gpu: Gpu) -> Candidates:
         """On Hopper, only what a plug-in can make nvFuser run."""
@@ -114,6 +117,10 @@ class NvfuserBackend(CudaBackend):
         kept = is_split | (t.is_kernel(PERSISTENT) & ~_overhangs(problem, t))
         t = t.take(kept & (t.stages == overrides.stages(problem, gpu, t)))
         return candidates_of(self, problem, gpu, overrides.as_run(problem, gpu, t))
+
+    def stores_by_tma(self, problem: Problem, t: ConfigTable, d: Design) -> Bools:
+        by_tma: Bools = overrides.stores_by_tma(t.tile_n, t.geometry.warp_n) & (t.split_k == 1)
+        return by_tma & super().stores_by_tma(problem, t, d)
 
     def epilogue_bytes(self, problem: Problem, t: ConfigTable, d: Design) -> Ints:
         usual = super().epilogue_bytes(problem, t, d)
@@ -134,6 +141,7 @@ class NvfuserBackend(CudaBackend):
             & (g.instr_n // 2 >= register_limit(gpu.architecture, t.warps + d.loader_warps)),
             "beyond 8 warps the loaders keep their registers, which leaves too few; lower instr_n",
         )
+        yield from _miscompiled(problem, t)
 
     def size_rules(self, problem: Problem, t: ConfigTable) -> Iterator[Rule]:
         # Only the releases of early 2025 run this kernel unsplit, and they do not pad the grid.
@@ -160,6 +168,30 @@ class NvfuserBackend(CudaBackend):
 
 def _is_hopper(gpu: Gpu) -> bool:
     return gpu.architecture.wide_instruction == Instruction.WGMMA
+
+
+def _miscompiled(problem: Problem, t: ConfigTable) -> Iterator[Rule]:
+    """nvFuser 0.2.36 builds these without a word, and they gave wrong results on an H100."""
+    g, is_persistent = t.geometry, t.is_kernel(PERSISTENT)
+    yield (
+        is_persistent & (t.tile_n % overrides.MATRIX_SIDE > 0),
+        "nvFuser stores a tile of this width wrongly; give a tile_n that is a multiple of 16",
+    )
+    # Its next instruction's sums overwrite the buffer while TMA still reads it.
+    yield (
+        is_persistent
+        & overrides.stores_by_tma(t.tile_n, g.warp_n)
+        & ((g.warp_m != g.instr_m) | (g.warp_n != g.instr_n)),
+        "nvFuser's stores race if a warp tile has several instructions; give it the size of one",
+    )
+    if problem.b.row_major:
+        yield (
+            ~t.is_kernel("ampere")
+            & ~overrides.stores_by_tma(t.tile_n, g.warp_n)
+            & (np.bitwise_count(g.warp_n) > 1),
+            "nvFuser misreads a row-major B unless warp_n is tile_n, a power of two, or a multiple "
+            "of 64; give one of those",
+        )
 
 
 def _overhangs(problem: Problem, t: ConfigTable) -> Bools:

@@ -38,11 +38,11 @@ def choose(
     ask = functools.partial(rank, problem, gpu, calibration=calibration, method=method, cache=cache)
     answer = functools.partial(NvfuserChoice, problem, gpu.name, backend.name, calibration.revision)
     timings = timings_of(problem, ())
-    entries = ask(backend, timings=timings, count=1 if own is None else _RIVALS).configs
-    if not entries:
-        raise InputError("problem", "every config has failed on it")
+    entries = ask(backend, timings=timings, count=_RIVALS).configs
     if own is None:
-        return answer(None, entries[0], "nvFuser has made no choice")
+        for entry in (each for each in entries if not _races(backend, each.config)):
+            return answer(None, entry, "nvFuser has made no choice")
+        raise InputError("problem", "none of the best configs is safe for nvFuser to run")
 
     # nvFuser hands over its stages before it limits them.
     own = dataclasses.replace(own, stages=min(own.stages, overrides.MOST_STAGES))
@@ -75,4 +75,11 @@ def _runs_as_asked(problem: Problem, gpu: Gpu, backend: Backend, config: Config)
     """If not, its time is that of another kernel than nvFuser would build."""
     if config.kernel == "ampere":
         return config.stages <= overrides.MOST_STAGES
-    return overrides.as_run(problem, gpu, ConfigTable.of(backend.kernels, [config]))[0] == config
+    ran = overrides.as_run(problem, gpu, ConfigTable.of(backend.kernels, [config]))[0]
+    return ran == config and not _races(backend, config)
+
+
+def _races(backend: Backend, config: Config) -> bool:
+    """A plug-in cannot turn off the TMA store that would."""
+    table = ConfigTable.of(backend.kernels, [config])
+    return config.kernel != "ampere" and bool(overrides.races(table)[0])
