@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.calibration.calibration import Calibration
-from gemmwise.model.calibration.shipped import nearest
+from gemmwise.model.calibration.correction import Correction
+from gemmwise.model.calibration.shipped import OUR_KERNELS, nearest
 from gemmwise.model.fitting.observations import (
     Observation,
     shape_hash,
@@ -20,6 +22,12 @@ from gemmwise.types.errors import InputError
 FULL_RECIPE = Recipe(
     hidden=(128, 64, 48), max_steps=320_000, max_epochs=400, rate=6e-3, decay=0.06, input_noise=0.02
 )
+RETRAINING_RECIPE = Recipe(
+    hidden=(), max_steps=16_000, max_epochs=1000, rate=4e-3, decay=0.5, input_noise=0.12
+)
+"""For our kernels' network on CUDA C++ ones. It knows the GPU, so it beats a new network."""
+_IN_A_HURRY = "cutlass3"
+"""It keeps a small network, which answers a fifth sooner and picks 0.6% worse."""
 
 _RANGE_SHARE = 0.2
 _REHEARSAL_STEPS_SHARE = 0.25
@@ -40,13 +48,16 @@ def fit_calibrations(
 def fit_adapted(
     backend: Backend, observations: Sequence[Observation], like: Sequence[Calibration]
 ) -> list[Calibration]:
-    """Likewise, but from the model of `like` kernels, tuning any network that carries over."""
+    """Likewise, but from the model of `like` kernels, tuning their network."""
     timed, stages = _timed(observations), Stages(backend)
     base = nearest(like, timed[0].gpu, backend)
     if base.corrections:
         shared = _corrected(stages, stages.levels(base, timed), timed, TUNING_RECIPE)
-    else:
+    elif backend.name == _IN_A_HURRY:
         shared = _from_physics(stages, base, timed, FIRST_RECIPE)
+    else:
+        start = nearest(like, timed[0].gpu, find_backend(OUR_KERNELS)).corrections
+        shared = _from_physics(stages, base, timed, RETRAINING_RECIPE, start)
     return [
         replace(own, vendor=nearest(like, gpu, backend).vendor)
         for gpu, own in _for_each_gpu(shared, timed)
@@ -69,11 +80,15 @@ def _timed(observations: Sequence[Observation]) -> list[Observation]:
 
 
 def _from_physics(
-    stages: Stages, base: Calibration, timed: Sequence[Observation], recipe: Recipe
+    stages: Stages,
+    base: Calibration,
+    timed: Sequence[Observation],
+    recipe: Recipe,
+    start: tuple[Correction, ...] = (),
 ) -> Calibration:
     physics = stages.levels(stages.constants(base, timed), timed)
     physics = stages.spreads(physics, [(physics, each) for each in timed], classes_of(timed))
-    return _corrected(stages, physics, timed, recipe)
+    return _corrected(stages, replace(physics, corrections=start), timed, recipe)
 
 
 def _corrected(

@@ -21,8 +21,8 @@ from gemmwise.backends.table import (
     remainder,
 )
 from gemmwise.hardware.architectures import Instruction
+from gemmwise.model.calibration.geometry_features import geometry_features
 from gemmwise.model.calibration.routing_features import ROUTING_FEATURES, routing_features
-from gemmwise.model.physics.cluster_costs import geometry_features
 from gemmwise.model.physics.constants import Constants
 from gemmwise.model.physics.problem_terms import ProblemTerms
 from gemmwise.model.physics.runtime import KernelFactors, factor_of, fused_forms, price
@@ -242,8 +242,8 @@ def _runtime_and_features(
         "columns_k_major": columns_k_major,
         "output_transposed": c.swap_operands == s.d_row_major,
     }
-    if g is not None and w.cluster is not None:
-        more_ratios, more_levels = geometry_features(c, g, w.cluster)
+    if g is not None:
+        more_ratios, more_levels = geometry_features(s, c, f, g, w)
         ratios, levels = ratios | more_ratios, levels | more_levels
     logs = {name: log(ratio) for name, ratio in ratios.items()}
     return b.runtime_s, logs | levels | problem_features(s, t)

@@ -1,12 +1,12 @@
 """What warps and CTAs share, for configs with a geometry. It runs fused, as `work` does."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gemmwise.backends.base import WARPS_PER_GROUP, Footprint
 from gemmwise.backends.cuda.schedule import adds_in_turn, clustered_sms
-from gemmwise.backends.table import ALONG_M, IN_PLACE, STREAM_K, Bools, Floats, Geometry, Tiling
+from gemmwise.backends.table import ALONG_M, IN_PLACE, Bools, Floats, Geometry, Tiling
 from gemmwise.hardware.architectures import Instruction
 from gemmwise.model.physics.problem_terms import ProblemTerms
 
@@ -22,6 +22,9 @@ class ClusterCosts(NamedTuple):
     """How often the SMs receive B. A pair that overhangs the problem still loads both halves."""
     l2_share: Floats
     """Of the bytes that the SMs receive, those that L2 sends. Multicast copies the rest."""
+    distinct_share: Floats
+    """Of the same bytes, those that no other CTA of the cluster wants. Even without multicast,
+    the hardware merges some of the rest."""
     overlaps: Bools
     """Whether one tile's epilogue runs beside the next one's main loop."""
     item_sliced_bytes: Floats
@@ -57,6 +60,7 @@ def count_cluster_costs(
     b_loads = np.where(pair > 1, np.ceil(tiles_m / pair), tiles_m)
     received = s.a_bytes * tiles_n + s.b_bytes * b_loads
     sent = s.a_bytes * np.ceil(tiles_n / g.cluster_n) + s.b_bytes * np.ceil(tiles_m / g.cluster_m)
+    distinct_share = np.minimum(sent / received, 1)
 
     area, slices = c.tile_m * c.tile_n, c.tile_k / g.warp_k
     is_wide = f.instruction >= Instruction.WGMMA.value
@@ -72,7 +76,8 @@ def count_cluster_costs(
         peers=g.cluster_m * g.cluster_n - 1,
         pair=pair,
         b_loads=b_loads,
-        l2_share=np.where(f.multicasts, np.minimum(sent / received, 1), 1.0),
+        l2_share=np.where(f.multicasts, distinct_share, 1.0),
+        distinct_share=distinct_share,
         overlaps=has_second & (f.persistent > 0),
         item_sliced_bytes=2 * (slices - 1) * area * sum_size,
         handoffs=np.where(in_turn, np.maximum(np.ceil(f.splits) - 1, 1), 0.0),
@@ -81,27 +86,3 @@ def count_cluster_costs(
         # The last CTA of a sum in the output clears the lock itself.
         resets=np.where(in_output, False, in_turn),
     )
-
-
-def geometry_features(
-    c: Tiling, g: Geometry, cluster: ClusterCosts
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What a correction sees of a geometry: the ratios, and the others."""
-    ratios = {
-        "warp_rows": g.warp_m,
-        "warp_columns": g.warp_n,
-        "slices": c.tile_k / g.warp_k,
-        "instructions_across": g.warp_n / g.instr_n,
-        "cluster_rows": g.cluster_m,
-        "cluster_columns": g.cluster_n,
-        "multicast_share": cluster.l2_share,
-        "turns": 1 + cluster.handoffs,
-    }
-    levels = {
-        "paired": cluster.pair > 1,
-        "overlapped_epilogue": cluster.overlaps,
-        "along_m": g.raster == ALONG_M,
-        "in_place": g.split_k_kind == IN_PLACE,
-        "stream_k": g.split_k_kind == STREAM_K,
-    }
-    return ratios, levels
