@@ -10,7 +10,6 @@ import typer
 from gemmwise.formats.timings_file import read_timings
 from gemmwise.hardware.gpus import find_gpu
 from gemmwise.types.errors import InputError
-from gemmwise.types.problem import Problem
 from tests.benchmarks import SHAPES
 from tests.benchmarks.model.unseen import seen_shapes
 from tests.benchmarks.nvfuser import duel, sweep
@@ -33,19 +32,19 @@ def nvfuser_sweep(
 
     timings = read_timings(output).timings if output.exists() else ()
     done = {(t.problem.m, t.problem.n, t.problem.k) for t in timings}
-    problems = [p for p in _shuffled(source) if (p.m, p.n, p.k) not in done][:shapes]
+    problems = [p for p in read_problems([str(source)]) if (p.m, p.n, p.k) not in done]
+    problems = random.Random(0).sample(problems, min(shapes, len(problems)))
     if work := dict(sweep.plan(problems, find_gpu(gpu), count, vary_layouts)):
         sweep.record_in_parallel(work, output, processes)
 
 
 def nvfuser_duel(
     plugin: Annotated[Path, typer.Option(exists=True, help="From `nvfuser build-plugin`.")],
-    source: Source = SHAPES / "unseen-bf16.csv",
-    shapes: Annotated[int, typer.Option(min=1, help="How many to draw.")] = 48,
+    source: Source = SHAPES / "unseen-16-bit.csv",
 ) -> None:
     """Time nvFuser with and without the plug-in; exit with 1 unless it is clearly faster."""
 
-    problems, seen = _shuffled(source)[:shapes], seen_shapes()
+    problems, seen = read_problems([str(source)]), seen_shapes()
     for problem in (p for p in problems if (p.m, p.n, p.k) in seen):
         raise InputError(str(source), f"a shipped fit has seen the shape of {problem}")
     pairs = list(duel.run(problems, duel.ALONE | {duel.PLUGIN: str(plugin.resolve())}))
@@ -62,8 +61,3 @@ def nvfuser_duel(
     is_met, summary = duel.verdict(pairs)
     print(summary)
     raise typer.Exit(0 if is_met else 1)
-
-
-def _shuffled(source: Path) -> list[Problem]:
-    problems = read_problems([str(source)])
-    return random.Random(0).sample(problems, len(problems))

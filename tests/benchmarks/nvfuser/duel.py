@@ -1,5 +1,6 @@
 """Real nvFuser with and without the plug-in, in separate processes that take turns on the GPU."""
 
+import base64
 import contextlib
 import json
 import os
@@ -8,19 +9,19 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gemmwise.types.errors import GemmwiseError
 from gemmwise.types.problem import Problem
-from gemmwise.types.serialization import to_text
 from tests.benchmarks.support.server_process import child_environment, serving
 
 ALONE = {"NVFUSER_ENABLE": "fuse_matmul", "NVFUSER_DISABLE": "matmul_expr_eval"}
 PLUGIN = "NVFUSER_MATMUL_HEURISTIC_PLUGIN"
 LEAST_SHAPES, LEAST_MEAN, MOST_SLOWDOWN = 40, 1.08, 1.03
 _TURNS = (0, 1, 1, 0, 0, 1)
-_MOST_PAIRS = 4
+_MOST_PAIRS = 6
 
 
 class Outcome(NamedTuple):
@@ -36,13 +37,13 @@ Pair = tuple[Outcome, Outcome]
 
 
 class _Program:
-    def __init__(self, problems: Sequence[Problem], settings: Mapping[str, str]) -> None:
+    def __init__(self, work: Sequence[object], settings: Mapping[str, str]) -> None:
         inherited = {name: text for name, text in child_environment().items() if name != PLUGIN}
         self.process = subprocess.Popen(
             [sys.executable, "-m", f"{__package__}.program"],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env={**inherited, **settings},
         )  # fmt: skip
-        self.tell(to_text(problems))
+        self.tell(base64.b64encode(ForkingPickler.dumps(work)).decode())
 
     def tell(self, line: object) -> "_Program":
         print(line, file=self.process.stdin, flush=True)
@@ -56,13 +57,15 @@ class _Program:
 
 def run(problems: Sequence[Problem], plugged: Mapping[str, str]) -> Iterator[Pair]:
     """`plugged` are the settings with the plug-in. It asks a server that has no timings."""
+    # Where the operands lie in memory moves a time by several percent, so both read the same.
+    work = [(problem, *_operands(problem)) for problem in problems]
     count = min(len(problems), _MOST_PAIRS, len(os.sched_getaffinity(0)))
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         server = stack.enter_context(serving(Path(folder, "empty.db")))
         sides = ALONE, {**plugged, "GEMMWISE_URL": server.url}
         # nvFuser compiles on one core, so several pairs share the problems.
-        pairs = [[_Program(problems[i::count], side) for side in sides] for i in range(count)]
+        pairs = [[_Program(work[i::count], side) for side in sides] for i in range(count)]
         for program in (program for pair in pairs for program in pair):
             stack.enter_context(program.process)
             stack.callback(program.process.kill)
@@ -76,6 +79,17 @@ def run(problems: Sequence[Problem], plugged: Mapping[str, str]) -> Iterator[Pai
                 for checked, timed in zip(checks[share], times, strict=True)
             )
             yield alone, ours
+
+
+def _operands(problem: Problem) -> tuple[object, object]:
+    """Those that a `Checker` of the problem expects."""
+    import torch
+
+    from gemmwise_kernels.measuring.check import random_inputs
+    from gemmwise_kernels.triton.device_info import cuda_device
+
+    operands = random_inputs(problem, torch.empty(0, device=cuda_device()))
+    return operands.a, operands.b
 
 
 def verdict(pairs: Sequence[Pair]) -> tuple[bool, str]:

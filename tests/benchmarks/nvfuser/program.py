@@ -1,11 +1,13 @@
 """A user's program, in the environment that it is given.
 
-It reads a line of problems, and answers once nvFuser has run them all. Each further line is the
-index of one to time.
+It reads a line of problems with their operands, and answers once nvFuser has run them all. Each
+further line is the index of one to time.
 """
 
+import base64
 import hashlib
 import json
+import pickle
 import statistics
 import sys
 from typing import Any
@@ -31,9 +33,8 @@ def _linear() -> Any:
 
 
 class Product:
-    def __init__(self, problem: Problem, device: torch.device, pool: Any) -> None:
-        checker = Checker(problem, device)
-        a, b = checker.operands.a, checker.operands.b
+    def __init__(self, problem: Problem, a: torch.Tensor, b: torch.Tensor, pool: Any) -> None:
+        checker = Checker(problem, a.device)
         if (problem.precision, problem.layout, problem.batch) == ("TST", "TN_ROW_MAJOR", 1):
             self._inputs, self._definition = [a, b.T], _linear()
         else:
@@ -62,10 +63,11 @@ class Product:
 
 
 if __name__ == "__main__":
-    device = cuda_device()
-    timer, pool = Timer(device), torch.cuda.graph_pool_handle()
-    products = [Product(Problem.from_dict(each), device, pool) for each in json.loads(input())]
-    torch.cuda.empty_cache()
+    timer, pool = Timer(cuda_device()), torch.cuda.graph_pool_handle()
+    products = []
+    for work in pickle.loads(base64.b64decode(input())):
+        products.append(Product(*work, pool))
+        torch.cuda.empty_cache()  # The other programs need the memory for their checks.
     products[0].time(timer)  # The profiler is slow to start.
     print(json.dumps([(each.wrong_elements, each.kernel) for each in products]), flush=True)
     for line in sys.stdin:
