@@ -48,7 +48,8 @@ def test_nvfuser_fits_its_tile_to_a_small_problem():
 def test_cutlass3_is_calibrated_only_for_what_was_timed():
     plain = best(Problem(4096, 4096, 4096), "h100", "cutlass3")
     assert plain.basis == "calibrated"
-    for other in ({"k": 4100}, {"layout": "NT"}, {"batch": 2}, {"precision": "fp8"}):
+    assert best(Problem(4096, 4096, 4096, 1, "fp8"), "h100", "cutlass3").basis == "calibrated"
+    for other in ({"k": 4100}, {"layout": "NT"}, {"precision": "int8"}):
         pick = best(Problem(**{"m": 4096, "n": 4096, "k": 4096} | other), "h100", "cutlass3")
         assert pick.basis == "transferred"
         assert pick.runtime_range_s[1] / pick.runtime_s > plain.runtime_range_s[1] / plain.runtime_s

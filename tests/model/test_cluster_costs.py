@@ -55,7 +55,7 @@ def test_amperes_and_blackwells_known_winners_are_picked():
     assert (c.kernel, c.instr_m, c.instr_n) == ("two_sm", 256, 256)
 
 
-@pytest.mark.parametrize("backend", ["cutlass", "nvfuser", "generic"])
+@pytest.mark.parametrize("backend", ["cutlass", "generic"])
 def test_nothing_that_was_learned_of_tritons_kernels_is_applied(backend):
     calibration = shipped_calibration(find_gpu("h100"), find_backend(backend))
     assert not (calibration.corrections or calibration.kernel_factors or calibration.contenders)

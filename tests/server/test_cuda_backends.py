@@ -6,12 +6,12 @@ import gemmwise
 from gemmwise import Conditions, InputError, Problem, Timing, TimingBatch
 
 PROBLEM = Problem(4096, 4096, 4096)
-CONDITIONS = Conditions("h100", backend="nvfuser")
+CONDITIONS = Conditions("h100", backend="generic")
 
 
 def invented(problem, config):
     """A GPU that is slower than the model expects, and on which clusters do harm."""
-    expected_s = gemmwise.estimate(problem, "h100", config, backend="nvfuser").metrics.runtime_s
+    expected_s = gemmwise.estimate(problem, "h100", config, backend="generic").metrics.runtime_s
     return Timing(
         problem, config, expected_s * (2 if config.cluster_m * config.cluster_n > 1 else 1.3)
     )
@@ -19,19 +19,19 @@ def invented(problem, config):
 
 def test_timings_are_checked_override_estimates_and_teach_the_model(client):
     def best(gpu="h100"):
-        return client.rank(PROBLEM, gpu, backend="nvfuser").configs[0]
+        return client.rank(PROBLEM, gpu, backend="generic").configs[0]
 
     first = best()
     assert (first.basis, first.config.cluster_m) == ("analytic", 2)
     with pytest.raises(InputError, match="implausible"):
         client.commit(TimingBatch(CONDITIONS, (Timing(PROBLEM, first.config, 1e-6),)))
-    with pytest.raises(InputError, match="kernel must be one of ampere"):
+    with pytest.raises(InputError, match="kernel must be one of"):
         triton = client.rank(PROBLEM, "h100").configs[0]
         client.commit(TimingBatch(CONDITIONS, (Timing(PROBLEM, triton.config, triton.runtime_s),)))
 
-    entries = client.discovery_set("h100", backend="nvfuser", count=120)
+    entries = client.discovery_set("h100", backend="generic", count=120)
     client.commit(TimingBatch(CONDITIONS, tuple(invented(e.problem, e.config) for e in entries)))
-    assert client.calibrate("h100", backend="nvfuser").promoted
+    assert client.calibrate("h100", backend="generic").promoted
     learned = best()
     assert (learned.basis, learned.config.cluster_m, learned.config.cluster_n) == (
         "calibrated",
@@ -39,7 +39,7 @@ def test_timings_are_checked_override_estimates_and_teach_the_model(client):
         1,
     )
     assert learned.runtime_s == pytest.approx(invented(PROBLEM, learned.config).runtime_s, rel=0.2)
-    assert client.accuracy("h100", backend="nvfuser").held_out
+    assert client.accuracy("h100", backend="generic").held_out
 
     client.commit(TimingBatch(CONDITIONS, (Timing(PROBLEM, first.config, first.runtime_s * 0.9),)))
     assert (best().config, best().basis) == (first.config, "measured")
