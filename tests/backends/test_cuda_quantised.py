@@ -155,3 +155,12 @@ def test_a_kernel_without_fast_accumulation_takes_block_scales():
     backend.check_problem(BLOCK, gpu)
     with pytest.raises(InputError, match="fast_accum"):
         backend.check_problem(dataclasses.replace(BLOCK, scaling=None), gpu)
+
+
+@pytest.mark.parametrize("backend", ["cutlass3", "generic"])
+def test_the_cost_of_tritons_scales_does_not_slow_blackwells_fp4(backend):
+    fp4, fp8 = (
+        gemmwise.rank(Problem(8192, 8192, 8192, 1, name), "b200", backend=backend).configs[0]
+        for name in ("nvfp4", "fp8")
+    )
+    assert fp4.runtime_s < 0.8 * fp8.runtime_s

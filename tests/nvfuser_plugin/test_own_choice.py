@@ -137,3 +137,30 @@ def test_no_proposed_split_would_race(layout):
     )
     splits = [entry.config for entry in ranking.configs if entry.config.split_k > 1]
     assert splits and all(c.warp_n < c.tile_n and c.warp_n % 64 for c in splits)
+
+
+@pytest.mark.parametrize(
+    "constraints",
+    [
+        {"tile_n": {"max": 16}, "kernel": "hopper"},
+        {"tile_m": 128, "warps": 4, "kernel": "hopper"},
+        {"tile_n": 128, "split_k": {"min": 2}},
+    ],
+    ids=str,
+)
+def test_options_do_not_bring_back_a_faulty_config(constraints, client):
+    client.put_backend("narrowed", base="nvfuser", constraints=constraints)
+    try:
+        choice = client.nvfuser_choice(Problem(128, 512, 32768), "h100", backend="narrowed")
+    except gemmwise.InputError as error:
+        assert "no config that nvFuser runs rightly" in str(error)
+    else:
+        c = choice.replacement.config
+        by_tma = c.warp_n == c.tile_n or c.warp_n % 64 == 0
+        assert c.tile_n % 16 == 0 and not (by_tma and (c.split_k > 1 or c.warp_m > 64))
+
+
+def test_a_wider_output_is_left_alone(client):
+    narrow, own = Problem(512, 512, 4096), replace(OWN, tile_m=64, warps=4)
+    assert client.nvfuser_choice(narrow, "h100", own).replacement
+    assert not client.nvfuser_choice(replace(narrow, precision="TSS"), "h100", own).replacement

@@ -63,7 +63,9 @@ def run(problems: Sequence[Problem], plugged: Mapping[str, str]) -> Iterator[Pai
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         server = stack.enter_context(serving(Path(folder, "empty.db")))
-        sides = ALONE, {**plugged, "GEMMWISE_URL": server.url}
+        # The server shares its cores with the compilers, and a late answer would count as none.
+        patient = {"GEMMWISE_URL": server.url, "GEMMWISE_NVFUSER_TIMEOUT_MS": "10000"}
+        sides = ALONE, {**plugged, **patient}
         # nvFuser compiles on one core, so several pairs share the problems.
         pairs = [[_Program(work[i::count], side) for side in sides] for i in range(count)]
         for program in (program for pair in pairs for program in pair):

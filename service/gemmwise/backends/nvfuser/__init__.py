@@ -26,7 +26,7 @@ from gemmwise.backends.cuda.kernels import (
     Shape,
     warp_shapes,
 )
-from gemmwise.backends.nvfuser import overrides
+from gemmwise.backends.nvfuser import faults, overrides
 from gemmwise.backends.nvfuser.overrides import PERSISTENT
 from gemmwise.backends.nvfuser.params import matmul_params
 from gemmwise.backends.problems import tma_obstacle
@@ -141,7 +141,7 @@ class NvfuserBackend(CudaBackend):
             & (g.instr_n // 2 >= register_limit(gpu.architecture, t.warps + d.loader_warps)),
             "beyond 8 warps the loaders keep their registers, which leaves too few; lower instr_n",
         )
-        yield from _miscompiled(problem, t)
+        yield from faults.miscompiled(problem, t)
 
     def size_rules(self, problem: Problem, t: ConfigTable) -> Iterator[Rule]:
         # Only the releases of early 2025 run this kernel unsplit, and they do not pad the grid.
@@ -168,30 +168,6 @@ class NvfuserBackend(CudaBackend):
 
 def _is_hopper(gpu: Gpu) -> bool:
     return gpu.architecture.wide_instruction == Instruction.WGMMA
-
-
-def _miscompiled(problem: Problem, t: ConfigTable) -> Iterator[Rule]:
-    """nvFuser 0.2.36 builds these without a word, and they gave wrong results on an H100."""
-    g, is_persistent = t.geometry, t.is_kernel(PERSISTENT)
-    yield (
-        is_persistent & (t.tile_n % overrides.MATRIX_SIDE > 0),
-        "nvFuser stores a tile of this width wrongly; give a tile_n that is a multiple of 16",
-    )
-    # Its next instruction's sums overwrite the buffer while TMA still reads it.
-    yield (
-        is_persistent
-        & overrides.stores_by_tma(t.tile_n, g.warp_n)
-        & ((g.warp_m != g.instr_m) | (g.warp_n != g.instr_n)),
-        "nvFuser's stores race if a warp tile has several instructions; give it the size of one",
-    )
-    if problem.b.row_major:
-        yield (
-            ~t.is_kernel("ampere")
-            & ~overrides.stores_by_tma(t.tile_n, g.warp_n)
-            & (np.bitwise_count(g.warp_n) > 1),
-            "nvFuser misreads a row-major B unless warp_n is tile_n, a power of two, or a multiple "
-            "of 64; give one of those",
-        )
 
 
 def _overhangs(problem: Problem, t: ConfigTable) -> Bools:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmwise.backends.table import ALONG_M, ALONG_N, Bools, ConfigTable, Ints
+from gemmwise.backends.table import ALONG_M, ALONG_N, ConfigTable, Ints
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
@@ -34,15 +34,6 @@ def as_run(problem: Problem, gpu: Gpu, asked: ConfigTable) -> ConfigTable:
 def stores_by_tma(tile_n: Any, warp_n: Any) -> Any:
     """Otherwise each thread stores its own sums."""
     return (warp_n == tile_n) | (warp_n % _TMA_STORE_COLUMNS == 0)
-
-
-def races(t: ConfigTable) -> Bools:
-    """Every CTA of a split issues the tile's TMA store, but only the last has the sum.
-
-    Nothing orders those stores, so a busy GPU sometimes keeps the wrong one.
-    """
-    racing: Bools = (t.split_k > 1) & stores_by_tma(t.tile_n, t.geometry.warp_n)
-    return racing
 
 
 def stages(problem: Problem, gpu: Gpu, t: ConfigTable) -> Ints:

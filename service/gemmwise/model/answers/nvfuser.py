@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 
 from gemmwise.backends.base import Backend
-from gemmwise.backends.nvfuser import NvfuserBackend, overrides
+from gemmwise.backends.nvfuser import NvfuserBackend, faults, overrides
 from gemmwise.backends.table import ConfigTable
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.answers.advice import margin
@@ -15,8 +16,9 @@ from gemmwise.model.calibration.scales import scale_name
 from gemmwise.model.prediction import Predictor
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
+from gemmwise.types.options import NO_OPTIONS
 from gemmwise.types.problem import Problem
-from gemmwise.types.rankings import NvfuserChoice
+from gemmwise.types.rankings import NvfuserChoice, RankedConfig
 from gemmwise.types.timing import Timing
 
 _TRUSTED = ("measured", "calibrated")
@@ -38,11 +40,16 @@ def choose(
     ask = functools.partial(rank, problem, gpu, calibration=calibration, method=method, cache=cache)
     answer = functools.partial(NvfuserChoice, problem, gpu.name, backend.name, calibration.revision)
     timings = timings_of(problem, ())
-    entries = ask(backend, timings=timings, count=_RIVALS).configs
+    # Under options, the best few may all be unsafe.
+    count = _RIVALS if backend.search_options is NO_OPTIONS else None
+    ranked = ask(backend, timings=timings, count=count).configs
+    entries = [*itertools.islice(_safe(problem, gpu, backend, ranked), _RIVALS)]
     if own is None:
-        for entry in (each for each in entries if not _races(backend, each.config)):
-            return answer(None, entry, "nvFuser has made no choice")
-        raise InputError("problem", "none of the best configs is safe for nvFuser to run")
+        if not entries:
+            raise InputError(
+                "backend", f"{backend.name} has no config that nvFuser runs rightly; allow more"
+            )
+        return answer(None, entries[0], "nvFuser has made no choice")
 
     # nvFuser hands over its stages before it limits them.
     own = dataclasses.replace(own, stages=min(own.stages, overrides.MOST_STAGES))
@@ -53,6 +60,8 @@ def choose(
     if not _runs_as_asked(problem, gpu, backend, own):
         return answer(None, None, "its choice is not that for one plain GEMM")
     kept = dataclasses.replace(priced.configs[0], index=None)
+    if problem.d.dtype != problem.a.dtype:
+        return answer(kept, None, "no kernel is timed with an output of another type")
     if kept.basis not in _TRUSTED:
         lack = f"{backend.name} is not calibrated for such problems on {gpu.name}"
         return answer(kept, None, f"{lack}; time them with `gemmwise measure --backend nvfuser`")
@@ -61,7 +70,8 @@ def choose(
     shared = predictor.shared_spread().at(kept.runtime_s)
     # Estimates that cannot be trusted may have crowded the timed configs out.
     timed = list(dict.fromkeys(timing.config for timing in timings if timing.config))
-    entries += ask(backend, timings=timings_of(problem, timed), candidates=timed).configs
+    ranked = ask(backend, timings=timings_of(problem, timed), candidates=timed).configs
+    entries += _safe(problem, gpu, backend, ranked)
     for entry in sorted(entries, key=lambda entry: entry.runtime_s):
         speedup = kept.runtime_s / entry.runtime_s
         is_clear = entry.basis in _TRUSTED and speedup > margin(entry, kept, shared)
@@ -75,11 +85,13 @@ def _runs_as_asked(problem: Problem, gpu: Gpu, backend: Backend, config: Config)
     """If not, its time is that of another kernel than nvFuser would build."""
     if config.kernel == "ampere":
         return config.stages <= overrides.MOST_STAGES
-    ran = overrides.as_run(problem, gpu, ConfigTable.of(backend.kernels, [config]))[0]
-    return ran == config and not _races(backend, config)
+    return overrides.as_run(problem, gpu, ConfigTable.of(backend.kernels, [config]))[0] == config
 
 
-def _races(backend: Backend, config: Config) -> bool:
-    """A plug-in cannot turn off the TMA store that would."""
-    table = ConfigTable.of(backend.kernels, [config])
-    return config.kernel != "ampere" and bool(overrides.races(table)[0])
+def _safe(
+    problem: Problem, gpu: Gpu, backend: Backend, entries: Sequence[RankedConfig]
+) -> Iterator[RankedConfig]:
+    for entry in entries:
+        table = ConfigTable.of(backend.kernels, [entry.config])
+        if entry.config.kernel == "ampere" or not faults.unsafe_for_plugin(problem, gpu, table)[0]:
+            yield entry

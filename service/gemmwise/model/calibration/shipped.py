@@ -12,7 +12,7 @@ from gemmwise.hardware.gpus import Gpu, find_gpu
 from gemmwise.model.calibration.calibration import OTHER_CLASSES, UNFITTED_SPREAD, Calibration
 from gemmwise.model.calibration.libraries import MAIN_FAMILY, libraries_of
 from gemmwise.model.calibration.scorecard import Scorecard
-from gemmwise.model.physics.constants import Constants
+from gemmwise.model.physics.constants import SCALING, Constants
 
 FOLDER = Path(__file__).parents[1] / "calibrations"
 SUFFIX = ".calibration"
@@ -20,6 +20,7 @@ SCORECARD_SUFFIX = ".scorecard.json.gz"
 OUR_KERNELS = "triton"
 _COMPILER_CONSTANTS = (
     "mma_sync_efficiency", "fma_conflict_cost", "read_issue_share", "partial_line_cost",
+    *SCALING,
 )  # fmt: skip
 _BEYOND_HOPPER = {"lockstep_share": 0.1}
 """Priors for what no timing on Hopper shows. The defaults are those of older stored fits."""
