@@ -1,6 +1,6 @@
 """Scores the shipped calibrations on sweeps that they were not fitted to. It needs no GPU.
 
-This shows whether they hold under another toolchain.
+Unlike `ranking`, it judges the very files that ship, under whichever toolchain timed the sweep.
 """
 
 from collections.abc import Iterable, Iterator
@@ -23,12 +23,17 @@ def score_unseen(paths: Iterable[Path | str]) -> Iterator[Report]:
         for problem in {timing.problem for timing in batch.timings}:
             if (problem.m, problem.n, problem.k) in seen:
                 raise InputError(str(path), f"a shipped fit has seen the shape of {problem}")
-        shapes = score_shapes(sweep, shipped_calibration(sweep.gpu, sweep.backend), rivals=False)
+        calibration = shipped_calibration(sweep.gpu, sweep.backend)
+        # Only that sweep has timed a rival's picks.
+        shapes = score_shapes(sweep, calibration, rivals=sweep.backend.name == "cutlass3")
         classes = by_class(shapes)
         if len(classes) > 1:
             classes.append(overall("all", shapes))
-        triton = batch.conditions.environment.get("triton", "unknown")
-        yield Report(f"{sweep.backend.name} on {sweep.gpu.name}, under Triton {triton}", classes)
+        compiler = {"cutlass3": "cutlass", "nvfuser": "nvfuser"}.get(sweep.backend.name, "triton")
+        version = batch.conditions.environment.get(compiler, "unknown")
+        yield Report(
+            f"{sweep.backend.name} on {sweep.gpu.name}, under {compiler} {version}", classes
+        )
 
 
 def seen_shapes() -> set[tuple[int, int, int]]:
