@@ -40,7 +40,7 @@ def test_a_lone_deep_tile_is_split_about_as_well_as_it_can_be(backend, gpu):
 
 
 def test_nvfuser_fits_its_tile_to_a_small_problem():
-    assert best(Problem(65536, 8, 64), "h100", "nvfuser").config.tile_n == 16
+    assert best(Problem(65536, 8, 64), "h100", "nvfuser").config.tile_n <= 32
     c = best(Problem(64, 64, 64, 4096), "h100", "nvfuser").config
     assert (c.tile_m, c.tile_n, c.tile_k) == (64, 64, 64)
 

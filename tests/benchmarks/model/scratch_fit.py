@@ -27,7 +27,8 @@ RETRAINING_RECIPE = Recipe(
 )
 """For our kernels' network on CUDA C++ ones. It knows the GPU, so it beats a new network."""
 _IN_A_HURRY = "cutlass3"
-"""It keeps a small network, which answers a fifth sooner and picks 0.6% worse."""
+"""It keeps a small network, which answers a fifth sooner and picks a little worse."""
+_SMALL_RECIPE = replace(FIRST_RECIPE, max_steps=40_000)
 
 _RANGE_SHARE = 0.2
 _REHEARSAL_STEPS_SHARE = 0.25
@@ -54,7 +55,7 @@ def fit_adapted(
     if base.corrections:
         shared = _corrected(stages, stages.levels(base, timed), timed, TUNING_RECIPE)
     elif backend.name == _IN_A_HURRY:
-        shared = _from_physics(stages, base, timed, FIRST_RECIPE)
+        shared = _from_physics(stages, base, timed, _SMALL_RECIPE)
     else:
         start = nearest(like, timed[0].gpu, find_backend(OUR_KERNELS)).corrections
         shared = _from_physics(stages, base, timed, RETRAINING_RECIPE, start)
