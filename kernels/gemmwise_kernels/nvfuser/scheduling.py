@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from gemmwise.backends.base import WARPS_PER_GROUP
-from gemmwise.backends.nvfuser.overrides import MATRIX_SIDE, PERSISTENT, stores_by_tma
+from gemmwise.backends.nvfuser.faults import safely_stores_by_tma
+from gemmwise.backends.nvfuser.overrides import MATRIX_SIDE, PERSISTENT
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError
@@ -100,7 +101,7 @@ def apply(params: Any, c: Config, problem: Problem, gpu: Gpu) -> None:
     params.circular_buffering_strategy = (
         bufferings.warp_specialized if stages > 1 else bufferings.pipelined
     )
-    by_tma = c.split_k == 1 and stores_by_tma(c.tile_n, c.warp_n)
+    by_tma = safely_stores_by_tma(c.split_k, c.tile_n, c.warp_n)
     params.use_smem_epilogue = params.promote_prologue_smem_reuse = by_tma
     is_whole = problem.m % MATRIX_SIDE == problem.n % MATRIX_SIDE == 0
     params.use_ldst_matrix = not by_tma or (is_whole and c.warp_n >= MATRIX_SIDE)

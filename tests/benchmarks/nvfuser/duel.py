@@ -57,7 +57,7 @@ class _Program:
 
 def run(problems: Sequence[Problem], plugged: Mapping[str, str]) -> Iterator[Pair]:
     """`plugged` are the settings with the plug-in. It asks a server that has no timings."""
-    # Where the operands lie in memory moves a time by several percent, so both read the same.
+    # Where the operands lie in memory may move a time, so both read the same.
     work = [(problem, *_operands(problem)) for problem in problems]
     count = min(len(problems), _MOST_PAIRS, len(os.sched_getaffinity(0)))
     with contextlib.ExitStack() as stack:

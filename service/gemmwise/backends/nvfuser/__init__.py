@@ -119,7 +119,7 @@ class NvfuserBackend(CudaBackend):
         return candidates_of(self, problem, gpu, overrides.as_run(problem, gpu, t))
 
     def stores_by_tma(self, problem: Problem, t: ConfigTable, d: Design) -> Bools:
-        by_tma: Bools = overrides.stores_by_tma(t.tile_n, t.geometry.warp_n) & (t.split_k == 1)
+        by_tma: Bools = faults.safely_stores_by_tma(t.split_k, t.tile_n, t.geometry.warp_n)
         return by_tma & super().stores_by_tma(problem, t, d)
 
     def epilogue_bytes(self, problem: Problem, t: ConfigTable, d: Design) -> Ints:

@@ -1,6 +1,7 @@
 """Configs that nvFuser 0.2.36 builds without a warning, and that gave wrong results on an H100."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -35,11 +36,16 @@ def miscompiled(problem: Problem, t: ConfigTable) -> Iterator[Rule]:
         )
 
 
+def safely_stores_by_tma(split_k: Any, tile_n: Any, warp_n: Any) -> Any:
+    """Where nvFuser would, except in a split, whose stores race."""
+    return (split_k == 1) & overrides.stores_by_tma(tile_n, warp_n)
+
+
 def unsafe_for_plugin(problem: Problem, gpu: Gpu, asked: ConfigTable) -> Bools:
-    """Whether nvFuser would make a faulty kernel of each of Hopper's configs."""
+    """Whether nvFuser would make a faulty kernel of each config. None is known on Ampere."""
     t = overrides.as_run(problem, gpu, asked)
     # Every CTA of a split issues the tile's TMA store, but only the last has the sum. Nothing
     # orders those stores, and a plug-in cannot turn them off.
     races = (t.split_k > 1) & overrides.stores_by_tma(t.tile_n, t.geometry.warp_n)
     unsafe: Bools = np.any([races, *(broken for broken, _ in miscompiled(problem, t))], axis=0)
-    return unsafe
+    return unsafe & ~asked.is_kernel("ampere")

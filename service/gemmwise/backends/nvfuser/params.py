@@ -3,7 +3,7 @@
 import math
 
 from gemmwise.backends.base import MIN_ASYNC_COPY_BYTES
-from gemmwise.backends.nvfuser.overrides import stores_by_tma
+from gemmwise.backends.nvfuser.faults import safely_stores_by_tma
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Matrix, Problem
 from gemmwise.types.rankings import MatmulParams
@@ -23,8 +23,7 @@ def matmul_params(c: Config, problem: Problem, spare_bytes: int) -> MatmulParams
     stage_bytes = (c.tile_m + c.tile_n) * c.tile_k * _OPERAND_BYTES
     sums_bytes = c.tile_m * c.tile_n * _ACCUMULATOR_BYTES
     room_bytes = c.stages * stage_bytes + spare_bytes
-    # A split's TMA stores would race.
-    may_stage = not is_hopper or (c.split_k == 1 and stores_by_tma(c.tile_n, c.warp_n))
+    may_stage = not is_hopper or safely_stores_by_tma(c.split_k, c.tile_n, c.warp_n)
     stages_sums = sums_bytes <= room_bytes and may_stage
     # On Hopper, starting where the operands did is what aligns the buffer for TMA.
     reuses = is_hopper or stages * stage_bytes + sums_bytes > room_bytes

@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from gemmwise.backends.base import Backend
 from gemmwise.backends.nvfuser import NvfuserBackend, faults, overrides
@@ -43,7 +42,7 @@ def choose(
     # Under options, the best few may all be unsafe.
     count = _RIVALS if backend.search_options is NO_OPTIONS else None
     ranked = ask(backend, timings=timings, count=count).configs
-    entries = [*itertools.islice(_safe(problem, gpu, backend, ranked), _RIVALS)]
+    entries = _safe(problem, gpu, backend, ranked)[:_RIVALS]
     if own is None:
         if not entries:
             raise InputError(
@@ -90,8 +89,9 @@ def _runs_as_asked(problem: Problem, gpu: Gpu, backend: Backend, config: Config)
 
 def _safe(
     problem: Problem, gpu: Gpu, backend: Backend, entries: Sequence[RankedConfig]
-) -> Iterator[RankedConfig]:
-    for entry in entries:
-        table = ConfigTable.of(backend.kernels, [entry.config])
-        if entry.config.kernel == "ampere" or not faults.unsafe_for_plugin(problem, gpu, table)[0]:
-            yield entry
+) -> list[RankedConfig]:
+    if not entries:
+        return []
+    table = ConfigTable.of(backend.kernels, [entry.config for entry in entries])
+    unsafe = faults.unsafe_for_plugin(problem, gpu, table)
+    return [entry for entry, is_unsafe in zip(entries, unsafe, strict=True) if not is_unsafe]
