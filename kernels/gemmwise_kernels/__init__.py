@@ -1,11 +1,11 @@
-"""Gemmwise's Triton GEMM kernels. Needs the `gpu` extra."""
+"""Gemmwise's GEMM kernels. Needs the `gpu` extra."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gemmwise_kernels.triton.launch import launch
-    from gemmwise_kernels.triton.matmul import matmul
+    from gemmwise_kernels.dispatch.launch import launch
+    from gemmwise_kernels.dispatch.matmul import matmul
     from gemmwise_kernels.triton.packing import PackedWeights, pack_int4, pack_mxfp4
 
 __all__ = ["PackedWeights", "launch", "matmul", "pack_int4", "pack_mxfp4"]
@@ -19,8 +19,8 @@ def __getattr__(name: str) -> Any:
 
     refuse_old_triton()
     try:
-        home = name if name in ("launch", "matmul") else "packing"
-        module = importlib.import_module(f"{__name__}.triton.{home}")
+        home = f"dispatch.{name}" if name in ("launch", "matmul") else "triton.packing"
+        module = importlib.import_module(f"{__name__}.{home}")
     except ModuleNotFoundError as error:
         from gemmwise.types.errors import how_to_install
 

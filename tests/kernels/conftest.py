@@ -69,7 +69,7 @@ def gpu(device):
 @pytest.fixture
 def require_lead(monkeypatch):
     """Sets what `matmul` asks of our kernels: none lead by infinity, and all by its negative."""
-    from gemmwise_kernels.triton import matmul
+    from gemmwise_kernels.dispatch import matmul
 
     def require(lead):
         monkeypatch.setattr(matmul, "LEAD", lead)
@@ -81,8 +81,8 @@ def require_lead(monkeypatch):
 @pytest.fixture
 def count_wrong(device):
     """Launch a config on a poisoned output, and compare every element with float64."""
+    from gemmwise_kernels.dispatch.launch import checked_launcher
     from gemmwise_kernels.measuring.check import Checker
-    from gemmwise_kernels.triton.launch import checked_launcher
 
     def run(problem, config, **scalars):
         checker = Checker(problem, device, **scalars)

@@ -9,10 +9,10 @@ import triton
 import triton.language as tl
 
 from gemmwise.types.problem import Problem
+from gemmwise_kernels.dispatch.launch import new_output
+from gemmwise_kernels.dispatch.matmul import matmul
 from gemmwise_kernels.measuring.check import random_inputs
 from gemmwise_kernels.triton.device_info import cuda_device
-from gemmwise_kernels.triton.launch import new_output
-from gemmwise_kernels.triton.matmul import matmul
 
 # Few enough that the GPU's queue never fills and makes the host wait.
 _CALLS = 200

@@ -13,11 +13,11 @@ from gemmwise.model.calibration.scorecard import problem_class
 from gemmwise.types.config import Config
 from gemmwise.types.errors import GemmwiseError
 from gemmwise.types.problem import Problem
+from gemmwise_kernels.dispatch.launch import checked_launcher, new_output
 from gemmwise_kernels.measuring.check import random_inputs
 from gemmwise_kernels.measuring.measurer import BaseMeasurer
 from gemmwise_kernels.measuring.timer import Timer
 from gemmwise_kernels.triton.device_info import cuda_device
-from gemmwise_kernels.triton.launch import checked_launcher, new_output
 from tests.benchmarks.kernels.quantised_rivals import rivals
 from tests.benchmarks.support.reporting import new_table
 

@@ -18,10 +18,10 @@ import triton
 from triton.backends.nvidia import driver as nvidia
 
 from gemmwise import Config, Problem, find_gpu
+from gemmwise_kernels.dispatch.launch import new_output
 from gemmwise_kernels.measuring.check import random_inputs
 from gemmwise_kernels.triton import direct_launch, loading
 from gemmwise_kernels.triton.compiling import compile_binary
-from gemmwise_kernels.triton.launch import new_output
 from gemmwise_kernels.triton.launcher import Launcher
 from gemmwise_kernels.triton.plan import make_plans
 from gemmwise_kernels.triton.tensors import dense_batch_strides

@@ -4,9 +4,9 @@ import torch
 
 from gemmwise.types.config import Config
 from gemmwise.types.problem import Problem
+from gemmwise_kernels.dispatch.launch import new_output
 from gemmwise_kernels.measuring.check import random_inputs
 from gemmwise_kernels.triton.device_info import gpu_of
-from gemmwise_kernels.triton.launch import new_output
 from gemmwise_kernels.triton.launcher import Launcher
 from gemmwise_kernels.triton.plan import make_plans
 from gemmwise_kernels.triton.tensors import Operands, dense_batch_strides, storage_elements, view_as

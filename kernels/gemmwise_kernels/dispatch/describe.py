@@ -14,8 +14,8 @@ from gemmwise.types.errors import InputError
 from gemmwise.types.layout import Layout
 from gemmwise.types.precision import DTYPES
 from gemmwise.types.problem import Problem
+from gemmwise_kernels.dispatch.launch import required_alignment
 from gemmwise_kernels.triton.block_scales import block_fields, block_scaled_letter, conformed
-from gemmwise_kernels.triton.launch import required_alignment
 from gemmwise_kernels.triton.tensors import (
     TORCH_DTYPES,
     Operands,
