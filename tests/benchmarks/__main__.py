@@ -8,7 +8,7 @@ from gemmwise.types.errors import GemmwiseError, InputError
 from tests.benchmarks.cutlass.commands import cutlass_compiling, cutlass_set
 from tests.benchmarks.faults.commands import faults
 from tests.benchmarks.inductor.commands import inductor
-from tests.benchmarks.kernels.commands import compiling, kernels, launch, measure, quantised, sweep
+from tests.benchmarks.kernels import commands as ours
 from tests.benchmarks.metrics.commands import metrics
 from tests.benchmarks.model import commands as model
 from tests.benchmarks.moe import commands as moe
@@ -22,8 +22,11 @@ _GROUPS = {
         *(model.shipping, model.vendor_fit, model.methods_fit),
     ),
     "The server": (serving, service, scaling, faults, dashboard, import_log),
-    "Kernels, without a GPU": (compiling, cutlass_compiling, cutlass_set),
-    "Kernels, on a GPU": (sweep, kernels, quantised, measure, launch, inductor),
+    "Kernels, without a GPU": (ours.compiling, cutlass_compiling, cutlass_set),
+    "Kernels, on a GPU": (
+        *(ours.sweep, ours.kernels, ours.matmul, ours.quantised, ours.measure, ours.launch),
+        inductor,
+    ),
     "nvFuser, on a GPU": (nvfuser_sweep, nvfuser_duel),
     "Mixtures of experts": moe.COMMANDS,
 }

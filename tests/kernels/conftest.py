@@ -83,10 +83,12 @@ def count_wrong(device):
     """Launch a config on a poisoned output, and compare every element with float64."""
     from gemmwise_kernels.dispatch.launch import checked_launcher
     from gemmwise_kernels.measuring.check import Checker
+    from gemmwise_kernels.triton.launcher import Launcher
 
     def run(problem, config, **scalars):
         checker = Checker(problem, device, **scalars)
-        checker.run(checked_launcher(problem, config, checker.operands))
+        launcher = checked_launcher(problem, config, checker.operands)
+        checker.run(launcher) if isinstance(launcher, Launcher) else launcher(checker.operands)
         return checker.count_wrong()
 
     return run

@@ -2,13 +2,18 @@
 
 import torch
 
+from gemmwise.backends.base import Backend, refuse
+from gemmwise.backends.hopper import HopperBackend
 from gemmwise.backends.problems import access_bytes
 from gemmwise.backends.triton.legality import check_kernels_exist
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.arguments import ConfigLike, as_config
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Matrix, Problem
+from gemmwise_kernels.hopper.launcher import HopperLauncher
 from gemmwise_kernels.triton.device_info import gpu_for
+from gemmwise_kernels.triton.handover import Run
 from gemmwise_kernels.triton.launcher import Launcher
 from gemmwise_kernels.triton.loading import INTERPRETED
 from gemmwise_kernels.triton.packing import PackedWeights, parts_of
@@ -25,6 +30,8 @@ from gemmwise_kernels.triton.tensors import (
     storage_elements,
     view_as,
 )
+
+HOPPER = HopperBackend()
 
 
 def launch(
@@ -75,14 +82,30 @@ def required_alignment(problem: Problem, operand: str) -> int:
     return 16 if matrix.pitch_alignment >= 16 else access_bytes(problem, operand)
 
 
-def checked_launcher(problem: Problem, config: Config, operands: Operands) -> Launcher:
+def checked_launcher(problem: Problem, config: Config, operands: Operands) -> Run:
+    """The config's kernel says which backend it is of."""
     gpu = gpu_for(problem, operands.a.device)
+    if config.kernel not in HOPPER.kernels:
+        return triton_launcher(problem, gpu, config, operands)
+    refuse(HOPPER.refusals(problem, gpu))
+    _check_config(HOPPER, problem, gpu, config)
+    check_operands(problem, operands)
+    if not operands.a.is_cuda:
+        raise InputError("config", "is for the hopper kernel, which no interpreter can run")
+    return HopperLauncher(problem, config, operands)
+
+
+def triton_launcher(problem: Problem, gpu: Gpu, config: Config, operands: Operands) -> Launcher:
     check_kernels_exist(problem, gpu)
-    if reason := BACKEND.rejections(problem, gpu, [config]).get(0):
-        raise InputError("config", reason)
+    _check_config(BACKEND, problem, gpu, config)
     strides = check_operands(problem, operands)
     (plan,) = make_plans(problem, gpu, [config], alpha=operands.alpha != 1)
     return Launcher(problem, plan, operands, strides)
+
+
+def _check_config(backend: Backend, problem: Problem, gpu: Gpu, config: Config) -> None:
+    if reason := backend.rejections(problem, gpu, [config]).get(0):
+        raise InputError("config", reason)
 
 
 def check_operands(problem: Problem, operands: Operands) -> dict[str, int]:

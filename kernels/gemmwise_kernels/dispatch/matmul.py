@@ -1,6 +1,9 @@
 """The public door: a matmul that picks its kernel from the model, with no tuning run."""
 
+import contextlib
 import dataclasses
+import functools
+import logging
 import threading
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
@@ -11,11 +14,14 @@ from triton.runtime.errors import OutOfResources
 
 import gemmwise
 from gemmwise.backends.problems import exceeds_memory
+from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.errors import GemmwiseError, InputError
 from gemmwise.types.problem import Problem
+from gemmwise.types.rankings import Ranking
 from gemmwise_kernels.dispatch.describe import Options, describe, empty_output
 from gemmwise_kernels.dispatch.gradient import register_gradient
-from gemmwise_kernels.dispatch.launch import check_device, check_operands, checked_launcher
+from gemmwise_kernels.dispatch.launch import HOPPER, check_device, check_operands, checked_launcher
+from gemmwise_kernels.processes.compile_pool import CannotCompileError
 from gemmwise_kernels.triton.device_info import gpu_for
 from gemmwise_kernels.triton.handover import LEAD, Rounding, Run, handed_over, lead, rounding_of
 from gemmwise_kernels.triton.packing import PackedWeights, parts_of
@@ -156,25 +162,39 @@ def _remember(key: Hashable, run: Run, given: Operands, used: Operands) -> _Reme
     return known
 
 
+def rankings_of(problem: Problem, gpu: Gpu, device: torch.device) -> list[Ranking]:
+    """For each of our backends that can run the problem, the fastest first."""
+    backends = ["triton", *["hopper"] * (device.type == "cuda" and HOPPER.takes(problem, gpu))]
+    # A problem counts a broadcast operand once for each batch; fewer batches rank the same.
+    while problem.batch > 1 and exceeds_memory(problem, gpu):
+        problem = dataclasses.replace(problem, batch=problem.batch // 2)
+    rankings = (
+        gemmwise.rank(problem, gpu, backend=backend, count=32, method="sustained")
+        for backend in backends
+    )
+    return sorted(rankings, key=lambda ranking: ranking.configs[0].runtime_s)
+
+
 def _fastest(problem: Problem, given: Operands, used: Operands, rounding: Rounding | None) -> Run:
     """`rounding` is None if torch's call is not allowed."""
-    gpu, ranked = gpu_for(problem, used.a.device), problem
-    # A problem counts a broadcast operand once for each batch; fewer batches rank the same.
-    while ranked.batch > 1 and exceeds_memory(ranked, gpu):
-        ranked = dataclasses.replace(ranked, batch=ranked.batch // 2)
-    ranking = gemmwise.rank(ranked, gpu, count=32, method="sustained")
-    if rounding and not rounding.may_affect(problem, gpu) and lead(ranking) < LEAD:
-        check_operands(problem, used)
-        if run := handed_over(problem, given, used):
-            return run
-    for entry in ranking.configs:
+    gpu = gpu_for(problem, used.a.device)
+    for ranking in rankings_of(problem, gpu, used.a.device):
+        if rounding and not rounding.may_affect(problem, gpu) and lead(ranking) < LEAD:
+            check_operands(problem, used)
+            if run := handed_over(problem, given, used):
+                return run
         try:
-            return checked_launcher(problem, entry.config, used)
-        except OutOfResources:
-            # Possible on a GPU that is not in the table, whose limits are only assumed.
-            continue
+            for entry in ranking.configs:
+                # Possible on a GPU that is not in the table, whose limits are only assumed.
+                with contextlib.suppress(OutOfResources):
+                    return checked_launcher(problem, entry.config, used)
+        except CannotCompileError as error:
+            # A torch that was built from source may lack what the hopper kernel needs.
+            _log_once(f"matmul uses only its Triton kernels, since {error}")
     raise GemmwiseError(f"none of the best configs for {problem} fits this GPU's shared memory")
 
+
+_log_once = functools.cache(logging.getLogger("gemmwise").warning)
 
 _operator = torch.library.custom_op("gemmwise::matmul", _run, mutates_args=())
 

@@ -1,6 +1,7 @@
 """Running a plan, with everything worked out that does not depend on the tensors' addresses."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,6 +19,16 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+
+
+def in_context(index: int | None, run: Callable[..., None], *arguments: object) -> None:
+    """Filling a TMA descriptor needs the device's CUDA context, which a new thread lacks."""
+    if index is None or (_thread.has_context and index == torch._C._cuda_getDevice()):
+        return run(*arguments)
+    with torch.cuda.device(index):
+        torch.cuda.set_device(index)
+        _thread.has_context = True
+        return run(*arguments)
 
 
 def _strides(scales: torch.Tensor | None) -> tuple[int, ...]:
@@ -64,15 +75,7 @@ class Launcher:
         self._schedule = (*strides("d"), *plan.schedule)
 
     def __call__(self, operands: Operands, workspace: torch.Tensor | None = None) -> None:
-        index = self._device_index
-        if index is None or (_thread.has_context and index == torch._C._cuda_getDevice()):
-            self._enqueue(operands, workspace)
-            return
-        with torch.cuda.device(index):
-            # Filling a TMA descriptor needs a current CUDA context, which a new thread lacks.
-            torch.cuda.set_device(index)
-            _thread.has_context = True
-            self._enqueue(operands, workspace)
+        in_context(self._device_index, self._enqueue, operands, workspace)
 
     def _enqueue(self, operands: Operands, workspace: torch.Tensor | None) -> None:
         plan = self._plan

@@ -167,6 +167,8 @@ class Backend(ABC):
     """The built-in backend whose calibrations serve while this one has none."""
     has_geometry: ClassVar[bool] = False
     """Whether a built-in one's configs spell out their warps, instructions and clusters."""
+    overlaps_launches: ClassVar[bool] = False
+    """Whether a built-in one's kernel starts while the previous kernel ends."""
 
     @property
     def built_in(self) -> "Backend":

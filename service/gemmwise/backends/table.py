@@ -52,7 +52,7 @@ COLUMNS = Tiling._fields
 GEOMETRY = Geometry._fields
 _RASTERS, _SPLIT_K_KINDS = (None, *RASTERS), (None, *SPLIT_K_KINDS)
 ALONG_M, ALONG_N = range(1, len(_RASTERS))
-UNSPLIT, IN_PLACE, OUT_OF_PLACE, STREAM_K, SEGMENT_K = range(1, len(_SPLIT_K_KINDS))
+UNSPLIT, IN_PLACE, OUT_OF_PLACE, STREAM_K, SEGMENT_K, IN_CLUSTER = range(1, len(_SPLIT_K_KINDS))
 NO_KNOB = -(2**31)
 """Stands for a knob that a config lacks. It is just outside the values that a knob can have."""
 

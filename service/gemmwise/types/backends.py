@@ -58,6 +58,10 @@ BUILT_IN_BACKENDS = {
         measurer="gemmwise_kernels.measuring.measurer:Measurer",
         interpreter="gemmwise_kernels.measuring.interpreter:InterpreterMeasurer",
     ),
+    "hopper": Registration(
+        "gemmwise.backends.hopper:HopperBackend", ("in_cluster",), "generic", _CLUSTERS,
+        measurer="gemmwise_kernels.hopper.measurer:HopperMeasurer",
+    ),
     "inductor": Registration(
         "gemmwise.backends.inductor:InductorBackend", ("out_of_place",), "triton",
         measurer="gemmwise_kernels.inductor.measurer:InductorMeasurer",
@@ -78,7 +82,7 @@ BUILT_IN_BACKENDS = {
         measurer="gemmwise_kernels.nvfuser.measurer:NvfuserMeasurer",
     ),
     "generic": Registration(
-        "gemmwise.backends.generic:GenericBackend", SPLIT_K_KINDS[1:], "generic",
+        "gemmwise.backends.generic:GenericBackend", SPLIT_K_KINDS[1:5], "generic",
         _SLICES | _CLUSTERS, has_fallback_clusters=True,
     ),
     **{
@@ -90,6 +94,8 @@ BUILT_IN_BACKENDS = {
         for engine in ENGINES
     },
 }  # fmt: skip
+RESERVED_NAMES = BUILT_IN_BACKENDS.keys() - {"hopper", *ENGINES}
+"""Users could give the other names to their own backends before those were built in."""
 MEASURED_BACKENDS = tuple(name for name, each in BUILT_IN_BACKENDS.items() if each.measurer)
 
 # An option can take an ability away, but cannot give a backend kernels that it lacks.

@@ -17,7 +17,7 @@ _OPTIONAL_NUMBERS = (
     "warp_m", "warp_n", "warp_k", "instr_m", "instr_n", "instr_k", "cluster_m", "cluster_n",
 )  # fmt: skip
 RASTERS = ("along_m", "along_n")
-SPLIT_K_KINDS = ("none", "in_place", "out_of_place", "stream_k", "segment_k")
+SPLIT_K_KINDS = ("none", "in_place", "out_of_place", "stream_k", "segment_k", "in_cluster")
 _OPTIONAL_NAMES = {"raster": RASTERS, "split_k_kind": SPLIT_K_KINDS}
 
 _TILE = "(block|blk|tile|b)(size|dim)?{0}|{0}(per)?(block|blk|tile)(size)?|(block|tile){0}size"

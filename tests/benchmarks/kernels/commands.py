@@ -1,4 +1,4 @@
-"""The commands `compiling`, `sweep`, `kernels`, `quantised`, `measure` and `launch`."""
+"""The commands that compile or time our own kernels."""
 
 import statistics
 import time
@@ -25,6 +25,7 @@ from gemmwise.types.errors import GemmwiseError
 from tests.benchmarks.kernels.compiling import GPUS, compile_all, recommendations, summary
 from tests.benchmarks.kernels.duels import render, time_duel, winners
 from tests.benchmarks.model.rivals import sweep_configs
+from tests.benchmarks.support.options import read_problems
 from tests.benchmarks.support.reporting import new_table, print_report
 
 # The three kinds of launch: pointers, TMA descriptors, and a split with its second kernel.
@@ -99,6 +100,24 @@ def kernels(
                 print(f"Left out, since PyTorch has no single call for it: {problem}")
         print(_hardware(measurer.conditions.environment))
     print_report(render(duels))
+
+
+def matmul(sources: Sources) -> None:
+    """Time `matmul`, and our kernels alone, against torch: in CUDA graphs and under load."""
+
+    problems = read_problems(sources)
+    with open_measurer() as triton, open_measurer("hopper") as hopper:
+        # Here, since they need torch.
+        from gemmwise_kernels.measuring.graphs import Recorder
+        from gemmwise_kernels.triton.device_info import cuda_device
+        from tests.benchmarks.kernels import in_graphs
+
+        in_graphs.compile_ahead(problems, {"triton": triton, "hopper": hopper})
+        recorder = Recorder(cuda_device())
+        races = [each for one in problems for each in in_graphs.race(one, triton.gpu, recorder)]
+        print(_hardware(triton.conditions.environment))
+    for report in in_graphs.render(races):
+        print_report(report)
 
 
 def quantised(

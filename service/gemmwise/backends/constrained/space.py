@@ -20,7 +20,7 @@ from gemmwise.backends.constrained.rules import (
     multiples_of,
     splitting,
 )
-from gemmwise.backends.table import SEGMENT_K, STREAM_K, UNSPLIT, Bools, ConfigTable, Ints
+from gemmwise.backends.table import IN_CLUSTER, STREAM_K, UNSPLIT, Bools, ConfigTable, Ints
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.errors import InputError
 from gemmwise.types.options.flags import DISABLE_OPT_PIPELINE, MAFI_SEEDS, REDUCE_OUTPUT_SPACE
@@ -32,7 +32,7 @@ _AT_LAUNCH = (*_OF_SPLIT, "swizzle", "raster")
 _ADJUSTABLE = (*_AT_LAUNCH, "stages", "cluster_m", "cluster_n")
 """A config is much the same kernel with another value of these."""
 _SIDES = ("tile_m", "tile_n", "tile_k")
-_KINDS = range(UNSPLIT, SEGMENT_K + 1)
+_KINDS = range(UNSPLIT, IN_CLUSTER + 1)
 _SEED_SHAPES = ((16, 4096), (4096, 16), (64, 64), (512, 512), (4096, 4096))
 _SEED_K = 4096
 _ALIGNED = 32

@@ -105,6 +105,14 @@ class CudaBackend(Backend):
         Like the epilogue's methods, it is given the sides as the kernel sees them.
         """
 
+    def swap_rules(self, problem: Problem, t: ConfigTable, d: Design) -> Iterator[Rule]:
+        reason = "these kernels do not swap operands; ask for the transposed product"
+        if problem.types.is_weight_only:
+            reason = (
+                "with 4-bit weights, set swap_operands for wgmma and tcgen05, and only for them"
+            )
+        yield t.swap_operands != swaps_operands(problem, d), reason
+
     def size_rules(self, problem: Problem, t: ConfigTable) -> Iterable[Rule]:
         """Leave out those that no config can break on this problem: checking them takes time."""
         return ()
@@ -155,10 +163,13 @@ class CudaBackend(Backend):
         refuse(self.refusals(problem, gpu))
         refuse_routing(problem)
         check_size(problem, gpu)
-        if not len(_variants(self, kind_of(problem, gpu)).table):
+        if not self.has_variants(problem, gpu):
             raise InputError(
                 "gpu", f"no {self.name} kernel fits {gpu.name}'s shared memory; choose another GPU"
             )
+
+    def has_variants(self, problem: Problem, gpu: Gpu) -> bool:
+        return len(_variants(self, kind_of(problem, gpu)).table) > 0
 
     def candidates(self, problem: Problem, gpu: Gpu) -> Candidates:
         variants = _variants(self, kind_of(problem, gpu))
@@ -297,6 +308,7 @@ class CudaBackend(Backend):
                 yield t.is_kernel(kernel), f"{obstacle}; use the {usable} kernel"
         d = self.designs_of(t)
         own = transposed_sides(t)
+        yield from self.swap_rules(problem, t, d)
         yield from _on_problem_axes(t, hardware_rules(problem, gpu, own, d))
         yield ~is_among(t.geometry.raster, *self.rasters), "raster must be along_m"
         yield (

@@ -10,7 +10,6 @@ from gemmwise.backends.cuda.kernels import (
     instruction_depth,
     is_microscaled,
     microscaled_name,
-    swaps_operands,
     warp_instruction,
 )
 from gemmwise.backends.cuda.resources import accumulator_registers
@@ -48,13 +47,6 @@ def grid_rule(problem: Problem, columns_per_cta: Ints, is_plain_grid: Bools) -> 
 
 
 def hardware_rules(problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterator[Rule]:
-    if problem.types.is_weight_only:
-        yield (
-            t.swap_operands != swaps_operands(problem, d),
-            "with 4-bit weights, set swap_operands for wgmma and tcgen05, and only for them",
-        )
-    else:
-        yield t.swap_operands, "these kernels do not swap operands; ask for the transposed product"
     if depth := problem.b.quantisation.depth:
         yield (
             (t.tile_k % depth > 0) & (depth % t.tile_k > 0),

@@ -8,6 +8,7 @@ from gemmwise.backends.base import Footprint
 from gemmwise.backends.cuda.resources import sum_bytes
 from gemmwise.backends.problems import depth
 from gemmwise.backends.table import (
+    IN_CLUSTER,
     IN_PLACE,
     OUT_OF_PLACE,
     SEGMENT_K,
@@ -133,5 +134,5 @@ def workspace_bytes(problem: Problem, table: ConfigTable, f: Footprint) -> Float
     each = np.where(
         adds_in_turn(kind, f.persistent), running_sum + _LOCK_BYTES, f.splits * tile_bytes
     )
-    total: Floats = f.split_tiles * each
+    total: Floats = f.split_tiles * each * (kind != IN_CLUSTER)
     return total

@@ -12,7 +12,7 @@ from gemmwise.engine.catalog.registry import DEFINITION_VERSION, Registry, check
 from gemmwise.requests.catalog import MAX_DESCRIPTION
 from gemmwise.store import Store
 from gemmwise.store.definitions import Documents
-from gemmwise.types.backends import BUILT_IN_BACKENDS, ENGINES, default_properties
+from gemmwise.types.backends import BUILT_IN_BACKENDS, RESERVED_NAMES, default_properties
 from gemmwise.types.checks import nearest, one_of, printable, short_name, shown
 from gemmwise.types.errors import ConflictError, InputError
 from gemmwise.types.options import NO_OPTIONS, Options
@@ -147,7 +147,6 @@ def _lowered(name: object) -> str:
 
 
 def _new_backend_name(name: object) -> str:
-    # Users could give the engines' names to their own backends before those were built in.
-    if (lowered := short_name("name", name)) in BUILT_IN_BACKENDS and lowered not in ENGINES:
+    if (lowered := short_name("name", name)) in RESERVED_NAMES:
         raise ConflictError("name", f"{name} is kept for a built-in backend; choose another name")
     return lowered

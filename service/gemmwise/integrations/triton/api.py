@@ -10,7 +10,7 @@ from gemmwise.integrations.reporting import Reporter
 from gemmwise.integrations.triton import arguments
 from gemmwise.integrations.triton.pruning import PRUNERS, ProblemSource, Pruner
 from gemmwise.types import checks
-from gemmwise.types.backends import BUILT_IN_BACKENDS, ENGINES
+from gemmwise.types.backends import RESERVED_NAMES
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
 from gemmwise.types.timing import CACHE_STATES, METHODS
@@ -57,8 +57,7 @@ def pruner(
     """
     if not (isinstance(backend, str) and (backend := backend.strip().lower())):
         raise InputError("backend", "give a backend's name")
-    # A custom backend may have an engine's name.
-    if checks.flag("report", report) and backend in BUILT_IN_BACKENDS and backend not in ENGINES:
+    if checks.flag("report", report) and backend in RESERVED_NAMES:
         raise InputError(
             "backend",
             f"{backend} learns only from its own kernels; to report yours, name a custom "

@@ -14,6 +14,7 @@ from gemmwise.model.physics.runtime import fused_forms, runtime_s
 
 _MICROSECOND = 1e-6
 _MAX_OVERHEAD_US = 1000.0
+_MAX_OVERLAP_US = 1.5
 _MAX_LOG_FACTOR = 7.0
 _FAMILY_PRIOR_STRENGTH = 1.0
 """Leaves to the scale whatever all families share."""
@@ -54,6 +55,7 @@ def fit_levels(
     previous: Mapping[str, Offset],
     *,
     level_is_known: bool,
+    overlaps_launches: bool = False,
 ) -> Levels:
     """Each row has a scale and a family, such as a kernel.
 
@@ -76,6 +78,9 @@ def fit_levels(
     )
     lower = np.repeat([-_MAX_LOG_FACTOR, 0, -_MAX_LOG_FACTOR], sizes)
     upper = np.repeat([_MAX_LOG_FACTOR, _MAX_OVERHEAD_US, _MAX_LOG_FACTOR], sizes)
+    for index, name in enumerate(names):
+        if overlaps_launches and name.startswith(("graph/", "sustained/")):
+            lower[len(names) + index] = -_MAX_OVERLAP_US
     if REFERENCE in names:
         # The profiler sees only the kernel, so a constant on top belongs to the physics.
         upper[len(names) + names.index(REFERENCE)] = np.finfo(np.float32).eps

@@ -77,6 +77,7 @@ class Stages:
             len(classes) * len(kernels),
             base.offsets,
             level_is_known=bool(base.classes),
+            overlaps_launches=self.backend.built_in.overlaps_launches,
         )
         changes = dict(zip(classes, level * factors.reshape(len(classes), -1), strict=True))
         kernel_factors, limits = {}, {}

@@ -1,0 +1,1 @@
+"""Our CUDA C++ kernel for Hopper, which NVRTC compiles."""
