@@ -66,3 +66,33 @@ def test_completion_offers_the_public_names_and_no_others():
 
 def test_everything_exported_exists():
     assert all(getattr(gemmwise, name) for name in gemmwise.__all__)
+
+
+def test_a_first_ranking_loads_no_other_operation():
+    program = "import sys, gemmwise; gemmwise.rank((64, 64, 64), 'h100'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    others = {
+        *("moe", "sweeps", "workloads", "ranges", "accuracy", "estimation", "jobs", "reports"),
+        *("queries", "files", "catalog", "fitting", "logging", "concurrent"),
+    }
+    assert [name for name in loaded if others & {*name.split(".")}] == []
+
+
+def test_every_public_name_is_there_at_run_time():
+    homes = " ".join(gemmwise._HOMES.values()).split()
+    assert sorted(homes) == sorted(gemmwise.__all__)
+    names = {}
+    exec("from gemmwise import *", names)
+    assert all(names[name].__name__ == name for name in gemmwise.__all__)
+    assert not hasattr(gemmwise, "SHIPPED")
+
+
+def test_the_annotations_of_the_api_resolve_in_a_new_process():
+    program = (
+        "import inspect, typing, gemmwise\n"
+        "assert typing.get_type_hints(gemmwise.pin_table)['return'] is gemmwise.PinnedTable\n"
+        "for name, method in inspect.getmembers(gemmwise.Client, inspect.isfunction):\n"
+        "    assert method.__name__ == name\n"
+        "    typing.get_type_hints(method)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)

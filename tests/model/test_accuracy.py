@@ -19,8 +19,9 @@ from tests.benchmarks.model.holdout import is_held_out
 
 def test_each_shipped_revision_has_its_scorecard():
     cards = shipped_scorecards()
-    assert cards.keys() == {each.revision for each in shipped._packaged()}, "make calibrations"
-    by_layer = {each.revision for each in shipped._packaged() if each.backend in ENGINES}
+    calibrations = list(map(shipped._read, shipped._packaged().values()))
+    assert cards.keys() == {each.revision for each in calibrations}, "make calibrations"
+    by_layer = {each.revision for each in calibrations if each.backend in ENGINES}
     for card in cards.values():
         if card.revision in by_layer:
             assert not {each.problem for each in card.held_out} & set(card.fitted)

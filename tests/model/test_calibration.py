@@ -6,10 +6,12 @@ import pytest
 
 import gemmwise
 from gemmwise import Config
+from gemmwise.backends import find_backend
 from gemmwise.hardware.gpus import find_gpu, list_gpus
 from gemmwise.model import Calibration, rank, shipped_calibration
-from gemmwise.model.calibration import archive
+from gemmwise.model.calibration import archive, shipped
 from gemmwise.model.calibration.shipped import carried_over
+from gemmwise.types.backends import BUILT_IN_BACKENDS
 from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
 
@@ -97,3 +99,19 @@ def test_observed_configs_keep_their_released_key_in_the_file():
     data = Calibration("H100_SXM", "mine", "1", observed_keys=(config.key,)).to_bytes()
     assert archive.unpack(data)["repertoire"] == [config.key]
     assert Calibration.from_bytes(data).observed_configs == (config,)
+
+
+@pytest.mark.parametrize("name", BUILT_IN_BACKENDS)
+def test_reading_only_some_files_gives_the_nearest_of_all(name):
+    backend = find_backend(name)
+    everything = [shipped._read(file) for file in shipped._packaged().values()]
+    assert [(each.backend, each.gpu) for each in everything] == list(shipped._packaged())
+    for gpu in map(find_gpu, ("h100", "h200", "a100", "b200", "l4")):
+        assert shipped_calibration(gpu, backend) == shipped.nearest(everything, gpu, backend)
+
+
+def test_a_calibrated_gpu_needs_one_file(monkeypatch, h100, triton):
+    files, read = [], shipped._read
+    monkeypatch.setattr(shipped, "_read", lambda file: files.append(file.stem) or read(file))
+    shipped_calibration.__wrapped__(h100, triton)
+    assert files == ["triton-h100_sxm"]

@@ -11,13 +11,13 @@ import pytest
 import gemmwise
 from gemmwise import server
 from gemmwise.engine.stored import StoreEngine
-from gemmwise.requests import REQUESTS
+from gemmwise.requests.registry import REQUESTS
 
 
 @pytest.mark.parametrize("kind", REQUESTS)
 def test_each_request_has_a_method_of_the_engine(kind):
     _, request, *_ = inspect.signature(getattr(StoreEngine, kind.operation)).parameters.values()
-    assert request.annotation is kind
+    assert request.annotation is kind or request.annotation.endswith(f".{kind.__name__}")
 
 
 @pytest.mark.parametrize("kind", REQUESTS)

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from gemmwise import Conditions, Config, ConflictError, Problem, RefitReport, Timing, TimingBatch
 from gemmwise.engine.stored import StoreEngine
-from gemmwise.requests.queries import RankRequest
+from gemmwise.requests.ranking import RankRequest
 from gemmwise.store import Horizon, Store, StoredCalibration, Target, samples
 
 pytestmark = pytest.mark.both_databases

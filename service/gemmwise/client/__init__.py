@@ -8,7 +8,7 @@ from gemmwise.client.connection import Connection
 from gemmwise.requests.api import Api
 from gemmwise.requests.base import R, Request
 from gemmwise.requests.jobs import JobRequest
-from gemmwise.requests.queries import KernelQuery, RankRequest
+from gemmwise.requests.ranking import KernelQuery, RankRequest
 from gemmwise.types.arguments import rank_candidates
 from gemmwise.types.errors import InputError
 from gemmwise.types.jobs import Job

@@ -11,7 +11,8 @@ from gemmwise.model.answers.discovery import MAX_COUNT as MAX_ENTRIES
 from gemmwise.model.answers.moe_tables import shortlist
 from gemmwise.requests.jobs import SubmitJobRequest
 from gemmwise.requests.moe import ValidateMoeRequest
-from gemmwise.requests.queries import DiscoverySetRequest, RankRequest
+from gemmwise.requests.queries import DiscoverySetRequest
+from gemmwise.requests.ranking import RankRequest
 from gemmwise.store import Store
 from gemmwise.types.arguments import DEFAULT_COUNT, DEFAULT_DISCOVERY_COUNT
 from gemmwise.types.backends import MEASURED_BACKENDS

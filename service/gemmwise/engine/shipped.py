@@ -1,40 +1,44 @@
-"""The engine that answers questions. By itself it knows only the shipped calibrations."""
+"""The engine that answers questions. By itself it knows only the shipped calibrations.
+
+Each operation imports what it alone needs, so that a first answer waits for no other's.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from gemmwise import model
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
-from gemmwise.backends.constrained.backend import constrain
-from gemmwise.backends.moe.backend import MoeBackend
+from gemmwise.backends.constrained import constrain
 from gemmwise.hardware.gpus import Gpu, find_gpu, list_gpus
-from gemmwise.model.answers import accuracy, moe_tables, paddings, ranges, sweeps, workloads
 from gemmwise.model.answers.evidence import applicable
-from gemmwise.model.answers.moe import LayerModel
-from gemmwise.model.calibration.scorecard import Scorecard
-from gemmwise.requests import moe, queries
 from gemmwise.requests.base import Created, R, Request
-from gemmwise.requests.catalog import GpuRequest, GpusRequest
-from gemmwise.requests.files import PlanRequest, ReadShapesRequest
-from gemmwise.types import shapes
-from gemmwise.types.accuracy import Accuracy, AccuracyList
 from gemmwise.types.arguments import as_config, as_problem, rank_candidates
 from gemmwise.types.checks import shown
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError, TooLargeError
-from gemmwise.types.moe import MoeRanking, MoeReview, MoeTables, as_layer
 from gemmwise.types.options import NO_OPTIONS
 from gemmwise.types.options.flags import TUNE_THE_MODEL
-from gemmwise.types.plans import MAX_PASSES, Plan
 from gemmwise.types.problem import Problem, given_scales
 from gemmwise.types.quantisation import Quantisation
 from gemmwise.types.rankings import DiscoveryEntry, Estimate, NvfuserChoice, Ranking
-from gemmwise.types.sweeps import Paddings, Sweep
 from gemmwise.types.timing import Timing
-from gemmwise.types.workloads import MAX_PROBLEMS, RangeCover, Workload, as_workload
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from gemmwise.model.answers.moe import LayerModel
+    from gemmwise.model.calibration.scorecard import Scorecard
+    from gemmwise.requests import catalog, files, moe, queries, ranking
+    from gemmwise.types.accuracy import Accuracy, AccuracyList
+    from gemmwise.types.moe import MoeRanking, MoeReview, MoeTables
+    from gemmwise.types.plans import Plan
+    from gemmwise.types.shapes import ShapeList
+    from gemmwise.types.sweeps import Paddings, Sweep
+    from gemmwise.types.workloads import RangeCover, Workload
 
 _PROBE_SHAPES = ((4096, 4096, 4096), (16, 4096, 32768), (512, 512, 32768), (4096, 64, 4096))
 
@@ -88,7 +92,11 @@ class Engine:
         answer: R = getattr(self, request.operation)(request)
         return answer
 
-    def rank(self, request: queries.RankRequest) -> Ranking:
+    def answer(self, request: Request[R]) -> R:
+        """As `run`, but the bare answer, once it is there."""
+        return cast(R, self.run(request))
+
+    def rank(self, request: ranking.RankRequest) -> Ranking:
         problem, evidence = as_problem(request.problem), self.evidence(request.gpu, request)
         if request.candidates is None:
             timings = evidence.timings(problem)
@@ -108,13 +116,16 @@ class Engine:
         return model.estimate(problem, **evidence.arguments(), timings=timings, config=config)
 
     def nvfuser_choice(self, request: queries.NvfuserChoiceRequest) -> NvfuserChoice:
-        from gemmwise.model.answers.nvfuser import choose  # Its backend would slow a first answer.
+        from gemmwise.model.answers.nvfuser import choose
 
         problem, evidence = as_problem(request.problem), self.evidence(request.gpu, request)
         own = None if request.config is None else as_config(request.config)
         return choose(problem, own, **evidence.arguments(), timings_of=evidence.timings)
 
     def rank_workload(self, request: queries.RankWorkloadRequest) -> Workload:
+        from gemmwise.model.answers import workloads
+        from gemmwise.types.workloads import as_workload
+
         items, evidence = as_workload(request.problems), self.evidence(request.gpu, request)
         return workloads.rank_workload(
             items,
@@ -125,6 +136,8 @@ class Engine:
         )
 
     def cover_range(self, request: queries.CoverRangeRequest) -> RangeCover:
+        from gemmwise.model.answers import ranges
+
         span, evidence = request.span(), self.evidence(request.gpu, request)
         largest = evidence.settle(span.at(span.values[-1]))
         return ranges.cover_range(
@@ -136,10 +149,14 @@ class Engine:
         )
 
     def sweep(self, request: queries.SweepRequest) -> Sweep:
+        from gemmwise.model.answers import sweeps
+
         grid, evidence = request.grid(), self.evidence(request.gpu, request)
         return sweeps.sweep(grid, **evidence.arguments(), timings_of=evidence.timings)
 
     def find_paddings(self, request: queries.FindPaddingsRequest) -> Paddings:
+        from gemmwise.model.answers import paddings
+
         problem, evidence = as_problem(request.problem), self.evidence(request.gpu, request)
         return paddings.find_paddings(problem, **evidence.arguments(), timings_of=evidence.timings)
 
@@ -168,13 +185,21 @@ class Engine:
         return self.layer_model(request).rank(request.tokens, request.count, request.candidates)
 
     def moe_tables(self, request: moe.MoeTablesRequest) -> MoeTables:
+        from gemmwise.model.answers import moe_tables
+
         naming = request.triton_version, request.device_name
         return moe_tables.tables(self.layer_model(request), request.tokens, *naming)
 
     def review_moe_table(self, request: moe.ReviewMoeTableRequest) -> MoeReview:
+        from gemmwise.model.answers import moe_tables
+
         return moe_tables.review(self.layer_model(request), request.table, request.down_table)
 
     def layer_model(self, request: moe.MoeQuery[Any]) -> LayerModel:
+        from gemmwise.backends.moe.backend import MoeBackend
+        from gemmwise.model.answers.moe import LayerModel
+        from gemmwise.types.moe import as_layer
+
         query, gpu = request.query(), self.find_gpu(request.gpu)
         # A store's own backend may have the engine's name.
         source = self if isinstance(self.find_backend(query.backend), MoeBackend) else Engine()
@@ -187,25 +212,31 @@ class Engine:
         return self._accuracy(self.find_gpu(request.gpu), self.find_backend(request.backend))
 
     def list_accuracy(self, request: queries.ListAccuracyRequest) -> AccuracyList:
+        from gemmwise.model.answers import accuracy
+        from gemmwise.types.accuracy import AccuracyList
+
         backend = self.find_backend(request.backend)
         details = (self._accuracy(gpu, backend) for gpu in self.all_gpus())
         return AccuracyList(backend.name, tuple(map(accuracy.summary, details)))
 
-    def gpu(self, request: GpuRequest) -> Gpu:
+    def gpu(self, request: catalog.GpuRequest) -> Gpu:
         return self.find_gpu(request.name)
 
-    def gpus(self, _: GpusRequest) -> tuple[Gpu, ...]:
+    def gpus(self, _: catalog.GpusRequest) -> tuple[Gpu, ...]:
         return self.all_gpus()
 
-    def read_shapes(self, request: ReadShapesRequest) -> shapes.ShapeList:
-        from gemmwise.formats.shapes import read_shapes  # Its readers would slow a first answer.
+    def read_shapes(self, request: files.ReadShapesRequest) -> ShapeList:
+        from gemmwise.formats.shapes import read_shapes
 
         return read_shapes(request.content, request.facts(), is_sent=bool(request.caller.name))
 
-    def plan(self, request: PlanRequest) -> Plan:
+    def plan(self, request: files.PlanRequest) -> Plan:
         from gemmwise.backends.constrained.budget import check_budget
         from gemmwise.engine.workload_plans import make_plan
         from gemmwise.formats.shapes import read_shapes
+        from gemmwise.requests.queries import RankWorkloadRequest
+        from gemmwise.types.plans import MAX_PASSES
+        from gemmwise.types.workloads import MAX_PROBLEMS
 
         gpus = list(dict.fromkeys(map(self.find_gpu, cast(list[Any], request.gpus))))
         listed = read_shapes(request.content, request.facts(), is_sent=bool(request.caller.name))
@@ -217,15 +248,17 @@ class Engine:
 
         def rank(items: list[tuple[Problem, int]], gpu: Gpu) -> Workload:
             check_budget()
-            return self.rank_workload(queries.RankWorkloadRequest(items, gpu, count=1, **question))
+            return self.rank_workload(RankWorkloadRequest(items, gpu, count=1, **question))
 
         return make_plan(listed, gpus, rank)
 
     def _accuracy(self, gpu: Gpu, backend: Backend) -> Accuracy:
+        from gemmwise.model.answers import accuracy
+
         served = self.served(gpu, backend)
         return accuracy.accuracy(gpu, backend, served, self.scorecard(gpu, backend, served))
 
-    def evidence(self, gpu: Gpu | str | int, query: queries.Query[Any]) -> Evidence:
+    def evidence(self, gpu: Gpu | str | int, query: ranking.Query[Any]) -> Evidence:
         options = query.options()
         device, backend = self.find_gpu(gpu), self.find_backend(query.backend)
         if options.has(TUNE_THE_MODEL):

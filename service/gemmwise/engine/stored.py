@@ -4,13 +4,13 @@ import functools
 from collections.abc import Collection
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import anyio
 
 from gemmwise import model
 from gemmwise.backends.base import Backend
-from gemmwise.backends.constrained.backend import constrain
+from gemmwise.backends.constrained import constrain
 from gemmwise.engine.calibrating import Calibrating
 from gemmwise.engine.catalog import Catalog, Subject
 from gemmwise.engine.demand import Demand
@@ -30,7 +30,7 @@ from gemmwise.hardware.gpus import Gpu
 from gemmwise.model.answers.timed import timed_configs
 from gemmwise.model.calibration.scorecard import Scorecard
 from gemmwise.requests import catalog, files, leases, moe, queries
-from gemmwise.requests.base import Created, Request
+from gemmwise.requests.base import Created, R, Request
 from gemmwise.requests.calibrations import CalibrateRequest, CalibrationsRequest, RollBackRequest
 from gemmwise.requests.jobs import (
     MAX_JOBS_PAGE,
@@ -40,6 +40,7 @@ from gemmwise.requests.jobs import (
     JobsRequest,
     SubmitJobRequest,
 )
+from gemmwise.requests.ranking import Query, RankRequest
 from gemmwise.requests.timings import (
     ALL_BACKENDS,
     MAX_PAGE,
@@ -99,6 +100,12 @@ class StoreEngine(Engine):
         self.calibrating.close()
         self.store.close()
 
+    def answer(self, request: Request[R]) -> R:
+        answer = self.run(request)
+        if isinstance(answer, Future):
+            return cast(R, answer.result())
+        return answer.answer if isinstance(answer, Created) else answer
+
     def refresh(self) -> None:
         """Catch up with what other processes have defined, promoted, rolled back or found wrong."""
         self.catalog.refresh()
@@ -128,10 +135,10 @@ class StoreEngine(Engine):
 
     # Questions
 
-    def rank(self, request: queries.RankRequest) -> Ranking:
+    def rank(self, request: RankRequest) -> Ranking:
         return self._record_demand(request, super().rank(request))
 
-    async def rank_if_quick(self, request: queries.RankRequest) -> Ranking | None:
+    async def rank_if_quick(self, request: RankRequest) -> Ranking | None:
         """On an event loop, where threads do not contend. None if the answer could take long."""
         if not (
             request.candidates is None
@@ -152,12 +159,12 @@ class StoreEngine(Engine):
         ranking = model.rank(problem, **evidence.arguments(), timings=timed, count=request.count)
         return self._record_demand(request, ranking)
 
-    def _record_demand(self, request: queries.RankRequest, ranking: Ranking) -> Ranking:
+    def _record_demand(self, request: RankRequest, ranking: Ranking) -> Ranking:
         if self._demand and request.caller.name and request.candidates is None:
             self._demand.note(ranking)
         return ranking
 
-    def evidence(self, gpu: Gpu | str | int, query: queries.Query[Any]) -> StoredEvidence:
+    def evidence(self, gpu: Gpu | str | int, query: Query[Any]) -> StoredEvidence:
         options, device = query.options(), self.find_gpu(gpu)
         backend, _, history = self.catalog.backends.definition(query.backend)
         subject = Subject(device, backend)

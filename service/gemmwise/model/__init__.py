@@ -1,15 +1,15 @@
 """The performance model: named physics, times a learned correction. See docs/model.md."""
 
-import importlib
 from typing import TYPE_CHECKING
 
-from gemmwise.model.answers.estimation import estimate
 from gemmwise.model.answers.ranking import rank
 from gemmwise.model.calibration.calibration import Calibration
 from gemmwise.model.calibration.shipped import shipped_calibration
+from gemmwise.types.lazy import on_first_use
 
 if TYPE_CHECKING:
     from gemmwise.model.answers.discovery import discovery_set
+    from gemmwise.model.answers.estimation import estimate
     from gemmwise.model.fitting.refitting import Refit, is_stale, refit
     from gemmwise.model.uploads.plausibility import check_timings
 
@@ -25,15 +25,13 @@ __all__ = [
     "shipped_calibration",
 ]
 
-# Loaded on first use, since a first answer needs no fitting.
-_LAZY = dict.fromkeys(("Refit", "is_stale", "refit"), "fitting.refitting") | {
-    "check_timings": "uploads.plausibility",
-    "discovery_set": "answers.discovery",
-}
-
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "answers.discovery": "discovery_set",
+            "answers.estimation": "estimate",
+            "fitting.refitting": "Refit is_stale refit",
+            "uploads.plausibility": "check_timings",
+        },
+    )

@@ -295,10 +295,10 @@ class Predictor:
     def _vendor(self, part: _Share) -> _Vendor:
         """From the calibration's own timings, unless only published ones are of this kind."""
         fit, family = part.fit, self._family
-        library = fit.libraries.get(family) or libraries_of(self.gpu)[family]
-        is_only_published = library.is_own and self._kind not in fit.vendor_classes
-        if not fit.vendor_classes or fit.is_outdated or is_only_published:
-            return self._published(library)
+        if fit.is_outdated or self._kind not in fit.vendor_classes:
+            library = fit.libraries.get(family) or libraries_of(self.gpu)[family]
+            if library.is_own or fit.is_outdated or not fit.vendor_classes:
+                return self._published(library)
         runtime = self.on_scale.vendor_timed_s(fit, self.vendor_modelled_s(fit))
         source = "a refit to stored" if fit.adaptation else "Gemmwise's"
         source += f" timings of {fit.gpu}"

@@ -4,17 +4,13 @@ The Python functions, the client, the server's routes and the OpenAPI document a
 these. The engine has a method for each: `RankWorkloadRequest` goes to `rank_workload`.
 """
 
-from gemmwise.requests import calibrations, catalog, files, jobs, leases, moe, queries, timings
-from gemmwise.requests.base import REQUESTS
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "REQUESTS",
-    "calibrations",
-    "catalog",
-    "files",
-    "jobs",
-    "leases",
-    "moe",
-    "queries",
-    "timings",
-]
+from gemmwise.types.lazy import on_first_use
+
+__all__ = ["calibrations", "catalog", "files", "jobs", "moe", "queries", "ranking", "timings"]
+
+if TYPE_CHECKING:
+    from gemmwise.requests import calibrations, catalog, files, jobs, moe, queries, ranking, timings
+else:
+    __getattr__ = on_first_use(__name__, dict.fromkeys(__all__, ""))

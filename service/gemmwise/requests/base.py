@@ -89,7 +89,6 @@ class Request(Generic[R]):
             words = re.findall("[A-Z][a-z]*", cls.__name__.removesuffix("Request"))
             cls.operation = "_".join(words).lower()
             cls.answer = typing.get_args(vars(cls)["__orig_bases__"][0])[0]
-            REQUESTS.append(cls)
 
     @classmethod
     @functools.cache
@@ -125,9 +124,6 @@ class Request(Generic[R]):
             for name, (field, _, _) in self.fields().items()
             if (value := getattr(self, name)) is not None
         }
-
-
-REQUESTS: list[type[Request[Any]]] = []
 
 
 class Created(NamedTuple, Generic[R]):

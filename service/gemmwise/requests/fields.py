@@ -1,24 +1,19 @@
 """The fields that many requests have."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, TypeVar
 
-from gemmwise.formats.headings import checked_columns
-from gemmwise.formats.triton_knobs import parse_names
-from gemmwise.formats.typed import parse_counts, read_flag, read_scaling, read_size
+from gemmwise.formats.typed import read_flag, read_scaling, read_size
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.requests.base import Field
 from gemmwise.types import checks, options
 from gemmwise.types.arguments import ProblemLike, as_problem
 from gemmwise.types.errors import InputError
-from gemmwise.types.jobs import MAX_ID
 from gemmwise.types.layout import parse_layout
 from gemmwise.types.precision import parse_precision
 from gemmwise.types.quantisation import SCALINGS
-from gemmwise.types.shapes import MAX_TOKEN_COUNTS, token_counts
 from gemmwise.types.timing import CACHE_STATES, METHODS
-from gemmwise.types.workloads import WorkloadItem, as_workload
 
 T = TypeVar("T")
 
@@ -28,7 +23,7 @@ def whole(doc: str | None = None, low: int = 1, high: int = checks.MAX_SIZE) -> 
         number = read_size(name, value) if isinstance(value, str) else value
         return checks.whole_number(name, number, low, high)
 
-    return Field(read, doc, {"minimum": low} | ({"maximum": high} if high < MAX_ID else {}))
+    return Field(read, doc, {"minimum": low} | ({"maximum": high} if high < checks.MAX_ID else {}))
 
 
 def choice(names: Collection[str], doc: str) -> Field:
@@ -53,15 +48,6 @@ def as_text(value: Any) -> Any:
 
 def version(doc: str) -> Field:
     return Field(lambda name, value: checks.printable(name, as_text(value)), doc)
-
-
-def pairs(check: Callable[[Any], Mapping[str, str]], doc: str) -> Field:
-    """A mapping in Python, and `a=b,c=d` in a query."""
-    return Field(
-        lambda name, value: check(parse_names(name, value) if isinstance(value, str) else value),
-        doc,
-        write=lambda mapping: ",".join(map("=".join, mapping.items())),
-    )
 
 
 def within(parent: str, read: Callable[[Any], T], value: object) -> T:
@@ -118,39 +104,11 @@ ZeroPoints = Annotated[bool, ZERO_POINTS]
 Layout = Annotated[str, LAYOUT]
 Method = Annotated[str, choice(METHODS, "How times are taken.")]
 Cache = Annotated[str, choice(CACHE_STATES, "The state of the L2 cache at each run.")]
-Offset = Annotated[int, whole("How many to skip.", 0, MAX_ID)]
+Offset = Annotated[int, whole("How many to skip.", 0, checks.MAX_ID)]
 AProblem = Annotated[ProblemLike, Field(lambda _, value: as_problem(value), shape="Problem")]
-Problems = Annotated[
-    Iterable[WorkloadItem],
-    Field(
-        lambda _, items: as_workload(items),
-        shape="Problems",
-        write=lambda items: [{"problem": each.to_dict(), "repeat": n} for each, n in items],
-    ),
-]
 Properties = Annotated[options.PropertiesLike, _option("Properties")]
 Flags = Annotated[options.FlagsLike, _option("Flags")]
 Constraints = Annotated[options.ConstraintsLike, _option("Constraints")]
-
-Tokens = Annotated[
-    Iterable[int],
-    Field(
-        lambda name, n: token_counts(parse_counts(name, n) if isinstance(n, str) else n),
-        f"For a model: up to {MAX_TOKEN_COUNTS} counts of tokens in a forward pass.",
-        {"examples": ["1,512"]},
-        write=lambda counts: ",".join(map(str, counts)),
-    ),
-]
-TensorParallel = Annotated[int, whole("For a model: how many GPUs share each layer.")]
-ExpertParallel = Annotated[
-    int, whole("For a model: among how many GPUs its experts are divided, each keeping some.")
-]
-Like = Annotated[str, text("For a model: a known `model_type` that has the same layers.")]
-Columns = Annotated[
-    Mapping[str, str],
-    pairs(checked_columns, "For a table: what its headings mean, as in `B=batch,type=ignore`."),
-]
-Key = Annotated[str, Field(doc="For Triton's autotuner: what its key holds, as in `m,n,k`.")]
 
 EXAMPLE_PROBLEM = {"m": 4096, "n": 4096, "k": 4096, "precision": "bf16"}
 EXAMPLE_CONFIG = {

@@ -2,13 +2,15 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, ClassVar
 
+from gemmwise.formats.headings import checked_columns
 from gemmwise.formats.source import PER_SECOND, Facts
-from gemmwise.formats.triton_knobs import checked_names
+from gemmwise.formats.triton_knobs import checked_names, parse_names
+from gemmwise.formats.typed import parse_counts
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.requests import fields
 from gemmwise.requests.base import Field, R, Request, Route
@@ -19,6 +21,37 @@ from gemmwise.types.shapes import Content
 from gemmwise.types.workloads import MAX_PROBLEMS
 
 
+def _pairs(check: Callable[[Any], Mapping[str, str]], doc: str) -> Field:
+    """A mapping in Python, and `a=b,c=d` in a query."""
+    return Field(
+        lambda name, value: check(parse_names(name, value) if isinstance(value, str) else value),
+        doc,
+        write=lambda mapping: ",".join(map("=".join, mapping.items())),
+    )
+
+
+Tokens = Annotated[
+    Iterable[int],
+    Field(
+        lambda name, n: shapes.token_counts(parse_counts(name, n) if isinstance(n, str) else n),
+        f"For a model: up to {shapes.MAX_TOKEN_COUNTS} counts of tokens in a forward pass.",
+        {"examples": ["1,512"]},
+        write=lambda counts: ",".join(map(str, counts)),
+    ),
+]
+TensorParallel = Annotated[int, fields.whole("For a model: how many GPUs share each layer.")]
+ExpertParallel = Annotated[
+    int,
+    fields.whole("For a model: among how many GPUs its experts are divided, each keeping some."),
+]
+Like = Annotated[str, fields.text("For a model: a known `model_type` that has the same layers.")]
+Columns = Annotated[
+    Mapping[str, str],
+    _pairs(checked_columns, "For a table: what its headings mean, as in `B=batch,type=ignore`."),
+]
+Key = Annotated[str, Field(doc="For Triton's autotuner: what its key holds, as in `m,n,k`.")]
+
+
 @dataclass(kw_only=True)
 class FileRequest(Request[R]):
     precision: fields.Precision | None = None
@@ -26,12 +59,12 @@ class FileRequest(Request[R]):
     scaling: fields.Scaling | None = None
     scale_block: fields.ScaleBlock | None = None
     zero_points: fields.ZeroPoints = False
-    tokens: fields.Tokens | None = None
-    tensor_parallel: fields.TensorParallel = 1
-    expert_parallel: fields.ExpertParallel = 1
-    like: fields.Like | None = None
-    columns: fields.Columns | None = None
-    key: fields.Key | None = None
+    tokens: Tokens | None = None
+    tensor_parallel: TensorParallel = 1
+    expert_parallel: ExpertParallel = 1
+    like: Like | None = None
+    columns: Columns | None = None
+    key: Key | None = None
 
     content_type: ClassVar[str] = "application/octet-stream"
     max_bytes: ClassVar[int]
@@ -146,7 +179,7 @@ class ImportFileRequest(FileRequest[ImportReport]):
     kernel: Annotated[str | None, Field(doc="The kernel's family, such as `tiled`.")] = None
     names: Annotated[
         Mapping[str, str] | None,
-        fields.pairs(checked_names, "Unusual names of knobs: `tile_m=ROWS,...`."),
+        _pairs(checked_names, "Unusual names of knobs: `tile_m=ROWS,...`."),
     ] = None
 
     wait_s = math.inf

@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 from gemmwise.requests import fields
 from gemmwise.requests.base import Field, Request, Route
+from gemmwise.requests.queries import Problems
 from gemmwise.types.arguments import DEFAULT_COUNT, DEFAULT_DISCOVERY_COUNT
-from gemmwise.types.checks import shown, whole_number
+from gemmwise.types.checks import MAX_ID, shown, whole_number
 from gemmwise.types.errors import InputError, NotFoundError
-from gemmwise.types.jobs import MAX_ID, FleetStatus, Job, JobPage
+from gemmwise.types.jobs import FleetStatus, Job, JobPage
 from gemmwise.types.timing import MEASURED_METHODS
 
 MAX_JOBS_PAGE = 1000
@@ -54,7 +55,7 @@ class SubmitJobRequest(Request[Job]):
     ]
     gpu: fields.AGpu
     backend: fields.Backend = "triton"
-    problems: fields.Problems | None = None
+    problems: Problems | None = None
     count: Annotated[
         int | None,
         fields.whole(

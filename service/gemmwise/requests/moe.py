@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from gemmwise.formats.typed import parse_counts
 from gemmwise.requests import fields
 from gemmwise.requests.base import Field, R, Request, Route
-from gemmwise.requests.queries import MAX_CANDIDATES, Query
+from gemmwise.requests.ranking import MAX_CANDIDATES, Query
 from gemmwise.types import moe
 from gemmwise.types.arguments import DEFAULT_COUNT
 from gemmwise.types.backends import ENGINES

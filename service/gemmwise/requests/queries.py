@@ -1,13 +1,22 @@
-"""Questions, which the shipped calibrations can answer as well as a store."""
+"""The other questions, which the shipped calibrations can answer as well as a store."""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from gemmwise.requests import fields
-from gemmwise.requests.base import Field, R, Request, Route
+from gemmwise.requests.base import Field, Request, Route
 from gemmwise.requests.fields import EXAMPLE_CONFIG, EXAMPLE_PROBLEM
+from gemmwise.requests.ranking import (
+    COUNT,
+    EXAMPLE,
+    MAX_CANDIDATES,
+    KernelQuery,
+    Query,
+    SearchQuery,
+    ask,
+)
 from gemmwise.types import workloads
 from gemmwise.types.accuracy import Accuracy, AccuracyList, TimedConfigs
 from gemmwise.types.arguments import (
@@ -18,110 +27,20 @@ from gemmwise.types.arguments import (
     as_config,
 )
 from gemmwise.types.checks import MAX_SIZE
-from gemmwise.types.options import NO_OPTIONS, Callbacks, Options, as_options
 from gemmwise.types.problem import Problem, given_scales
-from gemmwise.types.rankings import DiscoveryEntry, Estimate, NvfuserChoice, Ranking
+from gemmwise.types.rankings import DiscoveryEntry, Estimate, NvfuserChoice
 from gemmwise.types.sweeps import MAX_POINTS, Grid, Paddings, Sweep, as_grid
 
-MAX_CANDIDATES = 10_000
-
-_ask = functools.partial(Route, scope="read", tag="ask")
 _analyse = functools.partial(Route, scope="read", tag="analyse")
-_COUNT = fields.whole("How many of the best configs to return.")
-_ONE = {"problem": EXAMPLE_PROBLEM, "gpu": "h100"}
-_OPTIONS = ("properties", "flags", "constraints")
 
-
-@dataclass(kw_only=True)
-class Query(Request[R]):
-    backend: fields.Backend = "triton"
-    method: fields.Method = "profiler"
-    cache: fields.Cache = "cold"
-    revision: Annotated[
-        str | None,
-        fields.text(
-            "Pins a calibration, and the timings which its fit saw, so that later commits and "
-            "refits do not change the answer. A shipped revision lasts until an upgrade."
-        ),
-    ] = None
-    triton_version: Annotated[
-        str | None,
-        fields.version(
-            "Your Triton version. Timings under the nearest minor release count, and wrong "
-            "results under other ones are ignored. By default, the newest that has timings."
-        ),
-    ] = None
-
-    def options(self) -> Options:
-        return NO_OPTIONS
-
-
-@dataclass(kw_only=True)
-class KernelQuery(Query[R]):
-    properties: fields.Properties = None
-    constraints: fields.Constraints = None
-    callbacks: Callbacks | None = None
-
-    def options(self) -> Options:
-        return as_options(self.properties, None, self.constraints, self.callbacks)
-
-
-@dataclass(kw_only=True)
-class SearchQuery(KernelQuery[R]):
-    flags: fields.Flags = None
-
-    def options(self) -> Options:
-        return as_options(self.properties, self.flags, self.constraints, self.callbacks)
-
-
-@dataclass
-class RankRequest(SearchQuery[Ranking]):
-    """The backend's best `count` configs (None for all), or else all of `candidates`, ranked."""
-
-    problem: fields.AProblem
-    gpu: fields.AGpu
-    _: KW_ONLY
-    count: Annotated[int | None, _COUNT] = DEFAULT_COUNT
-    candidates: Annotated[
-        Iterable[ConfigLike] | None,
-        Field(doc="Your own configs.", shape="Configs", max_items=MAX_CANDIDATES),
-    ] = None
-
-    routes = (
-        _ask(
-            "GET",
-            "/v1/configs",
-            name="get_configs",
-            doc="The best configs for a GEMM, fastest first, with cuBLAS's expected time.\n\n"
-            "Up to a `count` of 96, a shorter answer is the start of a longer one. A larger "
-            "`count` may search wider, and find a slightly better first config.",
-            omits=("candidates", *_OPTIONS),
-        ),
-        _ask(
-            "POST",
-            "/v1/configs",
-            name="post_configs",
-            doc="The same as `GET /v1/configs`, with the question as JSON, and with options.",
-            omits=("candidates",),
-            example=_ONE | {"count": 3},
-        ),
-        _ask(
-            "POST",
-            "/v1/rank",
-            doc="Rank your own candidates. Those that cannot run are `rejected`, with the reason.",
-            omits=("count",),
-            requires=("candidates",),
-            example=_ONE | {"candidates": [EXAMPLE_CONFIG, EXAMPLE_CONFIG | {"stages": 50}]},
-        ),
-    )
-
-    def checked(self) -> Self:
-        if self.count is None or self.candidates is not None:
-            self.count = MAX_SIZE
-        return super().checked()
-
-    def route(self) -> Route:
-        return self.routes[1 if self.candidates is None else 2]
+Problems = Annotated[
+    Iterable[workloads.WorkloadItem],
+    Field(
+        lambda _, items: workloads.as_workload(items),
+        shape="Problems",
+        write=lambda items: [{"problem": each.to_dict(), "repeat": n} for each, n in items],
+    ),
+]
 
 
 @dataclass
@@ -132,7 +51,7 @@ class EstimateRequest(KernelQuery[Estimate]):
     gpu: fields.AGpu
     config: Annotated[ConfigLike, Field(lambda _, value: as_config(value), shape="GivenConfig")]
 
-    routes = (_ask("POST", "/v1/estimate", example=_ONE | {"config": EXAMPLE_CONFIG}),)
+    routes = (ask("POST", "/v1/estimate", example=EXAMPLE | {"config": EXAMPLE_CONFIG}),)
 
 
 @dataclass
@@ -151,7 +70,7 @@ class NvfuserChoiceRequest(Query[NvfuserChoice]):
     _: KW_ONLY
     backend: fields.Backend = "nvfuser"
 
-    routes = (_ask("POST", "/v1/nvfuser/choices", example=_ONE),)
+    routes = (ask("POST", "/v1/nvfuser/choices", example=EXAMPLE),)
 
 
 @dataclass
@@ -161,14 +80,14 @@ class RankWorkloadRequest(SearchQuery[workloads.Workload]):
     An item is a problem, or a problem with how often it runs.
     """
 
-    problems: fields.Problems
+    problems: Problems
     gpu: fields.AGpu
     _: KW_ONLY
-    count: Annotated[int, fields.whole(_COUNT.doc, high=workloads.MAX_COUNT)] = DEFAULT_COUNT
+    count: Annotated[int, fields.whole(COUNT.doc, high=workloads.MAX_COUNT)] = DEFAULT_COUNT
 
     size_field = "problems"
     routes = (
-        _ask(
+        ask(
             "POST",
             "/v1/workloads",
             example={
@@ -218,7 +137,7 @@ class CoverRangeRequest(Query[workloads.RangeCover]):
 
     size_field = "max_priced"
     routes = (
-        _ask(
+        ask(
             "POST",
             "/v1/ranges",
             example={"problem": {"n": 4096, "k": 4096}, "gpu": "h100", "m_max": 256},
@@ -253,7 +172,9 @@ class SweepRequest(Query[Sweep]):
     ]
 
     size_field = "axes"
-    routes = (_analyse("POST", "/v1/sweeps", example=_ONE | {"axes": {"m": [1024, 1088, 1152]}}),)
+    routes = (
+        _analyse("POST", "/v1/sweeps", example=EXAMPLE | {"axes": {"m": [1024, 1088, 1152]}}),
+    )
 
     def grid(self) -> Grid:
         return as_grid(self.problem, self.axes)
@@ -277,7 +198,7 @@ class FindPaddingsRequest(Query[Paddings]):
     size_field = "problem"
     routes = (
         _analyse(
-            "POST", "/v1/paddings", example=_ONE | {"problem": {"m": 4096, "n": 50257, "k": 768}}
+            "POST", "/v1/paddings", example=EXAMPLE | {"problem": {"m": 4096, "n": 50257, "k": 768}}
         ),
     )
 
@@ -291,7 +212,7 @@ class TimedConfigsRequest(Query[TimedConfigs]):
     _: KW_ONLY
     count: Annotated[int, fields.whole("How many to return.", high=MAX_CANDIDATES)] = 100
 
-    routes = (_analyse("POST", "/v1/timed-configs", example=_ONE),)
+    routes = (_analyse("POST", "/v1/timed-configs", example=EXAMPLE),)
 
 
 @dataclass
@@ -314,7 +235,7 @@ class DiscoverySetRequest(Request[list[DiscoveryEntry]]):
     )
 
     size_field = "count"
-    routes = (_ask("GET", "/v1/discovery-set", name="get_discovery_set", key="entries"),)
+    routes = (ask("GET", "/v1/discovery-set", name="get_discovery_set", key="entries"),)
 
     def example(self) -> Problem:
         """A problem of the kind that is asked for."""

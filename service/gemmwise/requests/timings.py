@@ -10,10 +10,9 @@ from gemmwise.requests import fields
 from gemmwise.requests.base import Field, R, Request, Route
 from gemmwise.requests.fields import EXAMPLE_CONFIG, EXAMPLE_PROBLEM, as_text, within
 from gemmwise.types.arguments import as_problem
-from gemmwise.types.checks import arguments_for
+from gemmwise.types.checks import MAX_ID, arguments_for
 from gemmwise.types.config import Config
 from gemmwise.types.errors import InputError
-from gemmwise.types.jobs import MAX_ID
 from gemmwise.types.reports import Receipt, Retraction, TimingPage
 from gemmwise.types.serialization import to_json
 from gemmwise.types.timing import DISTURBANCES, Conditions, Timing, TimingBatch

@@ -16,10 +16,10 @@ import pydantic
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError
 
 from gemmwise.formats.typed import problem_fields
-from gemmwise.requests import REQUESTS
 from gemmwise.requests.base import Declared, Request, Route, in_query
 from gemmwise.requests.fields import within
 from gemmwise.requests.files import FileRequest
+from gemmwise.requests.registry import REQUESTS
 from gemmwise.server import schemas
 from gemmwise.types.checks import defaults_of, nearest, shown
 from gemmwise.types.errors import InputError, TooLargeError

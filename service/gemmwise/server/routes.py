@@ -19,7 +19,7 @@ from gemmwise.requests import base
 from gemmwise.requests.calibrations import CalibrationsRequest
 from gemmwise.requests.files import FileRequest, ImportFileRequest
 from gemmwise.requests.jobs import JobRequest
-from gemmwise.requests.queries import RankRequest
+from gemmwise.requests.ranking import RankRequest
 from gemmwise.requests.timings import BatchRequest, CommitRequest
 from gemmwise.server import limits
 from gemmwise.server.access import caller_of

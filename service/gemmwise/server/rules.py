@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from starlette.routing import compile_path
 
-from gemmwise.requests import REQUESTS
+from gemmwise.requests.registry import REQUESTS
 
 
 class Rule(NamedTuple):

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from gemmwise.types.errors import InputError
 
 MAX_SIZE = 2**31 - 1
+MAX_ID = 2**53
 SHORT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 

@@ -8,7 +8,6 @@ from typing import Literal
 from gemmwise.types.problem import Problem
 from gemmwise.types.rankings import DiscoveryEntry
 
-MAX_ID = 2**53
 DEFAULT_LEASE_S = 60.0
 
 JobKind = Literal["validate", "discover", "explore"]

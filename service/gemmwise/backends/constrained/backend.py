@@ -17,7 +17,6 @@ from gemmwise.backends.base import (
 from gemmwise.backends.constrained.budget import check_budget
 from gemmwise.backends.constrained.rules import Fault, Rules, limits_of
 from gemmwise.backends.constrained.space import space
-from gemmwise.backends.custom import CustomBackend
 from gemmwise.backends.table import GEOMETRY, ConfigTable
 from gemmwise.hardware.architectures import ARCHITECTURES
 from gemmwise.hardware.gpus import Gpu
@@ -129,17 +128,6 @@ def _proposals(backend: Constrained, problem: Problem, gpu: Gpu) -> tuple[Candid
 
 
 _cached_proposals = functools.lru_cache(maxsize=32)(_proposals)
-
-
-def constrain(backend: Backend, options: Options = NO_OPTIONS) -> Backend:
-    """With these options over its saved ones. If they change nothing, it is a plain backend."""
-    plain = backend
-    if isinstance(backend, CustomBackend) and backend.options is not NO_OPTIONS:
-        plain = dataclasses.replace(backend, options=NO_OPTIONS)
-        options = options.over(backend.options)
-    if options is NO_OPTIONS or (options := checked(plain, options)) is NO_OPTIONS:
-        return plain
-    return Constrained(plain, options, backend)
 
 
 def checked(backend: Backend, options: Options) -> Options:

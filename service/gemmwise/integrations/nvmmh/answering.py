@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gemmwise import model
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
-from gemmwise.backends.constrained.backend import constrain
+from gemmwise.backends.constrained import constrain
 from gemmwise.hardware.gpus import Gpu, find_gpu
 from gemmwise.integrations.notices import log
 from gemmwise.integrations.nvmmh.targets import kind_of

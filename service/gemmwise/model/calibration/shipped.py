@@ -5,14 +5,17 @@ import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Backend
 from gemmwise.hardware.gpus import Gpu, find_gpu
 from gemmwise.model.calibration.calibration import OTHER_CLASSES, UNFITTED_SPREAD, Calibration
 from gemmwise.model.calibration.libraries import MAIN_FAMILY, libraries_of
-from gemmwise.model.calibration.scorecard import Scorecard
 from gemmwise.model.physics.constants import SCALING, Constants
+
+if TYPE_CHECKING:
+    from gemmwise.model.calibration.scorecard import Scorecard
 
 FOLDER = Path(__file__).parents[1] / "calibrations"
 SUFFIX = ".calibration"
@@ -27,17 +30,23 @@ _BEYOND_HOPPER = {"lockstep_share": 0.1}
 
 
 @functools.cache
-def shipped_scorecards() -> dict[str, Scorecard]:
+def shipped_scorecards() -> dict[str, "Scorecard"]:
     """By revision."""
-    return {
-        card.revision: card for card in map(Scorecard.from_bytes, _files(SCORECARD_SUFFIX)) if card
-    }
+    from gemmwise.model.calibration.scorecard import Scorecard  # An answer needs none.
+
+    cards = (Scorecard.from_bytes(file.read_bytes()) for file in _files(SCORECARD_SUFFIX))
+    return {card.revision: card for card in cards if card}
 
 
 @functools.lru_cache(maxsize=256)
 def shipped_calibration(gpu: Gpu, backend: Backend) -> Calibration:
     """The GPU's own calibration, or else the nearest one carried over, or else bare physics."""
-    return nearest(_packaged(), gpu, backend)
+    files = _packaged()
+    # Only those are read that `nearest` would use.
+    first = sorted(files, key=lambda each: _remoteness(each[0], each[1], gpu, backend))[:1]
+    if all(its_gpu != gpu.name for _, its_gpu in first):
+        first += (subject for subject in files if subject[1] == gpu.name)
+    return nearest([_read(files[subject]) for subject in first], gpu, backend)
 
 
 def nearest(calibrations: Sequence[Calibration], gpu: Gpu, backend: Backend) -> Calibration:
@@ -46,20 +55,9 @@ def nearest(calibrations: Sequence[Calibration], gpu: Gpu, backend: Backend) -> 
     base = backend.built_in
     family = base.name
 
-    def remoteness(calibration: Calibration) -> tuple[bool, bool, bool, bool, int, float]:
-        source = find_gpu(calibration.gpu)
-        return (
-            calibration.backend != family,
-            calibration.backend != base.resembles,
-            calibration.backend != OUR_KERNELS,
-            source != gpu,
-            source.architecture.distance(gpu.architecture),
-            abs(math.log(_balance(source) / _balance(gpu))),
-        )
-
     if not calibrations:
         return bare
-    source = min(calibrations, key=remoteness)
+    source = min(calibrations, key=lambda each: _remoteness(each.backend, each.gpu, gpu, backend))
     carried = carried_over(source, gpu, bare)
     if source.backend != family and base.has_geometry:
         # The network and some constants learned the habits of Triton's compiler.
@@ -78,6 +76,18 @@ def nearest(calibrations: Sequence[Calibration], gpu: Gpu, backend: Backend) -> 
         return dataclasses.replace(carried, vendor=own.vendor, vendor_offsets=own.vendor_offsets)
     return dataclasses.replace(
         carried, vendor=(), libraries=libraries_of(gpu), limits={OTHER_CLASSES: 1.0}
+    )
+
+
+def _remoteness(its_backend: str, its_gpu: str, gpu: Gpu, backend: Backend) -> tuple[float, ...]:
+    source, base = find_gpu(its_gpu), backend.built_in
+    return (
+        its_backend != base.name,
+        its_backend != base.resembles,
+        its_backend != OUR_KERNELS,
+        source != gpu,
+        source.architecture.distance(gpu.architecture),
+        abs(math.log(_balance(source) / _balance(gpu))),
     )
 
 
@@ -133,12 +143,19 @@ def _on_another_architecture(source: Calibration, gpu: Gpu, bare: Calibration) -
 
 
 @functools.cache
-def _packaged() -> tuple[Calibration, ...]:
-    return tuple(map(Calibration.from_bytes, _files(SUFFIX)))
+def _packaged() -> dict[tuple[str, str], Path]:
+    """By the backend and the GPU, which a file is named after."""
+    named = ((file.stem.partition("-"), file) for file in _files(SUFFIX))
+    return {(backend, find_gpu(gpu).name): file for (backend, _, gpu), file in named}
 
 
-def _files(suffix: str) -> list[bytes]:
-    return [file.read_bytes() for file in sorted(FOLDER.glob(f"*{suffix}"))]
+@functools.cache
+def _read(file: Path) -> Calibration:
+    return Calibration.from_bytes(file.read_bytes())
+
+
+def _files(suffix: str) -> list[Path]:
+    return sorted(FOLDER.glob(f"*{suffix}"))
 
 
 def _balance(gpu: Gpu) -> float:
