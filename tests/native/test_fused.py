@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gemmwise.native import Deferred, Fused, Records, exp, log, packed
+from gemmwise.native import Deferred, Fused, Records, exp, log, packed, where_needed
 
 
 class Shared(NamedTuple):
@@ -51,6 +51,22 @@ def test_machine_code_gives_numpys_very_bits(compiled, count, seed, flag):
     )
     shared = (rng.normal(), flag)
     assert np.array_equal(compiled(shared, columns), compiled.in_numpy(shared, columns))
+
+
+def test_work_that_is_skipped_leaves_the_same_bits():
+    def sparse(s, c):
+        root, ratio = where_needed(
+            c.x > 0, lambda: (np.sqrt(np.square(c.y) + s.scale), c.x / 3), (-1, c.y)
+        )
+        # What the skipped work shares with later steps must be worked out again.
+        return [root, ratio + np.square(c.y) + s.scale]
+
+    fused = Fused(sparse, [Shared], [Columns])
+    assert fused.loop.compile()
+    x, y = columns = np.array([[0] * 20 + [1, 0, 2] * 5 + [3] * 16 + [0] * 17, range(68)], float)
+    expected = [np.where(x, np.sqrt(y * y + 2), -1), np.where(x, x / 3, y) + y * y + 2]
+    for way in (fused, fused.in_numpy):
+        assert np.array_equal(way((2, 0), columns), expected)
 
 
 def test_logarithms_and_exponentials_have_ten_digits():

@@ -5,7 +5,7 @@ very same bits, since they use only integers, or operations that IEEE 754 rounds
 `Program` joins several loops and the Python between them into one call.
 """
 
-from gemmwise.native.functions import exp, hypot, log, plain
+from gemmwise.native.functions import exp, hypot, log, plain, where_needed
 from gemmwise.native.fused import Deferred, Fused, Records, packed
 from gemmwise.native.layers import Layers
 from gemmwise.native.programs import Program
@@ -23,4 +23,5 @@ __all__ = [
     "log",
     "packed",
     "plain",
+    "where_needed",
 ]

@@ -5,7 +5,7 @@ A single number takes `math`'s steps, which give the same bits in a fraction of 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -39,6 +39,15 @@ def exp(exponent: Any) -> Any:
 
 def hypot(*sides: Any) -> Any:
     return np.sqrt(sum(side * side for side in sides))
+
+
+def where_needed(
+    flag: Any, work: Callable[[], Sequence[Any]], otherwise: Sequence[Any]
+) -> Sequence[Any]:
+    """`np.where` of each result, for costly work that long runs of columns do not need."""
+    if isinstance(flag, Traced):
+        return flag.tape.where_needed(flag, work, otherwise)
+    return [np.where(flag, *pair) for pair in zip(work(), otherwise, strict=True)]
 
 
 def plain(number: Any) -> float:

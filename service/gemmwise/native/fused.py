@@ -50,7 +50,7 @@ class Fused:
     Every field reaches it as float64: one number if shared, else an array. So a flag is 0 or 1,
     and `1 - flag` negates it. It returns a sequence of arrays or numbers. It may use arithmetic,
     comparisons, `&`, `|`, NumPy's where, minimum, maximum, square, sqrt, ceil, floor and rint, and
-    this package's `log` and `exp`. The columns are stored as `dtype`.
+    this package's `log`, `exp` and `where_needed`. The columns are stored as `dtype`.
 
     With `records`, its last argument turns an array of indices into a named tuple of each of
     those types. Nothing checks the indices.

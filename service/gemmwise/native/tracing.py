@@ -1,5 +1,6 @@
 """Stand-ins for arrays, which write down as LLVM instructions what is done to them."""
 
+import itertools
 import math
 import struct
 from collections.abc import Callable, Sequence
@@ -41,12 +42,13 @@ class Tape:
 
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
+        self._numbers = itertools.count()
         self.before_loop: list[str] = []
         self.in_loop: list[str] = []
 
     def write(self, instruction: str, *, varies: bool, is_flag: bool = False) -> "Traced":
         if (name := self._names.get(instruction)) is None:
-            name = self._names[instruction] = f"%v{len(self._names)}"
+            name = self._names[instruction] = f"%v{next(self._numbers)}"
             (self.in_loop if varies else self.before_loop).append(f"{name} = {instruction}")
         return Traced(self, name, varies, is_flag)
 
@@ -134,6 +136,26 @@ class Tape:
             f"select {FLAGS} {c.name}, {NUMBERS} {a.name}, {NUMBERS} {b.name}",
             varies=c.varies or a.varies or b.varies,
         )
+
+    def where_needed(
+        self, flag: "Traced", work: Callable[[], Sequence[Any]], otherwise: Sequence[Any]
+    ) -> list["Traced"]:
+        """A turn of the loop jumps over the work if none of its lanes has the flag."""
+        flag, others = self.flag(flag), [self.number(each) for each in otherwise]
+        is_needed = self._varying(f"call i1 @llvm.vector.reduce.or.v{LANES}i1({FLAGS} {flag.name})")
+        b, known = f"block{next(self._numbers)}", dict(self._names)
+        self.in_loop += [f"br i1 {is_needed}, label %{b}, label %{b}.skipped", f"{b}:"]
+        results = [self.where(flag, *pair) for pair in zip(work(), others, strict=True)]
+        self.in_loop += [f"br label %{b}.done", f"{b}.done:", f"br label %{b}.end"]
+        self.in_loop += [f"{b}.skipped:", f"br label %{b}.end", f"{b}.end:"]
+        self._names = known  # Later instructions cannot count on what may have been skipped.
+        return [
+            self.write(
+                f"phi {NUMBERS} [{result.name}, %{b}.done], [{other.name}, %{b}.skipped]",
+                varies=True,
+            )
+            for result, other in zip(results, others, strict=True)
+        ]
 
     def frexp(self, positive: "Traced") -> tuple["Traced", "Traced"]:
         def let(instruction: str) -> Traced:

@@ -30,7 +30,7 @@ from gemmwise.backends.table import (
     remainder,
 )
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.native import Deferred, Fused, Records, least, packed
+from gemmwise.native import Deferred, Fused, Records, least, packed, where_needed
 from gemmwise.types.problem import Problem
 
 SPLITS = (IN_PLACE, OUT_OF_PLACE, STREAM_K, SEGMENT_K)
@@ -119,15 +119,16 @@ def _choose(
         g.cluster_n <= tiles_n
     )
     suits = suits & ((v.only_for_short_k == 0) | (s.k <= SHORT_K_STAGES * c.tile_k))
-    swizzles = {
-        ALONG_M: _swizzle(slots, tiles_n, tiles_m, c.tile_n, c.tile_m, g.cluster_n),
-        ALONG_N: _swizzle(slots, tiles_m, tiles_n, c.tile_m, c.tile_n, g.cluster_m),
-    }
     order_matters = (tiles > slots) & (tiles_m > g.cluster_m) & (tiles_n > g.cluster_n)
+    along_n = suits & order_matters & (v.may_go_along_n > 0)
+    swizzles = {
+        ALONG_M: _swizzle(suits, slots, tiles_n, tiles_m, c.tile_n, c.tile_m, g.cluster_n),
+        ALONG_N: _swizzle(along_n, slots, tiles_m, tiles_n, c.tile_m, c.tile_n, g.cluster_m),
+    }
     small = suits & (g.cluster_m * g.cluster_n <= 2) & (s.grouped == 0)
     options = [
         (suits, ALONG_M, UNSPLIT, 1.0),
-        (suits & order_matters & (v.may_go_along_n > 0), ALONG_N, UNSPLIT, 1.0),
+        (along_n, ALONG_N, UNSPLIT, 1.0),
         *(
             (small & helps & _has(v.split_kinds, kind), ALONG_M, kind, split)
             for helps, kind, split in _splits(s, c.tile_k, tiles, v)
@@ -173,19 +174,31 @@ def _tiles(s: _Sizes, c: Tiling, f: Footprint, g: Geometry, v: Traits) -> Floats
 
 
 def _swizzle(
-    slots: Floats, across: Floats, along: Floats, side: Floats, length: Floats, cluster: Numbers
+    is_used: Any,
+    slots: Floats,
+    across: Floats,
+    along: Floats,
+    side: Floats,
+    length: Floats,
+    cluster: Numbers,
 ) -> Any:
     """The one with which a wave's tiles load least, of those that divide the grid evenly."""
-    best: Any = 1
-    fewest: Any = np.inf
-    for swizzle in _SWIZZLES:
-        columns = np.minimum(slots / np.minimum(swizzle * cluster, across), along)
-        loads = np.rint(np.minimum(slots / columns, across) * side + columns * length)
+
+    def divides(swizzle: int) -> Any:
         # A scheduler may pad both sides of the grid to whole bands, and run the padding.
-        is_even = remainder(np.ceil(across / cluster), swizzle) + remainder(along, swizzle) == 0
-        is_better = is_even & (loads < fewest)
-        best, fewest = np.where(is_better, swizzle, best), np.where(is_better, loads, fewest)
-    return best
+        return remainder(np.ceil(across / cluster), swizzle) + remainder(along, swizzle) == 0
+
+    def choose() -> list[Any]:
+        best: Any = 1
+        fewest: Any = np.inf
+        for swizzle in _SWIZZLES:
+            columns = np.minimum(slots / np.minimum(swizzle * cluster, across), along)
+            loads = np.rint(np.minimum(slots / columns, across) * side + columns * length)
+            is_better = divides(swizzle) & (loads < fewest)
+            best, fewest = np.where(is_better, swizzle, best), np.where(is_better, loads, fewest)
+        return [best]
+
+    return where_needed(is_used & divides(2), choose, [1])[0]
 
 
 def _splits(

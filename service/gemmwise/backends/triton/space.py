@@ -17,7 +17,7 @@ from gemmwise.backends.triton.catalogue import catalogue
 from gemmwise.backends.triton.legality import MAX_SPLIT_K
 from gemmwise.backends.triton.resources import KERNELS, footprint, schedule
 from gemmwise.hardware.gpus import Gpu
-from gemmwise.native import Deferred, Fused, Records, least, packed
+from gemmwise.native import Deferred, Fused, Records, least, packed, where_needed
 from gemmwise.types.problem import Problem
 
 PROPOSALS = 600
@@ -140,16 +140,23 @@ def _times(s: _Sizes, v: _Variant) -> list[Floats]:
 
     shared = _tiles_to_split(s, v.tiles, v.persistent)
     whole_waves = np.ceil((v.tiles - shared) / s.sms)
-    previous: Floats | float = 1.0
-    for fill in _FILLS:
+
+    def with_split(fill: float, previous: Floats | float) -> tuple[Floats, Floats]:
         split = _split(s, shared, v.tile_k, fill)
         split_waves = np.ceil(shared * split / s.sms)
         # A partial sum is written once and read once.
         stores = whole_waves + split_waves * (8 / s.d_size)
         time = _rough_time(s, v, whole_waves + split_waves / split, stores)
         time = time + (_REDUCTION_S + _PER_SPLIT_S * split)
-        times.append(np.where((split > previous) & (v.may_split > 0), time, _NEVER))
-        previous = split
+        return np.where(split > previous, time, _NEVER), split
+
+    split = 1.0
+    for fill in _FILLS:
+        has_room = (v.may_split * shared > 0) & (2 * shared <= s.sms * fill)
+        time, split = where_needed(
+            has_room, functools.partial(with_split, fill, split), (_NEVER, 1)
+        )
+        times.append(time)
     return [time * (1 + _TIE_BREAK * (i + v.precedence)) for i, time in enumerate(times)]
 
 
