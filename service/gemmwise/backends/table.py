@@ -50,6 +50,7 @@ class Geometry(NamedTuple):
 
 COLUMNS = Tiling._fields
 GEOMETRY = Geometry._fields
+_FIELDS = COLUMNS + GEOMETRY
 _RASTERS, _SPLIT_K_KINDS = (None, *RASTERS), (None, *SPLIT_K_KINDS)
 ALONG_M, ALONG_N = range(1, len(_RASTERS))
 UNSPLIT, IN_PLACE, OUT_OF_PLACE, STREAM_K, SEGMENT_K, IN_CLUSTER = range(1, len(_SPLIT_K_KINDS))
@@ -60,15 +61,17 @@ NO_KNOB = -(2**31)
 # The same few thousand keep coming back.
 @functools.lru_cache(maxsize=16384)
 def config_of(kernels: tuple[str, ...], knobs: tuple[str, ...], numbers: tuple[int, ...]) -> Config:
-    fields: dict[str, object] = dict(zip(COLUMNS, numbers, strict=False))
-    fields.update(kernel=kernels[numbers[0]], swap_operands=bool(fields["swap_operands"]))
     first_knob = len(numbers) - len(knobs)
-    if geometry := numbers[len(COLUMNS) : first_knob]:
-        *sizes, raster, kind = geometry
-        values = (*(size or None for size in sizes), _RASTERS[raster], _SPLIT_K_KINDS[kind])
-        fields |= dict(zip(GEOMETRY, values, strict=True))
-    pairs = zip(knobs, numbers[first_knob:], strict=True)
-    fields["knobs"] = tuple(sorted(pair for pair in pairs if pair[1] != NO_KNOB))
+    fields: dict[str, Any] = dict(zip(_FIELDS, numbers[:first_knob], strict=False))
+    fields["kernel"], fields["swap_operands"] = kernels[numbers[0]], bool(fields["swap_operands"])
+    if first_knob > len(COLUMNS):
+        if 0 in numbers[len(COLUMNS) : first_knob]:
+            fields |= {name: None for name in GEOMETRY if not fields[name]}
+        fields["raster"] = _RASTERS[numbers[first_knob - 2]]
+        fields["split_k_kind"] = _SPLIT_K_KINDS[numbers[first_knob - 1]]
+    if knobs:
+        pairs = zip(knobs, numbers[first_knob:], strict=True)
+        fields["knobs"] = tuple(sorted(pair for pair in pairs if pair[1] != NO_KNOB))
     return Config.unchecked(fields)
 
 

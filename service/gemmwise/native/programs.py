@@ -5,9 +5,10 @@ The function is run once on stand-ins for its numbers, which write down what is 
 """
 
 import dataclasses
+import functools
 import struct
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,17 +23,10 @@ _CALLS_BEFORE_COMPILING = 100
 _MOST_LOOPS = 256
 """Their code is never freed."""
 
+_VARIES = object()
+
 _loops: dict[str, Loop] = {}
 """By their text. Programs that differ only in their constants share one."""
-
-
-class _Run(NamedTuple):
-    memory: NDArray[np.float64]
-    columns: int
-    numbers: list[float]
-
-
-_Reader = Callable[[_Run], Any]
 
 
 class Program(Generic[T]):
@@ -43,11 +37,7 @@ class Program(Generic[T]):
 
     def __init__(self, function: Callable[..., T], arguments: int) -> None:
         tape = Recording()
-        numbers: list[Traced] = []
-        result = function(*map(tape.shared, range(arguments)))
-        self._read = _reader(result, tape, numbers) or (lambda _: result)
-        first = tape.keep(numbers)
-        self._of_numbers = slice(first, first + len(numbers))
+        self._reader = _Reader(function(*map(tape.shared, range(arguments))), tape)
         self._size, self._arrays = tape.size, tape.arrays
         self._pack = struct.Struct(f"{arguments}d").pack
         self._constants = np.frombuffer(tape.constants, np.int64)
@@ -63,49 +53,65 @@ class Program(Generic[T]):
         memory, constants = np.empty(self._size), self._constants
         if not (count := self.loop.run(self._pack(*numbers), constants, memory, constants, 0)):
             return None
-        result: T = self._read(_Run(memory, count, memory[self._of_numbers].tolist()))
+        result: T = self._reader.read(memory, count)
         return result
 
 
-def _reader(value: Any, tape: Recording, numbers: list[Traced]) -> _Reader | None:
-    """Finds the value's counterpart in a run, if that is not the value itself.
+class _Reader:
+    """Builds a run's counterpart of the recorded result, in a list with a place for each part.
 
-    It adds to the `numbers` that a run must keep, and holds no stand-in: their tape is large.
+    It holds no stand-in, since their tape is large.
     """
-    if isinstance(value, Unpacked):
-        raise TypeError("a program cannot return a deferred call")
-    if isinstance(value, Stored):
-        start, rows = tape.offset_of(value), value.shape[0]
-        return lambda run: run.memory[start : start + rows * run.columns].reshape(rows, -1)
-    if isinstance(value, Traced) and value.varies:
-        start = tape.keep_row(value)
-        return lambda run: run.memory[start : start + run.columns]
-    if isinstance(value, Traced):
-        place = len(numbers)
-        numbers.append(value)
-        return lambda run: run.numbers[place]
+
+    def __init__(self, result: Any, tape: Recording) -> None:
+        self._parts: list[Any] = []
+        self._arrays: list[tuple[int, int, int | None]] = []
+        """A place, a start in the memory, and the rows of a matrix."""
+        self._wholes: list[tuple[int, Callable[[Iterable[Any]], Any], list[int]]] = []
+        """A place, a maker, and the places of its parts, which come earlier."""
+        numbers: list[Traced] = []
+        self._result = self._place(result, tape, numbers)
+        first = tape.keep(numbers[::-1])
+        self._numbers = slice(first, first + len(numbers))
+
+    def read(self, memory: NDArray[np.float64], columns: int) -> Any:
+        parts = self._parts + memory[self._numbers].tolist()
+        for place, start, rows in self._arrays:
+            array = memory[start : start + (rows or 1) * columns]
+            parts[place] = array.reshape(rows, columns) if rows else array
+        for place, make, places in self._wholes:
+            parts[place] = make(map(parts.__getitem__, places))
+        return parts[self._result]
+
+    def _place(self, value: Any, tape: Recording, numbers: list[Traced]) -> int:
+        """The numbers follow the other parts, and are counted from the end."""
+        if isinstance(value, Unpacked):
+            raise TypeError("a program cannot return a deferred call")
+        if isinstance(value, Traced) and not value.varies:
+            numbers.append(value)
+            return -len(numbers)
+        make, inner = _taken_apart(value)
+        places = [self._place(part, tape, numbers) for part in inner]
+        place = len(self._parts)
+        if isinstance(value, Stored):
+            self._arrays.append((place, tape.offset_of(value), value.shape[0]))
+        elif isinstance(value, Traced):
+            self._arrays.append((place, tape.keep_row(value), None))
+        elif any(at < 0 or self._parts[at] is _VARIES for at in places):
+            self._wholes.append((place, make, places))
+        else:
+            self._parts.append(value)
+            return place
+        self._parts.append(_VARIES)
+        return place
+
+
+def _taken_apart(value: Any) -> tuple[Callable[[Iterable[Any]], Any], Sequence[Any]]:
+    """What makes it from its parts, and those. Most values have none."""
+    kind: Any = type(value)
     if isinstance(value, tuple):
-        return _reader_of_parts(value, getattr(type(value), "_make", tuple), tape, numbers)
-    if dataclasses.is_dataclass(value):
-        kind: Any = type(value)
-        fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
-        return _reader_of_parts(fields, lambda parts: kind(*parts), tape, numbers)
-    return None
-
-
-def _reader_of_parts(
-    parts: Sequence[Any], make: Callable[..., Any], tape: Recording, numbers: list[Traced]
-) -> _Reader | None:
-    fixed, readers = [*parts], []
-    for place, part in enumerate(parts):
-        if read := _reader(part, tape, numbers):
-            fixed[place] = None
-            readers.append((place, read))
-
-    def read_whole(run: _Run) -> Any:
-        filled = [*fixed]
-        for place, read in readers:
-            filled[place] = read(run)
-        return make(filled)
-
-    return read_whole if readers else None
+        return functools.partial(tuple.__new__, kind), value
+    fields = (
+        dataclasses.fields(value) if dataclasses.is_dataclass(value) and kind is not Stored else ()
+    )
+    return lambda parts: kind(*parts), [getattr(value, field.name) for field in fields]

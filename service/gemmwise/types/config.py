@@ -106,7 +106,7 @@ class Config:
     def unchecked(cls, fields: Mapping[str, Any]) -> "Config":
         """From fields that are known to be canonical. Checking costs more than pricing a config."""
         config = object.__new__(cls)
-        vars(config).update(checks.defaults_of(Config), **fields)
+        object.__setattr__(config, "__dict__", {**checks.defaults_of(Config), **fields})
         return config
 
     def to_dict(self) -> dict[str, Any]:

@@ -65,8 +65,13 @@ class Options:
 
     def settle(self, problem: Problem) -> Problem:
         """The problem as a kernel with these properties runs it."""
-        is_disabled = self.get("disable_fast_acc_for_fp8") and not problem.has_block_scales
-        if is_disabled and problem.fast_accum and problem.types.is_fp8:
+        is_disabled = self.properties and self.get("disable_fast_acc_for_fp8")
+        if (
+            is_disabled
+            and problem.fast_accum
+            and problem.types.is_fp8
+            and not problem.has_block_scales
+        ):
             return dataclasses.replace(problem, fast_accum=False)
         return problem
 
