@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from gemmwise import InputError, Problem, find_gpu, model, rank
+from gemmwise import InputError, Problem, find_gpu, model, rank, sweep
 from gemmwise.backends import find_backend
 from gemmwise.backends.base import Candidates
 from gemmwise.backends.problems import access_bytes, kind_of, narrowest_load
@@ -140,6 +140,24 @@ def test_a_form_that_is_asked_about_often_is_replayed_and_still_checked():
     assert 2 < len(calls) < 200
     with pytest.raises(InputError, match="GiB"):
         counted(Problem(2**30, 4096, 4096))
+
+
+def test_short_answers_share_one_replay_and_a_long_one_searches_wider():
+    search.replayed.cache_clear()
+    for m in range(1, 200):
+        rank((m, 4096, 4096), H100, count=1 + m % 96)
+    assert len(search.replayed._programs) == len(search.replayed._calls) == 1
+    assert len(rank((512, 4096, 4096), H100, count=200).configs) == 200
+
+
+@pytest.mark.parametrize("backend", ["triton", "cutlass3"])
+def test_a_replayed_sweep_has_each_shapes_own_first_pick(backend, monkeypatch):
+    axes = {"m": range(64, 4097, 256), "n": range(256, 6145, 512)}
+    swept = sweep({"k": 4096}, H100, axes=axes, backend=backend)
+    monkeypatch.setattr(search, "can_replay", lambda *_: False)
+    for point in swept.points:
+        best = rank((point.m, point.n, point.k), H100, backend=backend).configs[0]
+        assert (swept.configs[point.config], point.runtime_s) == (best.config, best.runtime_s)
 
 
 @pytest.mark.parametrize("backend", ["inductor", "cutlass3"])

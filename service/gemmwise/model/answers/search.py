@@ -127,10 +127,16 @@ class Searcher:
     def search(self, problem: Problem, timings: Sequence[Timing], count: int | None) -> "Search":
         """The best `count` of the backend's configs."""
         if can_replay(self.backend, timings):
-            return Search(self, problem, replayed(problem, *self.arguments, count), count)
+            return Search(
+                self, problem, replayed(problem, *self.arguments, self.alike(count)), count
+            )
         return Search(
             self, problem, _price_contenders(problem, *self.arguments, count, timings), count
         )
+
+    def alike(self, count: int | None) -> int | None:
+        """Counts for which the same contenders are priced share one replay."""
+        return 1 if count and count <= self.calibration.fewest_contenders else count
 
     def ranking(
         self, problem: Problem, rivals: Rivals, entries: Entries, rejected: dict[int, str]

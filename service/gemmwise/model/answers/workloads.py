@@ -81,7 +81,12 @@ class _Priced(NamedTuple):
 
 
 def _price_both_ways(
-    problem: Problem, gpu: Gpu, backend: Backend, calibration: Calibration, scale: str, count: int
+    problem: Problem,
+    gpu: Gpu,
+    backend: Backend,
+    calibration: Calibration,
+    scale: str,
+    count: int | None,
 ) -> tuple[Priced, Priced, Floats]:
     """The same contenders by this method and under sustained load, and their energies."""
     predictor, measured = evidence(problem, gpu, backend, calibration, scale, ())
@@ -113,7 +118,7 @@ def _price(
         energies = predictor.energy_joules(candidates, runtime_s)
     else:
         both_ways = replayed if can_replay(backend, ()) else _price_both_ways
-        lone, many, energies = both_ways(problem, gpu, backend, calibration, scale, count)
+        lone, many, energies = both_ways(problem, *searcher.arguments, searcher.alike(count))
         search, loaded = Search(searcher, problem, lone, count), Search(searcher, problem, many, 1)
         _, row = search.best_row()
     return _Priced(search.ranking(), energies.item(row), loaded.entries[0], loaded.rivals.vendor)

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import hashlib
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -103,6 +104,7 @@ class Calibration:
     def variant(self, **fields: Any) -> "Calibration":
         """It keeps the revision, unless that is among the fields, but is not equal to this one."""
         changed = copy.copy(self)
+        vars(changed).pop("fewest_contenders", None)
         identity = f"{self._identity} {fields}"
         vars(changed).update({"revision": self.revision, "_identity": identity} | fields)
         if adaptation := self.adaptation:
@@ -137,6 +139,12 @@ class Calibration:
     @cached_property
     def vendor_classes(self) -> frozenset[str]:
         return frozenset(name for correction in self.vendor for name in correction.classes)
+
+    @cached_property
+    def fewest_contenders(self) -> float:
+        """Of any variety, here or in the fallback."""
+        fallback = self.adaptation.fallback.fewest_contenders if self.adaptation else math.inf
+        return min(fallback, *self.contenders.values(), math.inf)
 
     def correction_for(self, precision_class: str) -> Correction | None:
         if self.is_outdated or not self.corrections:
