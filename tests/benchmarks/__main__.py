@@ -18,7 +18,7 @@ from tests.benchmarks.server.commands import dashboard, import_log, scaling, ser
 _GROUPS = {
     "The model": (
         *(model.ranking, model.unseen, model.discovery, model.uploads, model.table),
-        *(model.custom, model.vendor, model.methods, model.handover, model.speed, metrics),
+        *(model.custom, model.vendor, model.methods, model.speed, metrics),
         *(model.shipping, model.vendor_fit, model.methods_fit),
     ),
     "The server": (serving, service, scaling, faults, dashboard, import_log),

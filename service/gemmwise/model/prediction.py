@@ -21,7 +21,7 @@ from gemmwise.model.calibration.features import (
 )
 from gemmwise.model.calibration.libraries import LibraryFit, family_of, libraries_of, plainest_of
 from gemmwise.model.calibration.reach import Reach
-from gemmwise.model.calibration.scales import REFERENCE, loaded
+from gemmwise.model.calibration.scales import IN_GRAPHS, REFERENCE, loaded
 from gemmwise.model.calibration.vendor import ProblemCorrection
 from gemmwise.model.physics import power
 from gemmwise.model.physics.library import MOST_OF_PEAK
@@ -99,7 +99,7 @@ class _Share(NamedTuple):
 
 
 class _Lone(NamedTuple):
-    """Of launches that follow a rest, whatever times them."""
+    """Of launches that the power limit does not slow, whatever times them."""
 
     runtime_s: Floats
     spread: Floats
@@ -168,7 +168,7 @@ class Predictor:
     def features(
         self, candidates: Candidates, optional: tuple[str, ...]
     ) -> tuple[Floats, Features]:
-        return self._features(self.fit, candidates, optional)
+        return self._features(self.fit, candidates, optional, self.scale.startswith(IN_GRAPHS))
 
     def problem_features(self) -> dict[str, float]:
         features = vendor.vendor_features(self.terms, self._traits)
@@ -264,7 +264,9 @@ class Predictor:
         is_new = correction and basis == "calibrated" and not correction.has_met(self.variety)
         return "transferred" if is_new or not part.is_vouched else basis
 
-    def _lone(self, part: _Share, backend: Backend, candidates: Candidates) -> _Lone:
+    def _lone(
+        self, part: _Share, backend: Backend, candidates: Candidates, is_in_graph: bool
+    ) -> _Lone:
         fit, kind, basis = part.fit, self._kind, self._basis(part, backend)
         far, transfer = fit.spread, 0.0
         if basis != "calibrated":
@@ -272,14 +274,16 @@ class Predictor:
         if not (correction := fit.correction_for(kind)):
             runtime = self._physics_s(fit, candidates, candidates.values)[0]
             return _Lone(runtime, runtime * 0 + far, basis)  # `np.full` cannot be replayed.
-        runtime, features = self._features(fit, candidates, correction.optional_features)
+        optional = correction.optional_features
+        runtime, features = self._features(fit, candidates, optional, is_in_graph)
         near = correction.spreads.get(self.variety) or correction.spreads.get(kind, 0.0)
         factor, _, spread = correction.apply(features, Spreads(far, near, transfer))
         return _Lone(runtime * factor, spread, basis)
 
     def _predict(self, part: _Share, backend: Backend, candidates: Candidates) -> Prediction:
         fit = part.fit
-        lone_s, spread, basis = self._once(self._lone, part, backend, candidates)
+        is_in_graph = backend.built_in.overlaps_launches and self.scale.startswith(IN_GRAPHS)
+        lone_s, spread, basis = self._once(self._lone, part, backend, candidates, is_in_graph)
         modelled = self.under_load(fit, candidates, lone_s)
         attained = self._attained(fit, modelled)
         runtime = np.maximum(self.on_scale.timed_s(fit, attained), self._least_s)
@@ -322,10 +326,10 @@ class Predictor:
         return _Vendor(runtime, spread, "calibrated" if is_own else "transferred", fit.source)
 
     def _features(
-        self, fit: Calibration, candidates: Candidates, optional: tuple[str, ...]
+        self, fit: Calibration, candidates: Candidates, optional: tuple[str, ...], is_in_graph: bool
     ) -> tuple[Floats, Features]:
         numbers = self._once(self._constants, fit, candidates.kernels) + self._packed_problem
-        return physics_and_features(numbers, self.terms, candidates, optional)
+        return physics_and_features(numbers, self.terms, candidates, optional, is_in_graph)
 
     def _physics_s(
         self, fit: Calibration, candidates: Candidates, columns: Floats | Deferred

@@ -162,15 +162,6 @@ def methods() -> None:
     print_report(benchmark_methods(_by_method(), _metered()))
 
 
-def handover() -> None:
-    """Replay `matmul`'s choice between our kernels and torch's call, on recorded timings."""
-    # Here, since it needs torch.
-    from tests.benchmarks.model.handover import benchmark_handover
-
-    for report in benchmark_handover(_by_method(), _unseen("bf16"), _unseen("other"), _metered()):
-        print_report(report)
-
-
 def methods_fit() -> None:
     """Refit the shipped power model and methods' offsets, and overwrite them in the package."""
     rows = [*method_fitting.rows_of(_by_method()), *_metered()]
@@ -208,12 +199,6 @@ def shipping(sweeps: Sweeps = None) -> None:
 def _by_method() -> list[Observation]:
     sweeps = read_sweeps(_recorded(SWEEPS / "methods"))
     return [each for sweep in sweeps for each in sweep.observations]
-
-
-def _unseen(kind: str) -> list[Observation]:
-    """Each Triton's timings apart."""
-    paths = [path for path in _recorded(SWEEPS / "unseen") if kind in path.name]
-    return [each for path in paths for each in _read([path])[0].observations]
 
 
 def _metered() -> list[method_fitting.Row]:

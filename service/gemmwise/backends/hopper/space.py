@@ -51,6 +51,7 @@ _BAND = 2048
 # Round figures in cycles, good enough to tell a contender from a config that is much slower.
 _PROPOSALS = 400
 _WORST_RATIO = 1.6
+_L2_BYTES_PER_SM_CYCLE = 32
 _LAUNCH, _LEAST_STEP, _PER_LINE, _PER_REQUEST, _PER_SUM_SENT = 4000, 120, 2.0, 3.0, 0.25
 
 
@@ -72,7 +73,8 @@ def cluster_size(table: ConfigTable) -> Ints:
 
 
 def proposals(problem: Problem, gpu: Gpu) -> ConfigTable:
-    own, narrower = _variants(gpu.sms == FULL_SMS)
+    # How many larger clusters run at once is known only for the GPUs that were measured.
+    own, narrower = _variants(MOST_CTAS if gpu.sms == FULL_SMS else min(gpu.sms, 2))
     g, size = own.geometry, cluster_size(own)
     rows = np.where(own.swap_operands, problem.n, problem.m)
     columns = problem.m + problem.n - rows
@@ -124,22 +126,23 @@ def _rough_cycles(
     step = np.max([math, (left + right) * _PER_LINE, requests * _PER_REQUEST], axis=0)
     memory = 2 * (problem.m + problem.n) * problem.k * clock_hz / (gpu.bandwidth_gbs * 1e9)
     loop = ((waves * steps * np.maximum(step, _LEAST_STEP)) ** 4 + memory**4) ** 0.25
-    cycles: Floats = loop + area * (1 - 1 / own.split_k) * _PER_SUM_SENT + _LAUNCH
-    return cycles
+    cycles = loop + area * (1 - 1 / own.split_k) * _PER_SUM_SENT + _LAUNCH
+    # Without multicast, the hardware merges only the loads of CTAs that happen to be neighbours.
+    # A launch that starts early scatters them, which no timing of a lone launch shows.
+    lines = rows * _count(columns, own.tile_n) + columns * _count(rows, own.tile_m)
+    strains_l2 = 2 * problem.k * lines > _L2_BYTES_PER_SM_CYCLE * gpu.sms * cycles
+    return np.where(strains_l2 & (g.cluster_m * g.cluster_n == 1), 2 * cycles, cycles)
 
 
 @functools.cache
-def _variants(has_known_gpcs: bool) -> tuple[ConfigTable, Ints]:
-    """As the kernel sees them, each with the columns of its next narrower twin, or 0.
-
-    A cluster of over two CTAs is left out where it is unknown how many of them run at once.
-    """
+def _variants(most_ctas: int) -> tuple[ConfigTable, Ints]:
+    """As the kernel sees them, each with the columns of its next narrower twin, or 0."""
     configs, narrower = [], []
     last: dict[tuple[object, ...], int] = {}
     choices = itertools.product(shapes(), (False, True), _CLUSTERS, _SPLITS)
     for (kernel, tile, warp, instr), swap, cluster, split in choices:
         size, (rows, columns, _) = cluster[0] * cluster[1] * split, tile
-        if size > (MOST_CTAS if has_known_gpcs else 2) or columns % (8 * cluster[0]):
+        if size > most_ctas or columns % (8 * cluster[0]):
             continue
         if kernel == PINGPONG and split > 1:
             continue

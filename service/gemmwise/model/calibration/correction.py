@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmwise.backends.table import Floats
-from gemmwise.model.calibration.features import KNOB_PREFIX, Features
+from gemmwise.model.calibration.features import IN_GRAPH, KNOB_PREFIX, Features
 from gemmwise.model.calibration.routing_features import ROUTING_FEATURES
 from gemmwise.native import Fused, Layers, exp
 from gemmwise.native.layers import Singles
@@ -96,7 +96,10 @@ class Correction:
     @cached_property
     def optional_features(self) -> tuple[str, ...]:
         """Those that are worked out only for a correction that reads them."""
-        return tuple(n for n in self.features if n.startswith(KNOB_PREFIX) or n in ROUTING_FEATURES)
+        named = (IN_GRAPH, *ROUTING_FEATURES)
+        return tuple(
+            name for name in self.features if name.startswith(KNOB_PREFIX) or name in named
+        )
 
     @cached_property
     def _layers(self) -> dict[tuple[str, ...], Layers]:

@@ -34,6 +34,8 @@ from gemmwise.types.problem import Problem, alignment
 _LONGEST_PERIOD = 2048
 """Lines that are a large power of two apart crowd into the same parts of the memory system."""
 
+IN_GRAPH = "in_graph"
+"""For a kernel that starts early. There it gets whichever SMs are free, which some configs mind."""
 KNOB_PREFIX = "knob:"
 _MOST_KNOBS = 32
 _MOST_CHOICES = 8
@@ -141,7 +143,11 @@ def problem_features(s: ProblemTerms, t: Traits) -> dict[str, Any]:
 
 
 def physics_and_features(
-    numbers: bytes, terms: ProblemTerms, candidates: Candidates, optional: tuple[str, ...]
+    numbers: bytes,
+    terms: ProblemTerms,
+    candidates: Candidates,
+    optional: tuple[str, ...],
+    is_in_graph: bool,
 ) -> tuple[Floats, Features]:
     """Each config's runtime by physics, and its features: its own, the problem's, and `optional`.
 
@@ -151,7 +157,10 @@ def physics_and_features(
     names, values = _feature_names(candidates.has_geometry), outputs[1:]
     if knobs := optional and tuple(name for name in optional if name.startswith(KNOB_PREFIX)):
         names, values = names + knobs, np.vstack([values, _knob_values(knobs, candidates.table)])
-    if len(knobs) < len(optional):
+    if IN_GRAPH in optional:
+        flags = np.full(candidates.size, is_in_graph)
+        names, values = (*names, IN_GRAPH), np.vstack([values, flags])
+    if any(name in ROUTING_FEATURES for name in optional):
         routing = np.broadcast_arrays(*routing_features(terms, candidates).values())
         names, values = names + ROUTING_FEATURES, np.vstack([values, *routing])
     return outputs[0], Features(names, values)

@@ -7,6 +7,8 @@ from gemmwise.types.checks import one_of
 from gemmwise.types.timing import CACHE_STATES, METHODS
 
 REFERENCE = "profiler/cold"
+IN_GRAPHS = ("graph/", "sustained/")
+"""How the scales begin whose launches follow each other in a CUDA graph."""
 LOADED = " under load"
 
 _TYPICAL_OVERHEAD_S = {

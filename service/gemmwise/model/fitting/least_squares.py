@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmwise.backends.table import Floats, Ints
-from gemmwise.model.calibration.scales import REFERENCE, Offset, offset_of
+from gemmwise.model.calibration.scales import IN_GRAPHS, REFERENCE, Offset, offset_of
 from gemmwise.model.fitting.observations import Observation
 from gemmwise.model.physics.constants import SCALING, Constants
 from gemmwise.model.physics.problem_terms import ProblemTerms, terms_of
@@ -79,7 +79,7 @@ def fit_levels(
     lower = np.repeat([-_MAX_LOG_FACTOR, 0, -_MAX_LOG_FACTOR], sizes)
     upper = np.repeat([_MAX_LOG_FACTOR, _MAX_OVERHEAD_US, _MAX_LOG_FACTOR], sizes)
     for index, name in enumerate(names):
-        if overlaps_launches and name.startswith(("graph/", "sustained/")):
+        if overlaps_launches and name.startswith(IN_GRAPHS):
             lower[len(names) + index] = -_MAX_OVERLAP_US
     if REFERENCE in names:
         # The profiler sees only the kernel, so a constant on top belongs to the physics.

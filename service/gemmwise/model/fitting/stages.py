@@ -10,7 +10,12 @@ import numpy as np
 from gemmwise.backends.base import Backend
 from gemmwise.backends.table import Floats
 from gemmwise.model.calibration.calibration import OTHER_CLASSES, Calibration
-from gemmwise.model.calibration.features import knob_feature_names, precision_class, variety
+from gemmwise.model.calibration.features import (
+    IN_GRAPH,
+    knob_feature_names,
+    precision_class,
+    variety,
+)
 from gemmwise.model.calibration.observed_configs import proposals
 from gemmwise.model.calibration.routing_features import ROUTING_FEATURES
 from gemmwise.model.calibration.scales import Offset, loaded, offset_of
@@ -141,6 +146,7 @@ class Stages:
         optional = knob_feature_names(each.candidates.table for each in observations)
         optional += start.optional_features if start else ()
         optional += ROUTING_FEATURES * any(each.problem.routed_top_k for each in observations)
+        optional += (IN_GRAPH,) * self.backend.built_in.overlaps_launches
         optional = tuple(dict.fromkeys(optional))
         for each in observations:
             modelled_s = self._predict(uncorrected, each).modelled_s
