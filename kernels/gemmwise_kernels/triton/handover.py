@@ -14,8 +14,8 @@ from gemmwise_kernels.triton.tensors import Operands
 
 Run = Callable[[Operands], object]
 
-LEAD = 0.1
-"""What our first pick needs to keep a problem. The `handover` benchmark chooses it."""
+LEAD = 0.5
+"""What our first pick needs to keep a problem. The `matmul` benchmark shows what others give."""
 
 _MOST_ELEMENTS = 2**31 - 1
 _ALIGNMENT = 16

@@ -26,7 +26,7 @@ from tests.benchmarks.support.reporting import new_table
 
 LARGE_FLOPS = 60e9
 ARMS = ("matmul", "our kernels alone", "Triton's alone")
-_LEADS = (-1.0, -0.5, -0.25, 0.0, 0.1, 0.25, 0.5)
+_LEADS = (-0.5, 0.0, 0.1, 0.25, 0.5, 1.0)
 _SHOWN_WORST = 8
 _MOST_DIFFERENCE = 0.02
 """Of two results, relative to their size. It is there to catch a wrong one."""
@@ -83,7 +83,8 @@ def race(problem: Problem, gpu: gemmwise.Gpu, recorder: graphs.Recorder) -> Iter
     margin = lead(rankings[0]) if torch_call(problem) and not may_round else np.inf
     order = random.Random(problem.key).sample(list(calls), len(calls))
     captured = recorder.capture([calls[arm] for arm in order], o, terms_of(problem, gpu))
-    timers = {"graph": graphs.in_bursts, "sustained": graphs.sustained}
+    # The first to run after a rest would gain from it.
+    timers = {"graph": graphs.in_bursts, "sustained": lambda g: graphs.sustained(g[-1:] + g)[1:]}
     for method in list(timers)[: 1 + (problem.flops > LARGE_FLOPS)]:
         times = dict(zip(order, timers[method](captured), strict=True))
         speeds = {arm: times["torch"] / times[arm] for arm in ARMS}
