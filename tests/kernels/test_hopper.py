@@ -152,29 +152,40 @@ def test_launch_names_what_the_kernel_cannot_do(device):
         launch(Problem(64, 64, 64, layout="TT"), config, a, a)
     with pytest.raises(InputError, match="config: stages must be at most 32"):
         launch(problem, dataclasses.replace(config, stages=33), a, a.T)
+    with pytest.raises(InputError, match="config: the triton backend has no"):
+        launch(problem, gemmwise.rank(problem, H100, backend="cutlass3").configs[0].config, a, a.T)
     with pytest.raises(InputError, match="b: has strides"):
         launch(problem, config, a, a)
 
 
-def test_matmul_runs_without_nvrtc(device, monkeypatch, caplog):
+@pytest.mark.parametrize("fault", ["no bindings", "an old NVRTC", "no cache"])
+def test_matmul_runs_where_the_kernel_cannot_be_built(fault, device, monkeypatch, caplog, tmp_path):
     from gemmwise_kernels.dispatch import matmul as module
+    from gemmwise_kernels.hopper import launcher
 
     def with_hopper_first(problem, gpu, device):
         return [gemmwise.rank(problem, H100, backend=name) for name in ("hopper", "triton")]
 
-    def launcher(problem, config, operands, real=module.checked_launcher):
+    def even_on_a_cpu(problem, config, operands, real=module.checked_launcher):
         if config.kernel in HOPPER.kernels:
-            compiling._nvrtc.__wrapped__()
+            launcher.load.__wrapped__(Variant.of(problem, config), 0)
         return real(problem, config, operands)
 
-    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    if fault == "no bindings":
+        monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+        monkeypatch.setattr(compiling, "_nvrtc", compiling._nvrtc.__wrapped__)
+    elif fault == "an old NVRTC":
+        monkeypatch.setattr(compiling, "_OPTIONS", (b"--gpu-architecture=sm_1",))
+    else:
+        (tmp_path / "file").touch()
+        monkeypatch.setattr(compiling, "get_cache_manager", lambda _: (tmp_path / "file/a").mkdir())
     monkeypatch.setattr(module, "rankings_of", with_hopper_first)
-    monkeypatch.setattr(module, "checked_launcher", launcher)
+    monkeypatch.setattr(module, "checked_launcher", even_on_a_cpu)
     monkeypatch.setattr(module, "_remembered", {})
     a = torch.ones(16, 32, dtype=torch.float16, device=device)
     with caplog.at_level(logging.WARNING):
         assert (matmul(a, a.T, allow_cublas=False) == 32).all()
-    assert "needs cuda-bindings and NVRTC" in caplog.text
+    assert "the hopper kernel cannot be built here" in caplog.text
 
 
 @pytest.mark.gpu

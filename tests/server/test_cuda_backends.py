@@ -1,4 +1,4 @@
-"""The cutlass, cutlass3, nvfuser and generic backends through a real server."""
+"""The backends of CUDA C++ kernels through a real server."""
 
 import pytest
 
@@ -76,7 +76,7 @@ def test_only_nvfusers_workers_may_add_its_own_choice(backend, allowed, client, 
     assert client.job(job.id).state == "done"
 
 
-@pytest.mark.parametrize("backend", ["cutlass", "cutlass3", "nvfuser", "generic"])
+@pytest.mark.parametrize("backend", ["hopper", "cutlass", "cutlass3", "nvfuser", "generic"])
 def test_workloads_ranges_and_sweeps_agree_with_a_ranking(backend):
     problem, asked = Problem(512, 4096, 4096), {"gpu": "h100", "backend": backend}
     best = gemmwise.rank(problem, **asked).configs[0]
@@ -89,3 +89,14 @@ def test_workloads_ranges_and_sweeps_agree_with_a_ranking(backend):
         taken_s = gemmwise.estimate(problem, config=each.config, **asked).metrics.runtime_s
         least_s = gemmwise.rank(problem, **asked).configs[0].runtime_s
         assert taken_s <= least_s * (1 + cover.worst_loss + 1e-9)
+
+
+def test_hoppers_name_is_free_only_until_the_built_in_one_has_timings(client):
+    client.put_backend("hopper", base="triton")
+    assert client.rank(PROBLEM, "h100", backend="hopper").configs[0].config.cluster_m is None
+    client.delete_backend("hopper")
+    best = client.rank(PROBLEM, "h100", backend="hopper").configs[0]
+    timing = Timing(PROBLEM, best.config, best.runtime_s)
+    client.commit(TimingBatch(Conditions("h100", backend="hopper"), (timing,)))
+    with pytest.raises(gemmwise.ConflictError, match="the built-in hopper has timings"):
+        client.put_backend("hopper", base="triton")

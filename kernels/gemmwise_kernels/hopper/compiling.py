@@ -89,7 +89,7 @@ def _nvrtc() -> Any:
         checked(nvrtc.nvrtcVersion())
     except (ImportError, RuntimeError) as error:
         raise CannotCompileError(
-            f"the hopper kernel needs cuda-bindings and NVRTC, as torch's wheels bring: {error}"
+            f"cuda-bindings and NVRTC are needed, which come with torch's wheels: {error}"
         ) from None
     return nvrtc
 

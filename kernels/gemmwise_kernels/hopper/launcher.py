@@ -10,6 +10,7 @@ import torch
 from gemmwise.backends.base import LINE_BYTES, WARPS_PER_GROUP
 from gemmwise.backends.hopper.layout import SMEM_BYTES
 from gemmwise.types.config import Config
+from gemmwise.types.errors import GemmwiseError
 from gemmwise.types.problem import Matrix, Problem
 from gemmwise_kernels.hopper.arguments import (
     TENSOR_MAP_ALIGNMENT,
@@ -39,10 +40,12 @@ def _driver() -> Any:
 @functools.cache
 def load(variant: Variant, device_index: int) -> Any:
     """The device's context must be current."""
-    cubin, cuda = cubin_of(variant), _driver()
-    status, module = cuda.cuModuleLoadData(cubin)
-    if status:
-        raise CannotCompileError(f"the driver cannot load what NVRTC compiled: {status.name}")
+    try:
+        cubin, cuda = cubin_of(variant), _driver()
+        module = checked(cuda.cuModuleLoadData(cubin))
+    except (GemmwiseError, OSError) as error:
+        # Every legal config compiles, so NVRTC, its cache or the driver is at fault.
+        raise CannotCompileError(f"the hopper kernel cannot be built here: {error}") from None
     function = checked(cuda.cuModuleGetFunction(module, SYMBOL.encode()))
     most_smem = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     checked(cuda.cuFuncSetAttribute(function, most_smem, SMEM_BYTES))

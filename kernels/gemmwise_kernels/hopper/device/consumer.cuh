@@ -81,7 +81,7 @@ FN u32 add_splits(Sums& sums, Shared shared, Thread thread) {
   }
   if (thread.leads_group()) mbarrier_expect(shared.summed(), expected_bytes);
   __syncwarp();
-  mbarrier_wait(shared.summed(), 0);
+  mbarrier_wait_for_cluster(shared.summed());
   // The matching wait keeps each CTA alive until all that it sent has arrived.
   cluster_arrive();
 

@@ -46,7 +46,7 @@ FN void consume(const Arguments& a, Shared shared, Thread thread) {
     if (TURNS == 1 && splits() > 1) {
       cluster_sync();
       held = add_splits(sums, shared, thread);
-    } else if (GROUPS > 1 && a.staging == 0) {
+    } else if (TURNS == 1 && a.staging == 0) {
       sync(RING_IS_FREE, 128 * GROUPS);
     }
     store_tile(sums, held, corner, used_buffers, a, shared, thread);

@@ -74,6 +74,13 @@ FN void mbarrier_wait(u32 barrier, u32 parity) {
                "@!p bra again; }" ::"r"(barrier), "r"(parity) : "memory");
 }
 
+// For its first phase, and for what other CTAs stored in it.
+FN void mbarrier_wait_for_cluster(u32 barrier) {
+  asm volatile("{ .reg .pred p; again:"
+               "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%0], 0;"
+               "@!p bra again; }" ::"r"(barrier) : "memory");
+}
+
 FN void publish_mbarriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 FN void publish_to_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

@@ -67,6 +67,7 @@ def limits_of(options: Options, has_geometry: bool) -> Iterator[Limit]:
     if options.get("supports_cluster_config") is False:
         yield only("supports_cluster_config", "cluster_m", 1)
         yield only("supports_cluster_config", "cluster_n", 1)
+        yield only("supports_cluster_config", "split_k_kind", *{*SPLIT_K_KINDS} - {"in_cluster"})
     if kind := options.get("split_k_kind"):
         yield splitting("properties.split_k_kind", kind, has_geometry)
     if order := _ORDERS.get(options.get("cta_swizzler_builtin_kind")):

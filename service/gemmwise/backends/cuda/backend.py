@@ -94,9 +94,9 @@ class CudaBackend(Backend):
     @abstractmethod
     def refusals(self, problem: Problem, gpu: Gpu) -> Iterable[Refusal]: ...
 
-    @abstractmethod
     def shapes(self, problem: Problem, gpu: Gpu) -> Iterable[Shape]:
-        """What to propose. Those that break a rule are dropped."""
+        """What to propose, unless it has `candidates` of its own. Illegal ones are dropped."""
+        return ()
 
     @abstractmethod
     def rules(self, problem: Problem, gpu: Gpu, t: ConfigTable, d: Design) -> Iterable[Rule]:

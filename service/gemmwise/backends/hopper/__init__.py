@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from gemmwise.backends.base import WGMMA_ROWS, Candidates, Footprint, Refusal, Rule, candidates_of
 from gemmwise.backends.cuda import kernels
 from gemmwise.backends.cuda.backend import CudaBackend
-from gemmwise.backends.cuda.kernels import Design, Shape, transposed_sides
+from gemmwise.backends.cuda.kernels import Design, transposed_sides
 from gemmwise.backends.cuda.rules import is_among
 from gemmwise.backends.cuda.schedule import schedule
 from gemmwise.backends.hopper import space
 from gemmwise.backends.hopper.layout import (
-    BARRIER_BYTES,
     MOST_CTAS,
     MOST_STAGES,
     SMEM_BYTES,
@@ -67,9 +68,6 @@ class HopperBackend(CudaBackend):
     def has_variants(self, problem: Problem, gpu: Gpu) -> bool:
         return True
 
-    def shapes(self, problem: Problem, gpu: Gpu) -> Iterator[Shape]:
-        return space.shapes()
-
     def candidates(self, problem: Problem, gpu: Gpu) -> Candidates:
         return candidates_of(self, problem, gpu, space.proposals(problem, gpu))
 
@@ -82,7 +80,7 @@ class HopperBackend(CudaBackend):
         yield t.tile_k != TILE_K, f"tile_k must be {TILE_K}"
         yield g.warp_n != t.tile_n, "warp_n must equal tile_n"
         yield ~is_among(g.warp_m, WGMMA_ROWS, 2 * WGMMA_ROWS), "warp_m must be 64 or 128"
-        yield is_pingpong & (groups > 1), "with pingpong, warp_m must equal tile_m"
+        yield is_pingpong & (groups > 1), f"with {PINGPONG}, warp_m must equal tile_m"
         yield groups > 3, "tile_m may be at most three times warp_m"
         yield t.tile_n > 2 * g.instr_n, "instr_n must be tile_n, or half of it"
         yield (
@@ -97,8 +95,13 @@ class HopperBackend(CudaBackend):
         yield t.tile_m % (8 * g.cluster_n) > 0, "tile_m must be a multiple of 8 times cluster_n"
         yield t.stages > MOST_STAGES, f"stages must be at most {MOST_STAGES}"
         yield (
-            cluster_size(t) > MOST_CTAS,
-            f"cluster_m times cluster_n times split_k must be at most {MOST_CTAS}",
+            t.stages > layout_of(t).most_stages(loops=is_pingpong),
+            "the stages do not fit in shared memory; use fewer, or a smaller tile",
+        )
+        most = min(MOST_CTAS, gpu.sms)
+        yield (
+            cluster_size(t) > most,
+            f"cluster_m times cluster_n times split_k must be at most {most}",
         )
         yield (
             ~layout_of(t).can_split(t.split_k),
@@ -112,9 +115,8 @@ class HopperBackend(CudaBackend):
         can_loop = (table.split_k == 1) & (table.stages <= layout.most_stages(loops=True))
         # A single wave counts too, since the physics takes its SMs from a persistent grid.
         persistent: Bools = can_loop | (used.tiles * table.split_k <= slots)
-        staging = layout.staging_bytes * table.is_kernel(PINGPONG)
         return used._replace(
             persistent=persistent,
-            smem_bytes=table.stages * layout.stage_bytes + staging + BARRIER_BYTES,
+            smem_bytes=np.full_like(size, SMEM_BYTES),
             **schedule(problem, table, persistent, used.tiles, slots)._asdict(),
         )

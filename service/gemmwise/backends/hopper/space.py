@@ -28,7 +28,7 @@ from gemmwise.backends.table import (
 from gemmwise.hardware.gpus import Gpu
 from gemmwise.types.problem import Problem
 
-COOPERATIVE, PINGPONG = KERNELS = ("cooperative", "pingpong")
+COOPERATIVE, PINGPONG = KERNELS = ("hopper_cooperative", "hopper_pingpong")
 WIDEST_FOR_THREE_GROUPS = 192
 """Of one instruction, whose sums must fit the registers that a thread starts with."""
 
@@ -55,7 +55,7 @@ _L2_BYTES_PER_SM_CYCLE = 32
 _LAUNCH, _LEAST_STEP, _PER_LINE, _PER_REQUEST, _PER_SUM_SENT = 4000, 120, 2.0, 3.0, 0.25
 
 
-def shapes() -> Iterator[Shape]:
+def _shapes() -> Iterator[Shape]:
     for (kernel, rows, group_rows), widths in _COLUMNS.items():
         for columns in widths:
             is_halved = rows == 3 * group_rows and columns > WIDEST_FOR_THREE_GROUPS
@@ -139,7 +139,7 @@ def _variants(most_ctas: int) -> tuple[ConfigTable, Ints]:
     """As the kernel sees them, each with the columns of its next narrower twin, or 0."""
     configs, narrower = [], []
     last: dict[tuple[object, ...], int] = {}
-    choices = itertools.product(shapes(), (False, True), _CLUSTERS, _SPLITS)
+    choices = itertools.product(_shapes(), (False, True), _CLUSTERS, _SPLITS)
     for (kernel, tile, warp, instr), swap, cluster, split in choices:
         size, (rows, columns, _) = cluster[0] * cluster[1] * split, tile
         if size > most_ctas or columns % (8 * cluster[0]):

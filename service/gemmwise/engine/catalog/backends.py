@@ -68,6 +68,12 @@ class Backends(Registry):
             held = draft.documents.get(name)
             if held is None:
                 check_room(draft, "backends")
+                if name in BUILT_IN_BACKENDS and (
+                    kept := draft.dependants(name, revisions_too=True)
+                ):
+                    raise ConflictError(
+                        "name", f"the built-in {name} has {kept} here; choose another name"
+                    )
             elif held["version"] != DEFINITION_VERSION:
                 raise ConflictError("name", f"a newer Gemmwise defined {name}; upgrade this one")
             elif held["base"] != document["base"] and (
