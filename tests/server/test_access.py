@@ -8,6 +8,7 @@ import shlex
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -19,9 +20,10 @@ from hypothesis import strategies as st
 
 import gemmwise
 from gemmwise.cli import main
+from gemmwise.engine import shared_read
 from gemmwise.engine.stored import StoreEngine
 from gemmwise.engine.tokens import PREFIX
-from gemmwise.server import create_app, shared_read
+from gemmwise.server import create_app
 from gemmwise.server.errors import Refusal
 from gemmwise.server.loopback import LoopbackGuard
 from gemmwise.server.rules import RULES
@@ -235,6 +237,26 @@ def test_shared_reads_keep_their_distance_and_are_never_stale():
             assert await read() >= max(asked, started + 0.99 * place * shared_read.MIN_GAP_S)
 
     asyncio.run(check())
+
+
+def test_a_shared_read_serves_just_those_that_waited_for_it():
+    async def check():
+        begun, may_end = threading.Event(), threading.Event()
+
+        def echo(*asked):
+            begun.set()
+            may_end.wait()
+            return asked
+
+        read = shared_read.SharedRead(echo, gap_s=0)
+        first = asyncio.gather(read("a"), read("b"))
+        await asyncio.to_thread(begun.wait)
+        later = asyncio.gather(read("c"), read("d"))
+        await asyncio.sleep(0)
+        may_end.set()
+        return await first + await later
+
+    assert asyncio.run(check()) == [("a", "b")] * 2 + [("c", "d")] * 2
 
 
 @pytest.mark.parametrize(

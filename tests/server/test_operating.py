@@ -14,8 +14,9 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from gemmwise.engine import shared_read
 from gemmwise.engine.stored import StoreEngine
-from gemmwise.server import limits, shared_read
+from gemmwise.server import limits
 from gemmwise.server.capacity import Capacity
 from gemmwise.store.jobs import Jobs
 from gemmwise.types.errors import UnavailableError

@@ -20,6 +20,7 @@ from gemmwise.engine.evidence import StoredEvidence
 from gemmwise.engine.intake import Intake
 from gemmwise.engine.planning import Planning
 from gemmwise.engine.revisions import Revisions
+from gemmwise.engine.shared_read import SharedRead
 from gemmwise.engine.shipped import Engine
 from gemmwise.engine.tokens import GRANTED_BY, Keyring
 from gemmwise.engine.toolchains import relevant, triton_release
@@ -91,6 +92,7 @@ class StoreEngine(Engine):
         self._demand = Demand() if explore else None
         self._planning = Planning(self.store, self.catalog, self, self._demand)
         self.dispatching = Dispatching(self.store, self.catalog, self.intake, lease_s)
+        self._known_problems = SharedRead(self.store.timings.known_problems, gap_s=0)
         self._scorecard = functools.lru_cache(_LOADED_SCORECARDS)(self._read_scorecard)
 
     def __enter__(self) -> Self:
@@ -152,7 +154,12 @@ class StoreEngine(Engine):
         if evidence.backend.search_options is not NO_OPTIONS:
             return None
         read = functools.partial(evidence.read, problem, _QUICK_TIMINGS)
-        runs = read() if self.store.database.is_local else await anyio.to_thread.run_sync(read)
+        if self.store.database.is_local:
+            runs = read()
+        else:
+            # Most problems have no timings, which one round trip shows for all that are waiting.
+            is_known = problem.key in await self._known_problems(problem.key)
+            runs = await anyio.to_thread.run_sync(read) if is_known else []
         if len(runs) == _QUICK_TIMINGS:
             return None
         timed = evidence.with_denied(problem, relevant(runs, evidence.triton))

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from fastapi import Request
 from starlette.types import Scope
 
+from gemmwise.engine.shared_read import SharedRead
 from gemmwise.engine.tokens import GRANTED_BY, PREFIX, Keyring, digest_of
 from gemmwise.requests.base import Caller
 from gemmwise.server.errors import Refusal
 from gemmwise.server.loopback import LoopbackGuard
 from gemmwise.server.rules import Rule
-from gemmwise.server.shared_read import SharedRead
 from gemmwise.store import Token
 from gemmwise.types.reports import TOKEN_SOURCE
 

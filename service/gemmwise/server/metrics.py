@@ -10,8 +10,8 @@ import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from gemmwise.engine.shared_read import SharedRead
 from gemmwise.server.capacity import Capacity
-from gemmwise.server.shared_read import SharedRead
 from gemmwise.store import Store, Target
 from gemmwise.types.errors import UnavailableError
 

@@ -49,14 +49,14 @@ def _ids(
     attributes: Sequence[str] = (),
 ) -> dict[str, int]:
     """Each key's id, adding the rows that are new. The caller holds the write lock."""
-    ids = _look_up(connection, table, by_key)
+    ids = look_up(connection, table, by_key)
     if new := [key for key in by_key if key not in ids]:
         columns = {name: [getattr(by_key[key], name) for key in new] for name in attributes}
         insert_columns(connection, table, {"digest": list(map(digest, new)), "key": new, **columns})
-        ids |= _look_up(connection, table, new)
+        ids |= look_up(connection, table, new)
     return ids
 
 
-def _look_up(connection: sa.Connection, table: sa.Table, keys: Iterable[str]) -> dict[str, int]:
+def look_up(connection: sa.Connection, table: sa.Table, keys: Iterable[str]) -> dict[str, int]:
     found = select_among(connection, table.c["key", "id"], table.c.digest, list(map(digest, keys)))
     return dict(found)

@@ -5,7 +5,7 @@ import json
 import secrets
 import struct
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -123,6 +123,11 @@ class Timings(Repository):
             for key, time, why, environment, worker in rows
             for kind in [WorkerTiming if worker else Timing]
         ]
+
+    def known_problems(self, *problem_keys: str) -> Collection[str]:
+        """Of these, the others have no timings."""
+        with self._database.reading() as connection:
+            return keys.look_up(connection, problems, problem_keys)
 
     def timed_m(self, largest: Problem, m_min: int, target: Target) -> list[int]:
         """Each M from `m_min` up at which a problem with the other sizes of `largest` was timed."""

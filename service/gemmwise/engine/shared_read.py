@@ -14,18 +14,22 @@ T = TypeVar("T")
 
 
 class SharedRead(Generic[T]):
-    """Runs a blocking read in a thread, one at a time and `MIN_GAP_S` or more apart.
+    """Runs a blocking read in a thread, one at a time and `gap_s` or more apart.
 
-    Each caller gets the outcome of a read that began after it asked.
+    Each caller gets the outcome of a read that began after it asked. That read is given the
+    arguments of all its callers.
     """
 
-    def __init__(self, read: Callable[[], T]) -> None:
+    def __init__(self, read: Callable[..., T], gap_s: float = MIN_GAP_S) -> None:
         self._read = read
+        self._gap_s = gap_s
         self._turn = asyncio.Lock()
         self._next: asyncio.Task[T] | None = None
+        self._arguments: list[object] = []
         self._allowed_at = 0.0
 
-    async def __call__(self) -> T:
+    async def __call__(self, *arguments: object) -> T:
+        self._arguments += arguments
         if self._next is None:
             self._next = asyncio.create_task(self._run())
             # Or asyncio would log a failure that came after every caller had given up.
@@ -39,6 +43,6 @@ class SharedRead(Generic[T]):
     async def _run(self) -> T:
         async with self._turn:
             await asyncio.sleep(max(0, self._allowed_at - time.monotonic()))
-            self._next = None
-            self._allowed_at = time.monotonic() + MIN_GAP_S
-            return await asyncio.to_thread(self._read)
+            arguments, self._arguments, self._next = self._arguments, [], None
+            self._allowed_at = time.monotonic() + self._gap_s
+            return await asyncio.to_thread(self._read, *arguments)
