@@ -82,7 +82,7 @@ def cutlass_allows(c):
         and min(c.tile_m, c.tile_n) * c.tile_k >= 256 * c.warps
         and c.warp_n >= 32 * slices
         and (c.cluster_m, c.cluster_n, c.raster) == (1, 1, "along_m")
-        and c.split_k_kind != "segment_k"
+        and c.split_k_kind not in ("segment_k", "in_cluster")
         and c.swizzle in ((1,) if c.split_k_kind == "stream_k" else (1, 2, 4, 8))
     )
 
@@ -182,7 +182,7 @@ def test_an_even_cluster_m_is_proposed_only_for_a_pair():
 
 def test_generic_proposes_everything_that_a_property_can_rule_out():
     configs = proposed("generic", "h100", Problem(1536, 1536, 4096))
-    assert {c.split_k_kind for c in configs} == set(SPLIT_K_KINDS)
+    assert {c.split_k_kind for c in configs} == set(SPLIT_K_KINDS) - {"in_cluster"}
     assert {c.raster for c in configs} == set(RASTERS)
     assert {1, 2, 3} <= {c.cluster_n for c in configs}
     assert any(c.warp_k < c.tile_k for c in configs)

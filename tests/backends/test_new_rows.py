@@ -20,9 +20,9 @@ from gemmwise_kernels.cutlass.specs import kernels_of
 FIGURES = {"sms": 20, "clock_mhz": 1500, "memory_gb": 64, "bandwidth_gbs": 250, "l2_mib": 16}
 # Each row, a precision, the backends that must refuse it, and a kernel that generic must offer.
 ROWS = [
-    (ARCHITECTURES[87], "bf16", {"cutlass3"}, "multistage"),
-    (ARCHITECTURES[110], "bf16", {"nvfuser"}, "two_sm"),
-    (ARCHITECTURES[121], "fp8", {"nvfuser"}, "multistage"),
+    (ARCHITECTURES[87], "bf16", {"cutlass3", "hopper"}, "multistage"),
+    (ARCHITECTURES[110], "bf16", {"nvfuser", "hopper"}, "two_sm"),
+    (ARCHITECTURES[121], "fp8", {"nvfuser", "hopper"}, "multistage"),
 ]
 BLOCKS = Quantisation(DTYPES["S"], 1, 64), Quantisation(DTYPES["S"], 64, 64)
 

@@ -121,7 +121,7 @@ KINDS = {
     "cutlass": {"in_place", "out_of_place", "stream_k"},
     "cutlass3": {"out_of_place", "stream_k"},
     "nvfuser": {"in_place"},
-    "generic": set(SPLIT_K_KINDS[1:]),
+    "generic": {"in_place", "out_of_place", "stream_k", "segment_k"},
 }
 
 

@@ -3,8 +3,8 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 from unittest import mock
 
 from rich.console import RenderableType
@@ -17,8 +17,6 @@ from gemmwise.model.fitting.observations import Observation, shape_hash
 from gemmwise.types.problem import Problem
 from tests.benchmarks.model.method_fitting import Row, fit_methods, rows_of
 from tests.benchmarks.support.reporting import new_table
-
-T = TypeVar("T")
 
 _FOLDS = 5
 _LARGE_FLOPS = 60e9
@@ -69,17 +67,15 @@ def score(observed: Observation) -> Score:
 
 
 def cross_validated(
-    judge: Callable[[Observation], T],
-    observations: Sequence[Observation],
-    rows: Sequence[Row],
-    further: Sequence[Row],
-) -> Iterator[tuple[Observation, T]]:
-    """Each is judged under a fit to `further`, and to those of `rows` that have other shapes."""
+    observations: Sequence[Observation], further: Sequence[Row]
+) -> Iterator[tuple[Observation, Score]]:
+    """Each is scored under a fit to `further`, and to the observations of other shapes."""
+    rows = rows_of(observations)
     for fold in range(_FOLDS):
         fits = fit_methods([*further, *(row for row in rows if _fold(row) != fold)])
         with mock.patch.object(scale, "method_fit_of", lambda gpu, fits=fits: fits[gpu.name]):
             replayed.cache_clear()  # A replay keeps the constants that it was recorded with.
-            scored = [(each, judge(each)) for each in observations if _fold(each) == fold]
+            scored = [(each, score(each)) for each in observations if _fold(each) == fold]
         replayed.cache_clear()
         yield from scored
 
@@ -98,7 +94,7 @@ def benchmark_methods(
     observations: Sequence[Observation], further: Sequence[Row]
 ) -> RenderableType:
     groups: defaultdict[tuple[str, ...], list[Score]] = defaultdict(list)
-    for observed, scored in cross_validated(score, observations, rows_of(observations), further):
+    for observed, scored in cross_validated(observations, further):
         for part in groups_of(observed.problem):
             groups[observed.gpu.name, observed.scale.partition("/")[0], part].append(scored)
     table = new_table(
