@@ -259,6 +259,31 @@ def test_a_shared_read_serves_just_those_that_waited_for_it():
     assert asyncio.run(check()) == [("a", "b")] * 2 + [("c", "d")] * 2
 
 
+def test_a_stuck_shared_read_gives_up_its_turn():
+    begun, may_end = threading.Event(), threading.Event()
+
+    def echo(asked):
+        if asked == "stuck":
+            begun.set()
+            may_end.wait()
+        return asked
+
+    async def check():
+        begun.clear()
+        may_end.clear()
+        stuck = asyncio.create_task(read("stuck"))
+        await asyncio.to_thread(begun.wait)
+        try:
+            assert await read("later") == "later"
+        finally:
+            may_end.set()
+        assert await stuck == "stuck"
+
+    read = shared_read.SharedRead(echo, gap_s=0, turn_s=0.01)
+    for _ in range(2):  # An engine may outlive its event loop.
+        asyncio.run(check())
+
+
 @pytest.mark.parametrize(
     "headers",
     [

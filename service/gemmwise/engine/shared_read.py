@@ -17,20 +17,22 @@ class SharedRead(Generic[T]):
     """Runs a blocking read in a thread, one at a time and `gap_s` or more apart.
 
     Each caller gets the outcome of a read that began after it asked. That read is given the
-    arguments of all its callers.
+    arguments of all its callers. A read that outlasts `turn_s` no longer holds up the next.
     """
 
-    def __init__(self, read: Callable[..., T], gap_s: float = MIN_GAP_S) -> None:
+    def __init__(
+        self, read: Callable[..., T], gap_s: float = MIN_GAP_S, turn_s: float | None = None
+    ) -> None:
         self._read = read
-        self._gap_s = gap_s
-        self._turn = asyncio.Lock()
+        self._gap_s, self._turn_s = gap_s, turn_s
+        self._last: asyncio.Task[T] | None = None
         self._next: asyncio.Task[T] | None = None
         self._arguments: list[object] = []
         self._allowed_at = 0.0
 
     async def __call__(self, *arguments: object) -> T:
         self._arguments += arguments
-        if self._next is None:
+        if self._next is None or self._next.done():
             self._next = asyncio.create_task(self._run())
             # Or asyncio would log a failure that came after every caller had given up.
             self._next.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -41,8 +43,10 @@ class SharedRead(Generic[T]):
         return task.result()
 
     async def _run(self) -> T:
-        async with self._turn:
-            await asyncio.sleep(max(0, self._allowed_at - time.monotonic()))
-            arguments, self._arguments, self._next = self._arguments, [], None
-            self._allowed_at = time.monotonic() + self._gap_s
-            return await asyncio.to_thread(self._read, *arguments)
+        if self._last and not self._last.done():
+            await asyncio.wait([self._last], timeout=self._turn_s)
+        await asyncio.sleep(max(0, self._allowed_at - time.monotonic()))
+        arguments, self._arguments = self._arguments, []
+        self._last, self._next = self._next, None
+        self._allowed_at = time.monotonic() + self._gap_s
+        return await asyncio.to_thread(self._read, *arguments)

@@ -92,7 +92,8 @@ class StoreEngine(Engine):
         self._demand = Demand() if explore else None
         self._planning = Planning(self.store, self.catalog, self, self._demand)
         self.dispatching = Dispatching(self.store, self.catalog, self.intake, lease_s)
-        self._known_problems = SharedRead(self.store.timings.known_problems, gap_s=0)
+        # One stuck connection must not stop every answer.
+        self._known_problems = SharedRead(self.store.timings.known_problems, gap_s=0, turn_s=1)
         self._scorecard = functools.lru_cache(_LOADED_SCORECARDS)(self._read_scorecard)
 
     def __enter__(self) -> Self:
