@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -193,10 +194,18 @@ def test_the_command_line_takes_a_config_as_it_is_written_or_printed(triton_conf
     assert json.loads(result.stdout)["config"] == OURS
 
 
-@pytest.mark.parametrize("backend", ["triton", "inductor", "cutlass", "cutlass3"])
+@pytest.mark.parametrize("backend", ["triton", "inductor", "cutlass", "cutlass3", "hopper"])
 def test_the_command_line_takes_each_config_as_it_prints(backend):
     configs = [each.config for each in gemmwise.rank(PROBLEM, "h100", backend=backend).configs]
     assert [parse_config(str(config)) for config in configs] == configs
+
+    words = ["rank", "8x2048x4096", "--gpu", "h100", "--precision", "fp16", "--backend", backend]
+    rows = re.findall(
+        r"^\d +(\w+ +\w+) +(\d+) +(\d+) (.*?) [\d.]+ +[\d.]+-",
+        CliRunner().invoke(app, words).stdout,
+        re.MULTILINE,
+    )
+    assert [parse_config("{} stages={} warps={} {}".format(*row)) for row in rows] == configs
 
 
 @pytest.mark.parametrize(
