@@ -45,6 +45,7 @@ def test_only_measured_gpus_have_figures():
     for each in listed:
         assert (each.basis == "calibrated") == bool(each.origin) == bool(each.top1_efficiency)
     assert "accuracy here is unknown" in gemmwise.accuracy("a100").note
+    assert "is for sm90" in gemmwise.accuracy("a100", backend="hopper").note
 
 
 def test_a_pick_is_judged_by_measured_times():

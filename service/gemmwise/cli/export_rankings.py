@@ -115,7 +115,9 @@ def triton_configs(
                 refused.append(RefusedProblem(problem, f"no {kernel} config can run it"))
     _report(refused)
     if not chosen:
-        raise InputError("--kernel", f"no {kernel} config suits any problem; try another")
+        raise InputError(
+            "--kernel", f"no {kernel} config suits any problem; try another kernel or backend"
+        )
     comments = (
         f"From `gemmwise export triton-configs`: the best {count} for each of "
         f"{output.counted(len(problems) - len(refused), 'problem')}, for a {kernel} kernel.",

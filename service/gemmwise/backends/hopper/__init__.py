@@ -60,7 +60,11 @@ class HopperBackend(CudaBackend):
         yield "groups", problem.groups, f"{lacks} groups{_INSTEAD}"
         yield "beta", problem.beta, f"{lacks} C to add{_INSTEAD}"
         yield "problem", (obstacle := tma_obstacle(problem, gpu)), f"{obstacle}{_INSTEAD}"
-        yield "problem", not tma_can_store(problem), f"TMA needs n and ldd in eights{_INSTEAD}"
+        yield (
+            "problem",
+            not tma_can_store(problem),
+            "n and ldd must be multiples of 8; pad them, or use the triton backend",
+        )
 
     def takes(self, problem: Problem, gpu: Gpu) -> bool:
         return not any(is_refused for _, is_refused, _ in self.refusals(problem, gpu))

@@ -10,6 +10,7 @@ from gemmwise.model.calibration.scorecard import Scorecard
 from gemmwise.model.prediction import Predictor
 from gemmwise.types.accuracy import Accuracy, AccuracySummary
 from gemmwise.types.checks import defaults_of
+from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
 
 _TYPICAL = Problem(1024, 4096, 4096, precision="bf16")
@@ -39,6 +40,11 @@ def accuracy(
         )
         if served.libraries:
             lack += " The GPU's attainable speed comes from the same timings as cuBLAS's."
+        try:
+            backend.check_problem(_TYPICAL, gpu)
+        except InputError as error:
+            if error.field == "gpu":
+                lack = f"There are no answers here, since {error.reason}."
     card = card or Scorecard(served.revision, lack, (), ())
     return Accuracy(
         gpu=gpu.name,

@@ -14,7 +14,6 @@ from gemmwise.model.physics.work import count_waves
 from gemmwise.types.arguments import DEFAULT_COUNT
 from gemmwise.types.checks import whole_number
 from gemmwise.types.config import Config
-from gemmwise.types.errors import InputError
 from gemmwise.types.problem import Problem
 from gemmwise.types.rankings import RankedConfig, Ranking, VendorTime
 from gemmwise.types.timing import Timing
@@ -64,9 +63,7 @@ class Pick(NamedTuple):
 
 def first_pick(searcher: Searcher, problem: Problem, timings: Sequence[Timing]) -> Pick:
     """The first entry of `rank`'s answer, with its waves."""
-    search = searcher.search(problem, timings, 1)
-    if not search.entries:
-        raise InputError("problem", f"every config has failed on {search.problem}")
+    search = searcher.search(problem, timings, 1).required()
     candidates, row = search.best_row()
     waves = count_waves(candidates.entry(row)[1], searcher.gpu.sms, candidates.geometry(row))
     return Pick(search.entries[0], waves, search.rivals.vendor)
