@@ -63,7 +63,7 @@ class HopperBackend(CudaBackend):
         yield (
             "problem",
             not tma_can_store(problem),
-            "n and ldd must be multiples of 8; pad them, or use the triton backend",
+            f"the hopper kernel needs n and ldd padded to multiples of 8{_INSTEAD}",
         )
 
     def takes(self, problem: Problem, gpu: Gpu) -> bool:
