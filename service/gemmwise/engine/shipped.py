@@ -209,7 +209,10 @@ class Engine:
         return LayerModel(as_layer(request.layer), request.routing(), *subject, evidence.timings)
 
     def accuracy(self, request: queries.AccuracyRequest) -> Accuracy:
-        return self._accuracy(self.find_gpu(request.gpu), self.find_backend(request.backend))
+        from gemmwise.model.answers.accuracy import with_refusal
+
+        gpu, backend = self.find_gpu(request.gpu), self.find_backend(request.backend)
+        return with_refusal(self._accuracy(gpu, backend), gpu, backend)
 
     def list_accuracy(self, request: queries.ListAccuracyRequest) -> AccuracyList:
         from gemmwise.model.answers import accuracy

@@ -1,5 +1,6 @@
 """How far a calibration can be trusted, from the scorecards of shipped fits and of refits."""
 
+from dataclasses import replace
 from typing import Literal
 
 from gemmwise.backends.base import Backend
@@ -40,11 +41,6 @@ def accuracy(
         )
         if served.libraries:
             lack += " The GPU's attainable speed comes from the same timings as cuBLAS's."
-        try:
-            backend.check_problem(_TYPICAL, gpu)
-        except InputError as error:
-            if error.field == "gpu":
-                lack = f"There are no answers here, since {error.reason}."
     card = card or Scorecard(served.revision, lack, (), ())
     return Accuracy(
         gpu=gpu.name,
@@ -61,6 +57,16 @@ def accuracy(
         held_out=card.held_out,
         fitted=card.fitted,
     )
+
+
+def with_refusal(detail: Accuracy, gpu: Gpu, backend: Backend) -> Accuracy:
+    """Notes that the backend cannot run on the GPU. Finding that out is too slow for a list."""
+    try:
+        backend.check_problem(_TYPICAL, gpu)
+    except InputError as error:
+        if error.field == "gpu" and not detail.origin:
+            return replace(detail, note=f"There are no answers here, since {error.reason}.")
+    return detail
 
 
 def summary(detail: Accuracy) -> AccuracySummary:
