@@ -17,7 +17,7 @@ from gemmwise.requests.registry import REQUESTS
 @pytest.mark.parametrize("kind", REQUESTS)
 def test_each_request_has_a_method_of_the_engine(kind):
     _, request, *_ = inspect.signature(getattr(StoreEngine, kind.operation)).parameters.values()
-    assert request.annotation is kind or request.annotation.endswith(f".{kind.__name__}")
+    assert request.annotation in (kind, f"{kind.__module__.rpartition('.')[2]}.{kind.__name__}")
 
 
 @pytest.mark.parametrize("kind", REQUESTS)

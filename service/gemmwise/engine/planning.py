@@ -9,6 +9,7 @@ from gemmwise.engine.demand import Demand
 from gemmwise.engine.shipped import Engine
 from gemmwise.model.answers.discovery import MAX_COUNT as MAX_ENTRIES
 from gemmwise.model.answers.moe_tables import shortlist
+from gemmwise.model.answers.search import all_failed
 from gemmwise.requests.jobs import SubmitJobRequest
 from gemmwise.requests.moe import ValidateMoeRequest
 from gemmwise.requests.queries import DiscoverySetRequest
@@ -160,5 +161,5 @@ class Planning:
         )
         ranking = self._engine.rank(request)
         if not ranking.configs:
-            raise InputError("problem", f"every config has failed on {problem}; leave it out")
+            raise all_failed(problem)
         return [entry.config for entry in ranking.configs]

@@ -22,9 +22,9 @@ from gemmwise_kernels.measuring.measurer import BaseMeasurer
 from gemmwise_kernels.measuring.vendor import Call, vendor_call, with_tf32
 from gemmwise_kernels.triton.device_info import cuda_device
 from gemmwise_kernels.triton.handover import LEAD, Rounding, lead, torch_call
+from tests.benchmarks.model.method_scoring import LARGE_FLOPS
 from tests.benchmarks.support.reporting import new_table
 
-LARGE_FLOPS = 60e9
 ARMS = ("matmul", "our kernels alone", "Triton's alone")
 _LEADS = (-0.5, 0.0, 0.1, 0.25, 0.5, 1.0)
 _SHOWN_WORST = 8

@@ -19,7 +19,7 @@ from tests.benchmarks.model.method_fitting import Row, fit_methods, rows_of
 from tests.benchmarks.support.reporting import new_table
 
 _FOLDS = 5
-_LARGE_FLOPS = 60e9
+LARGE_FLOPS = 60e9
 _CLEAR_LOSS = 1.05
 _BACKEND = find_backend("triton")
 
@@ -84,10 +84,10 @@ def _fold(timed: Row | Observation) -> int:
     return int(shape_hash(timed.problem, "graphs") * _FOLDS)
 
 
-def groups_of(problem: Problem) -> list[str]:
+def _groups_of(problem: Problem) -> list[str]:
     if problem.precision != "TST" or not problem.layout.startswith("TN"):
         return ["other kinds"]
-    return ["bf16, all", "bf16, large" if problem.flops > _LARGE_FLOPS else "bf16, smaller"]
+    return ["bf16, all", "bf16, large" if problem.flops > LARGE_FLOPS else "bf16, smaller"]
 
 
 def benchmark_methods(
@@ -95,7 +95,7 @@ def benchmark_methods(
 ) -> RenderableType:
     groups: defaultdict[tuple[str, ...], list[Score]] = defaultdict(list)
     for observed, scored in cross_validated(observations, further):
-        for part in groups_of(observed.problem):
+        for part in _groups_of(observed.problem):
             groups[observed.gpu.name, observed.scale.partition("/")[0], part].append(scored)
     table = new_table(
         *("GPU", "method", "problems", "shapes", "top 1", "lone pick", "error", "bias", "range"),

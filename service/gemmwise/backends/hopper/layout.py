@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gemmwise.backends.base import LINE_BYTES, WGMMA_ROWS
+from gemmwise.backends.problems import ceil_div
 
 TILE_K = 64
 MOST_STAGES = 32
@@ -45,8 +46,8 @@ class Layout(NamedTuple):
 
     def inbox_bytes(self, splits: Any) -> Any:
         """For the fp32 sums that a CTA receives from the others of its split."""
-        slices = self.rows // WGMMA_ROWS * -(-self.columns // SLICE_COLUMNS)
-        return -(-slices // splits) * (splits - 1) * 2 * self.slice_bytes
+        slices = self.rows // WGMMA_ROWS * ceil_div(self.columns, SLICE_COLUMNS)
+        return ceil_div(slices, splits) * (splits - 1) * 2 * self.slice_bytes
 
     def can_split(self, splits: Any) -> Any:
         """Into so many parts, or into fewer where K is short. Fewer parts may need more room."""

@@ -189,7 +189,7 @@ class Search:
 
     def required(self) -> Self:
         if not self.entries:
-            raise InputError("problem", f"every config has failed on {self.problem}; leave it out")
+            raise all_failed(self.problem)
         return self
 
     def ranking(self) -> Ranking:
@@ -203,6 +203,10 @@ class Search:
                 return self._candidates, row
         table = ConfigTable.of(backend.kernels, [best.config])
         return candidates_of(backend, self.problem, gpu, table), 0
+
+
+def all_failed(problem: Problem) -> InputError:
+    return InputError("problem", f"every config has failed on {problem}; leave it out")
 
 
 def as_measured(config: Config, runs: Measurement, index: int | None = None) -> RankedConfig:
